@@ -1,0 +1,3 @@
+from confgen.cli.main import main
+
+main()

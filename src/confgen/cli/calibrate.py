@@ -1,0 +1,126 @@
+"""`confgen calibrate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import confgen
+from confgen.cli import options as o
+from confgen.cli.printing import as_json, facts, paragraph, say
+from confgen.files import refuse_overwrite
+
+if TYPE_CHECKING:
+    from confgen.core.selectors import Selector
+
+
+def calibrate(
+    file: o.File,
+    gamma: o.Gamma,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="POLICY", help="Save the policy here.")
+    ] = None,
+    score: o.Score = "score",
+    label: o.Label = None,
+    id: o.Id = None,
+    select: o.Select = "prefix",
+    accumulate: o.Accumulate = None,
+    exhausted: o.Exhausted = None,
+    distinct: o.Distinct = False,
+    feature: o.Features = None,
+    answers: o.Answers = False,
+    cost: o.Cost = None,
+    prune: o.Prune = False,
+    require: o.Require = "any",
+    monotone: o.Monotone = "enforce",
+    floor: o.Floor = 0,
+    confidence: o.Confidence = None,
+    group: o.Group = None,
+    cluster: o.Cluster = None,
+    weight: o.Weight = None,
+    among_answered: o.AmongAnswered = False,
+    max_abstain: o.MaxAbstain = None,
+    trust_lengths: o.TrustLengths = False,
+    seed: o.Seed = 0,
+    json: o.Json = False,
+) -> None:
+    """Make a policy from labelled examples."""
+    from confgen.core.policy_file import as_dict
+
+    refuse_overwrite(output, file)
+    accumulator = accumulator_of(accumulate, feature, answers, cost, prune)
+    selector = selector_of(select, accumulator, exhausted, distinct, among_answered)
+    samples = confgen.read(file, score=score, label=label or "admissible", id=id)
+    policy = confgen.calibrate(
+        samples,
+        gamma,
+        select=selector,
+        require=require,
+        monotone=monotone,
+        floor=floor,
+        confidence=confidence,
+        group=group,
+        cluster=cluster,
+        weight=weight,
+        among_answered=among_answered,
+        max_abstain=max_abstain,
+        trust_lengths=trust_lengths,
+        seed=seed,
+    )
+    if output:
+        policy.save(output)
+    if json:
+        as_json(as_dict(policy))
+        return
+    _describe(policy, samples)
+    say()
+    say(f"Saved to {output}." if output else "Not saved. Add -o policy.json to keep it.")
+
+
+def accumulator_of(
+    name: str | None, features: list[str] | None, answers: bool, cost: str | None, prune: bool
+) -> "str | confgen.Auto | None":
+    if name == "auto":
+        return confgen.Auto(features or (), answers, cost, prune)
+    if features or answers or cost or prune:
+        raise confgen.Error("--feature, --answers, --cost and --prune need --accumulate auto.")
+    return name
+
+
+def selector_of(
+    name: str,
+    accumulate: "str | confgen.Auto | None",
+    exhausted: str | None,
+    distinct: bool,
+    among_answered: bool,
+) -> "Selector":
+    from confgen.core.selectors import named
+
+    if among_answered and exhausted is None and name in ("prefix", "first"):
+        exhausted = "abstain"
+    return named(name, accumulate=accumulate, exhausted=exhausted, distinct=distinct)
+
+
+def _describe(policy: "confgen.Policy", samples: "confgen.Samples") -> None:
+    from confgen.core.promise import rule_name
+
+    paragraph(policy.promise)
+    say()
+    rows = {"rule": rule_name(policy.rule), "score": policy.columns.score}
+    for cutoff in policy.cutoffs:
+        threshold = "by weight" if cutoff.threshold is None else repr(cutoff.threshold)
+        if cutoff.group is None:
+            rows["threshold"] = threshold
+        else:
+            level = "" if cutoff.level is None else f", 95% level {cutoff.level:.3f}"
+            rows[f"threshold, {cutoff.group}"] = f"{threshold} (n = {cutoff.n:,}{level})"
+    rows["calibrated on"] = f"{policy.n:,} {'clusters' if policy.columns.cluster else 'examples'}"
+    if policy.selector.random and policy.n < len(samples) and not policy.columns.cluster:
+        rows["calibrated on"] += f"; {len(samples) - policy.n:,} others were set aside for fitting"
+    if samples.lengths.min() >= policy.shortest:
+        chosen = policy.apply(samples, keys=samples.ids)
+        rows["items generated"] = (
+            f"{chosen.used.mean():.2f} an example, of {samples.lengths.mean():.3g}"
+        )
+        rows["items returned"] = f"{chosen.sizes.mean():.2f} an example"
+    facts(rows)

@@ -1,0 +1,85 @@
+"""What a selector returns at given thresholds, for one example or for many."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from confgen.core.blocks import blocks
+from confgen.core.legs import pick
+from confgen.core.samples import Array, Samples
+from confgen.core.selectors import Selector
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a policy returns for one example."""
+
+    indices: tuple[int, ...]
+    """The positions of the picked items, ascending."""
+    used: int
+    """How many items had to be generated."""
+    abstained: bool
+    outputs: tuple[Any, ...] | None = None
+    """The picked outputs, if outputs were given."""
+
+
+@dataclass(frozen=True, eq=False)
+class Selections:
+    """What a policy returns for many examples: arrays, or one `Selection` at a time."""
+
+    samples: Samples
+    picked: Array
+    """True for each picked item, in the order of `samples.scores`."""
+    used: Array
+    abstained: Array
+
+    @property
+    def sizes(self) -> Array:
+        """How many items each example gets back."""
+        return np.asarray(np.add.reduceat(self.picked, self.samples.offsets[:-1], dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.used)
+
+    def __getitem__(self, example: int) -> Selection:
+        example = range(len(self))[example]
+        start, end = self.samples.offsets[example : example + 2]
+        indices = np.flatnonzero(self.picked[start:end])
+        columns = self.samples.columns
+        return Selection(
+            tuple(indices.tolist()),
+            int(self.used[example]),
+            bool(self.abstained[example]),
+            tuple(columns.values("output")[start + indices].tolist())
+            if columns.has("output")
+            else None,
+        )
+
+    def __iter__(self) -> Iterator[Selection]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def select_all(
+    samples: Samples,
+    selector: Selector,
+    thresholds: Array,
+    draws: Array | None = None,
+    budget: int | None = None,
+) -> Selections:
+    """Select from each example at its own threshold. One whose threshold is NaN abstains."""
+    picked = np.zeros(len(samples.scores), bool)
+    used, abstained = np.zeros(len(samples), np.int64), np.isnan(thresholds)
+    for block in blocks(samples, draws, budget=budget, singly=not selector.vectorised):
+        own = thresholds[block.examples]
+        if np.isnan(own).all():
+            continue
+        shared = float(own[0]) if (own == own[0]).all() else None
+        picks = pick(selector.legs(block, shared), block, own)
+        picked[samples.offsets[block.examples] + np.arange(block.steps)[:, None]] = picks.mask
+        used[block.examples] = picks.used
+        abstained[block.examples] |= picks.abstained
+    return Selections(samples, picked, used, abstained)

@@ -1,0 +1,29 @@
+"""The errors that confgen raises about its input."""
+
+from collections.abc import Iterable
+
+
+class Error(ValueError):
+    """Input that confgen cannot use. The message says what was expected and what to do next."""
+
+
+class Unreachable(Error):  # noqa: N818
+    """No threshold reaches the target, so no policy was made.
+
+    `examples_needed` is set when more examples could reach it. `highest_gamma` is the highest
+    target that these examples do reach, if there is one.
+    """
+
+    def __init__(
+        self, message: str, examples_needed: int | None = None, highest_gamma: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.examples_needed = examples_needed
+        self.highest_gamma = highest_gamma
+
+
+def check_choice(what: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse a name that is not among `choices`."""
+    names = list(choices)
+    if value not in names:
+        raise Error(f"Unknown {what} {value!r}. Choose one of: {', '.join(names)}.")

@@ -1,0 +1,1 @@
+"""Evidence about a rule: repeated splits, plots, the report, and the audit of production."""

@@ -1,0 +1,123 @@
+"""The report: one HTML page that needs nothing else, for someone who has to sign a policy off."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import polars as pl
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from confgen.core.policy import Policy
+from confgen.core.samples import Samples
+from confgen.core.selections import select_all
+from confgen.evaluation import plots
+from confgen.evaluation.results import cells
+from confgen.evaluation.study import Study
+from confgen.evaluation.verdict import verdict
+
+_EXAMPLES, _ITEMS, _CHARACTERS = 5, 12, 240
+
+
+def render(study: Study) -> str:
+    evaluation, trial, policy = study.evaluation, study.trial, study.policy
+    table = evaluation.table
+    groups = study.rows.filter(pl.col("group").is_not_null(), rule=study.name)
+    shown = {
+        "admissibility": True,
+        "calls": trial.rule.selector.stop_score is not None,
+        "size": trial.rule.selector.name not in ("first", "measured"),
+        "abstention": table["abstention"].gt(1e-9).any(),
+        "cost": "cost" in table.columns,
+        "curve": len(study.curve[0]) > 0,
+        "scores": study.scores is not None,
+        "groups": len(groups) > 0,
+        "examples": True,
+    }
+    monotone = study.monotone_rules()
+    pages = Environment(
+        loader=PackageLoader("confgen.evaluation", ""), autoescape=True, undefined=StrictUndefined
+    )
+    return pages.get_template("report.html").render(
+        study=study,
+        samples=trial.samples,
+        plan=trial.plan,
+        verdict=verdict(study),
+        policy=policy if isinstance(policy, Policy) else None,
+        refusal=str(policy),
+        plots={name: _svg(study, name) for name, wanted in shown.items() if wanted},
+        at_target=cells(table.filter(gamma=study.gamma), "rule"),
+        everything=cells(table, "rule"),
+        groups=cells(groups, "group") if len(groups) else None,
+        fewer=cells(study.fewer_examples, "n"),
+        levels=study.levels(),
+        monotone=None if monotone is None else cells(monotone, "rule"),
+        examples=_examples(study, policy) if isinstance(policy, Policy) else [],
+    )
+
+
+def _svg(study: Study, name: str) -> Markup:
+    text = io.StringIO()
+    settings: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": name}
+    with mpl.rc_context(plots.STYLE | settings), warnings.catch_warnings():
+        # The browser draws the text, in its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        plots.draw(study, name).savefig(text, format="svg", metadata=metadata)
+    svg = text.getvalue()
+    return Markup(svg[svg.index("<svg") :])
+
+
+def _examples(study: Study, policy: Policy) -> list[dict[str, Any]]:
+    """A few examples at random, among them a failure if there is one."""
+    samples, options = study.trial.samples, study.evaluation.options
+    if policy.selector.name == "measured":
+        return []
+    thresholds = policy.thresholds_for(samples, options["group"], options["weight"])
+    values = study.ledger.look_up(np.arange(len(samples)), thresholds).admissibility
+    shuffled = np.argsort(samples.ranks)[np.random.default_rng(0).permutation(len(samples))]
+    chosen = np.append(shuffled[: _EXAMPLES - 1], shuffled[values[shuffled].argmin()])
+    chosen = np.array(list(dict.fromkeys(chosen.tolist())))
+    few = samples.take(chosen)
+    picks = select_all(few, policy.selector, thresholds[chosen], study.trial.draws[chosen])
+    shown = []
+    for number, pick in enumerate(picks):
+        first = few.offsets[number]
+        items = [
+            {
+                "step": step + 1,
+                "output": _text(few, "output", first + step),
+                "score": few.scores[first + step],
+                "label": np.nan if few.labels is None else float(few.labels[first + step]),
+                "picked": step in pick.indices,
+            }
+            for step in range(min(pick.used, _ITEMS))
+        ]
+        shown.append(
+            {
+                "name": few.name(number),
+                "input": _text(few, "input", first),
+                "reference": _text(few, "reference", first),
+                "admissibility": values[chosen[number]],
+                "pick": pick,
+                "length": few.lengths[number],
+                "items": items,
+            }
+        )
+    return shown
+
+
+def _text(samples: Samples, column: str, item: int) -> str:
+    value = samples.columns.values(column)[item] if samples.columns.has(column) else None
+    text = (
+        "; ".join(map(str, value))
+        if isinstance(value, list)
+        else ""
+        if value is None
+        else str(value)
+    )
+    return text if len(text) <= _CHARACTERS else text[:_CHARACTERS] + "…"

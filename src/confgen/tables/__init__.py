@@ -1,0 +1,1 @@
+"""Tables in and out: files and data frames to samples, and selections to files."""

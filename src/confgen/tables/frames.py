@@ -1,0 +1,64 @@
+"""A table as its file holds it, with each row's place in that file."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from confgen.core.samples import Array
+
+
+@dataclass(frozen=True)
+class Frame:
+    data: pl.DataFrame
+    rows: Array
+    """The number by which the user's editor shows each row."""
+    source: str
+    unit: str = "row"
+    decimal_comma: bool = False
+    """Whether a comma in a number can only be a decimal mark."""
+
+    def where(self, index: int) -> str:
+        return f"{self.source}, {self.unit} {self.rows[index]}"
+
+
+def fold(name: object) -> str:
+    """Column names are the same whatever their case, and with spaces or underscores."""
+    return "_".join(str(name).replace("-", " ").casefold().split())
+
+
+def from_columns(columns: Mapping[Any, Sequence[Any]]) -> pl.DataFrame:
+    return pl.DataFrame([series(str(name), values) for name, values in columns.items()])
+
+
+def series(name: str, values: Sequence[Any]) -> pl.Series:
+    """A column of Python values. Mixed types become text, to be parsed like a CSV cell."""
+    cells = [value.tolist() if hasattr(value, "tolist") else value for value in values]
+    present = [cell for cell in cells if cell is not None]
+    if present and all(isinstance(cell, list | tuple) for cell in present):
+        items = _plain([item for cell in present for item in cell])
+        rest = iter(items.to_list())
+        lists = [None if cell is None else [next(rest) for _ in cell] for cell in cells]
+        return pl.Series(name, lists, pl.List(items.dtype))
+    return _plain(cells).alias(name)
+
+
+def _plain(cells: Sequence[Any]) -> pl.Series:
+    kinds = {type(cell) for cell in cells if cell is not None}
+    huge = int in kinds and any(type(cell) is int and abs(cell) > 2**53 for cell in cells)
+    for allowed, dtype in (({bool}, pl.Boolean), ({int}, pl.Int64), ({int, float}, pl.Float64)):
+        if kinds and kinds <= allowed and not huge:
+            return pl.Series(cells, dtype=dtype, strict=False)
+    return pl.Series([_text(cell) for cell in cells], dtype=pl.String)
+
+
+def _text(cell: Any) -> str | None:
+    if cell is None:
+        return None
+    nested = isinstance(cell, list | tuple | dict)
+    text = json.dumps(cell, ensure_ascii=False, default=str) if nested else str(cell)
+    return text.encode(errors="replace").decode()  # Half a surrogate pair is not text.

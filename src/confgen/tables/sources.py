@@ -1,0 +1,157 @@
+"""Any file or data frame, opened as a `Frame`."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from confgen.errors import Error
+from confgen.files import read_text
+from confgen.tables import delimited
+from confgen.tables.frames import Frame, from_columns
+
+FORMATS = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".txt": "csv",
+    ".json": "json",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+}
+
+
+def format_of(path: Path) -> str:
+    if path.suffix.lower() not in FORMATS:
+        raise Error(
+            f"Cannot tell the format of {path} from its name. Use .csv, .tsv, .json, .jsonl or "
+            ".parquet; save a spreadsheet as CSV."
+        )
+    return FORMATS[path.suffix.lower()]
+
+
+def open_frame(source: Any, expected: Collection[str]) -> Frame:
+    """Open a path or a table. `expected` are column names that help to find a header."""
+    is_path = isinstance(source, str | os.PathLike)
+    frame = _file(Path(source), expected) if is_path else _table(source, "the table")
+    if frame.data.is_empty():
+        raise Error(f"There are no rows in {frame.source}.")
+    return frame
+
+
+def _file(path: Path, expected: Collection[str]) -> Frame:
+    if not path.is_file():
+        raise Error(f"Cannot read {path}: there is no such file.")
+    match format_of(path):
+        case "parquet":
+            try:
+                return _table(pl.read_parquet(path, glob=False), str(path))
+            except (pl.exceptions.PolarsError, OSError) as error:
+                raise Error(f"Cannot read {path} as Parquet: {error}") from None
+        case "json" | "jsonl":
+            return _json(read_text(path), str(path))
+        case _:
+            return delimited.read(read_text(path), str(path), expected)
+
+
+def _table(table: Any, source: str) -> Frame:
+    if isinstance(table, pl.LazyFrame):
+        data = table.collect()
+    elif isinstance(table, pl.DataFrame):
+        data = table
+    elif type(table).__module__.startswith("pandas") and hasattr(table, "columns"):
+        data = _from_pandas(table)
+    elif hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__"):
+        data = pl.DataFrame(table)
+    elif isinstance(table, Mapping):
+        data = _from_mapping(table, source)
+    elif isinstance(table, list):
+        return _from_records(table, np.arange(len(table)) + 1, source, "record")
+    else:
+        raise Error(
+            f"Cannot read a {type(table).__name__}. Give a path, or a pandas, Polars or Arrow "
+            "table. For arrays, use confgen.Samples(scores, labels)."
+        )
+    return Frame(data, np.arange(len(data)) + 1, source)
+
+
+def _from_pandas(table: Any) -> pl.DataFrame:
+    if table.columns.has_duplicates:
+        raise Error(f"The table repeats a column name: {list(table.columns)}.")
+    levels = [name for name in table.index.names if name is not None and name not in table]
+    columns = {}
+    for name, column in (table.reset_index(levels) if levels else table).items():
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+            columns[str(name)] = pl.Series(column.to_numpy())
+        else:
+            cells = column.astype(object).where(column.notna(), None).tolist()
+            columns[str(name)] = from_columns({name: cells}).to_series()
+    return pl.DataFrame(columns)
+
+
+def _from_mapping(columns: Mapping[Any, Any], source: str) -> pl.DataFrame:
+    lists = {
+        name: list(values.values()) if isinstance(values, Mapping) else values
+        for name, values in columns.items()
+    }
+    if not all(isinstance(values, list | tuple | np.ndarray) for values in lists.values()):
+        return _from_records([columns], np.array([1]), source, "record").data
+    if len({len(values) for values in lists.values()}) > 1:
+        raise Error(f"The columns of {source} differ in length.")
+    return from_columns(lists)
+
+
+def _json(text: str, source: str) -> Frame:
+    """One JSON document, or one after another, as in JSON Lines."""
+    decoder, documents, lines = json.JSONDecoder(), [], []
+    at, counted, line = 0, 0, 1
+    while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
+        line += text.count("\n", counted, at)
+        counted = at
+        try:
+            document, at = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError) as error:
+            raise Error(f"{source} is not valid JSON: {error}.") from None
+        documents.append(document)
+        lines.append(line)
+    if len(documents) != 1 or not isinstance(documents[0], list | dict):
+        return _from_records(documents, np.array(lines), source, "line")
+    (document,) = documents
+    if isinstance(document, dict) and "id" not in document:
+        wrapped = [value for value in document.values() if _holds_records(value)]
+        document = wrapped[0] if len(wrapped) == 1 else document
+    return _table(document, source)
+
+
+def _holds_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(one, dict) for one in value)
+
+
+def _from_records(records: Sequence[Any], rows: Any, source: str, unit: str) -> Frame:
+    flat = []
+    for record, row in zip(records, rows, strict=True):
+        if not isinstance(record, Mapping):
+            raise Error(f"{source}, {unit} {row}: expected an object with named fields.")
+        flat.append(_unpacked(record))
+    names = dict.fromkeys(name for record in flat for name in record)
+    data = from_columns({name: [record.get(name) for record in flat] for name in names})
+    return Frame(data, rows, source, unit)
+
+
+def _unpacked(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A list of items such as `[{"score": …}, …]` becomes one list for each of their fields."""
+    nested = [name for name, value in record.items() if name == "items" and _holds_records(value)]
+    if not nested:
+        return record
+    items = record["items"]
+    fields = dict.fromkeys(name for item in items for name in item)
+    lists = {name: [item.get(name) for item in items] for name in fields}
+    return lists | {name: value for name, value in record.items() if name != "items"}

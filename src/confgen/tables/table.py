@@ -1,0 +1,243 @@
+"""A table with one row an item, each example's items together and in order."""
+
+from __future__ import annotations
+
+import ast
+import json
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from confgen.core.policy import ColumnNames
+from confgen.core.samples import Array, Samples
+from confgen.errors import Error
+from confgen.tables import cells
+from confgen.tables.frames import Frame, fold, series
+from confgen.tables.sources import open_frame
+
+STANDARD = ("id", "step", "score", "admissible", "input", "output", "reference")
+
+
+def read(
+    source: Any, *, score: str = "score", label: str | None = None, id: str | None = None
+) -> Samples:
+    """Read examples from a file, or from a pandas, Polars or Arrow table.
+
+    The table has one row an item, or one row an example with lists in its columns. `score`, `label`
+    and `id` name columns; the last two are "admissible" and "id" by default. Labels may be absent.
+
+    >>> read({"id": ["a", "a", "b"], "score": [0.2, 0.9, 0.7], "admissible": ["no", "yes", "yes"]})
+    <Samples: 2 labelled examples, 3 items>
+    """
+    return Table.open(source, score, id, label).samples(score, label)
+
+
+def read_results(
+    source: Any, columns: ColumnNames, label: str | None, id: str | None
+) -> tuple[Samples, bool]:
+    """Labelled production results, and whether they lack scores: one label for each example."""
+    label, id = label or columns.label, id or columns.other_id
+    frame = open_frame(source, [*STANDARD, columns.score, label, id or "id"])
+    if find(frame, columns.score):
+        return Table.of(frame, columns.score, id).samples(columns.score, label), False
+    if id is None and find(frame, "id") is None:
+        frame = replace(frame, data=frame.data.with_row_index("id", 1))
+    table = Table.of(frame, label, id)
+    if table.lengths.max() > 1:
+        require(frame, columns.score)
+    labels = table.labels(label)
+    return Samples.from_flat(np.zeros(len(labels)), labels, table.lengths, table.ids, table), True
+
+
+@dataclass(frozen=True)
+class Table:
+    """Examples stand in the order in which they first appear in the source."""
+
+    frame: Frame
+    ids: Array
+    lengths: Array
+    id_name: str
+    parsed: dict[tuple[str, str], Array] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, source: Any, lead: str, id: str | None = None, *others: str | None) -> Table:
+        """Open a table in which column `lead` has a value for each item."""
+        expected = [name for name in (*STANDARD, lead, id, *others) if name]
+        return cls.of(open_frame(source, expected), lead, id)
+
+    @classmethod
+    def of(cls, frame: Frame, lead: str, id: str | None) -> Table:
+        lead = require(frame, lead)
+        frame = _lists_from_text(frame, lead)
+        if frame.data[lead].dtype.is_nested():
+            if id is None and find(frame, "id") is None:
+                frame = replace(frame, data=frame.data.with_row_index("id"))
+            frame = _one_row_an_item(frame, lead, require(frame, id or "id"))
+        return cls._sorted(frame, require(frame, id or "id"))
+
+    @classmethod
+    def _sorted(cls, frame: Frame, id_name: str) -> Table:
+        ids = cells.texts(frame, id_name)
+        if (blank := ids == "").any():
+            raise Error(f"{frame.where(blank.arg_true()[0])}: there is no {id_name!r}.")
+        numbered = ids.to_frame("id").with_row_index("row")
+        examples = numbered.select(pl.col("row").min().over("id")).to_series().to_numpy()
+        step_name = find(frame, "step")
+        steps = _steps(frame, step_name) if step_name else np.arange(len(ids))
+        order = np.lexsort((steps, examples))
+        frame = replace(frame, data=frame.data[order], rows=frame.rows[order])
+        firsts, lengths = np.unique(examples, return_counts=True)
+        table = cls(frame, ids.gather(firsts).to_numpy().astype(object), lengths, id_name)
+        if step_name:
+            table._check_steps(steps[order])
+        return table
+
+    def has(self, name: str) -> bool:
+        column = find(self.frame, name)
+        if column is None:
+            return False
+        values = self.frame.data[column]
+        empty = values.fill_null("") == "" if values.dtype == pl.String else values.is_null()
+        return not empty.all()
+
+    def numbers(self, name: str) -> Array:
+        if ("numbers", name) not in self.parsed:
+            self.parsed["numbers", name] = cells.numbers(self.frame, require(self.frame, name))
+        return self.parsed["numbers", name]
+
+    def values(self, name: str) -> Array:
+        if ("values", name) not in self.parsed:
+            column = self.frame.data[require(self.frame, name)]
+            self.parsed["values", name] = np.fromiter(column.to_list(), object, len(column))
+        return self.parsed["values", name]
+
+    def samples(self, score: str, label: str | None = None, *, labelled: bool = True) -> Samples:
+        """The checked scores and, if `labelled` and the table has any, the labels."""
+        scores = self.numbers(score)
+        self._refuse(~np.isfinite(scores), score, "every item needs a finite score")
+        labels = None
+        if labelled and (label or find(self.frame, "admissible")):
+            labels = self.labels(label or "admissible")
+        names = {"score": score, "label": label or "admissible", "id": self.id_name}
+        return Samples.from_flat(scores, labels, self.lengths, self.ids, self, names)
+
+    def labels(self, name: str) -> Array:
+        labels = self.numbers(name)
+        self._refuse((labels < 0) | (labels > 1), name, "a label must be in [0, 1], or yes or no")
+        return labels
+
+    def where(self, item: int) -> str:
+        example = np.searchsorted(np.cumsum(self.lengths), item, side="right")
+        return f"{self.frame.where(item)} (example {self.ids[example]!r})"
+
+    def _refuse(self, bad: Array, name: str, expected: str) -> None:
+        if bad.any():
+            item = int(np.flatnonzero(bad)[self.frame.rows[bad].argmin()])
+            value = self.frame.data[require(self.frame, name)][item]
+            shown = "empty" if value in (None, "") else repr(value)
+            others = f" ({bad.sum() - 1:,} more like it)" if bad.sum() > 1 else ""
+            raise Error(f"{self.where(item)}: {name!r} is {shown}, but {expected}{others}.")
+
+    def _check_steps(self, steps: Array) -> None:
+        starts = np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+        position = np.arange(len(steps)) - starts
+        expected = position + min(steps.min(), 1)
+        if (wrong := steps != expected).any():
+            item = int(wrong.argmax())
+            if position[item] and steps[item] == steps[item - 1]:
+                earlier = f"{self.frame.unit} {self.frame.rows[item - 1]}"
+                problem = f"step {steps[item]} is repeated from {earlier}"
+            else:
+                problem = f"there is a gap in the steps: step {expected[item]} is missing"
+            raise Error(
+                f"{self.where(item)}: {problem}. Each example's steps must count up by one, all "
+                "from 0 or all from 1."
+            )
+
+
+def find(frame: Frame, name: str) -> str | None:
+    """The column called `name`, ignoring case, if there is one."""
+    matches = [column for column in frame.data.columns if fold(column) == fold(name)]
+    if len(matches) > 1:
+        matches = [column for column in matches if column.rstrip() == name] or matches
+    if len(matches) > 1:
+        raise Error(f"In {frame.source}, more than one column is called {name!r}. Rename one.")
+    return matches[0] if matches else None
+
+
+def require(frame: Frame, name: str) -> str:
+    column = find(frame, name)
+    if column is None:
+        columns = ", ".join(repr(column[:60]) for column in frame.data.columns)
+        option = {"score": "score", "admissible": "label", "id": "id"}.get(name)
+        advice = f" Say which one to use with --{option} ({option}= in Python)." if option else ""
+        raise Error(f"There is no column {name!r} in {frame.source}. It has: {columns}.{advice}")
+    return column
+
+
+def _steps(frame: Frame, name: str) -> Array:
+    steps = cells.numbers(frame, name)
+    if (bad := ~((steps >= 0) & (steps < 2**53) & (steps == np.floor(steps)))).any():
+        row = int(bad.argmax())
+        raise Error(
+            f"{frame.where(row)}: {name!r} is {frame.data[name][row]!r}, but a step must be a "
+            "whole number, 0 or more."
+        )
+    return steps.astype(np.int64)
+
+
+def _lists_from_text(frame: Frame, lead: str) -> Frame:
+    """Parse cells such as "[0.2, 0.9]", which is how lists come out in a CSV file."""
+
+    def bracketed(column: pl.Series) -> bool:
+        return column.dtype == pl.String and bool(column.str.contains(r"(?s)^\s*\[.*\]\s*$").all())
+
+    if not bracketed(frame.data[lead]):
+        return frame
+    parsed = [
+        series(column.name, [_list(frame, row, cell) for row, cell in enumerate(column)])
+        for column in frame.data
+        if bracketed(column)
+    ]
+    return replace(frame, data=frame.data.with_columns(parsed))
+
+
+def _list(frame: Frame, row: int, cell: str | None) -> Any:
+    if cell is None:
+        return None
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(cell.strip())
+        except (ValueError, SyntaxError, TypeError, RecursionError):
+            continue
+    raise Error(f"{frame.where(row)}: cannot read {cell[:60]!r} as a list such as [0.2, 0.9].")
+
+
+def _one_row_an_item(frame: Frame, lead: str, id_name: str) -> Frame:
+    data = frame.data.with_columns(
+        column.arr.to_list() for column in frame.data if isinstance(column.dtype, pl.Array)
+    )
+    if not isinstance(data[lead].dtype, pl.List):
+        raise Error(f"{frame.source}: column {lead!r} must hold numbers, or lists of numbers.")
+    ids, lengths = cells.texts(frame, id_name), data[lead].list.len().fill_null(0)
+    if (bad := (lengths == 0) | ~ids.is_first_distinct()).any():
+        row = bad.arg_true()[0]
+        problem = "has no items" if lengths[row] == 0 else "is repeated from an earlier row"
+        raise Error(f"{frame.where(row)}: example {ids[row]!r} {problem}.")
+    per_item = []
+    for column in data:
+        if not isinstance(column.dtype, pl.List) or fold(column.name) == "reference":
+            continue
+        differs = column.list.len().fill_null(0) != lengths
+        if not differs.any():
+            per_item.append(column.name)
+        elif fold(column.name) in ("step", "admissible", "output") or differs.mean() < 0.5:  # type: ignore[operator]
+            row = differs.arg_true()[0]
+            raise Error(
+                f"{frame.where(row)}: example {ids[row]!r} has {lengths[row]} values of {lead!r} "
+                f"but {column.list.len()[row] or 0} of {column.name!r}."
+            )
+    rows = np.repeat(frame.rows, lengths.to_numpy())
+    return replace(frame, data=data.explode(per_item), rows=rows)

@@ -1,0 +1,83 @@
+"""Tables out, in the format that the file's name asks for."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from confgen.core.selections import Selections
+from confgen.files import PathLike, replacing
+from confgen.tables.frames import fold
+from confgen.tables.sources import format_of
+from confgen.tables.table import Table, find
+
+_NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+
+
+def picked_rows(table: Table, selections: Selections) -> pl.DataFrame:
+    """The picked rows of `table`. An example with none keeps one row, with just its id."""
+    starts = selections.samples.offsets[:-1]
+    examples = np.repeat(np.arange(len(starts)), table.lengths)
+    data = table.frame.data
+    if find(table.frame, "step") is None:
+        data = data.with_columns(step=np.arange(len(data)) - starts[examples])
+    shown = selections.picked.copy()
+    shown[starts[selections.sizes == 0]] = True
+    added = {
+        "picked": selections.picked[shown],
+        "used": selections.used[examples[shown]],
+        "abstained": selections.abstained[examples[shown]],
+    }
+    data = data.filter(shown).rename(
+        {name: f"{name} (input)" for name in data.columns if fold(name) in added}
+    )
+    of_items = pl.exclude(table.id_name, find(table.frame, "input") or table.id_name)
+    return data.with_columns(pl.when(pl.Series(added["picked"])).then(of_items)).with_columns(
+        **added
+    )
+
+
+def write(data: pl.DataFrame, path: PathLike) -> None:
+    """Write a table, all of it or none."""
+    kind = format_of(Path(path))
+    with replacing(path) as scratch:
+        if kind == "parquet":
+            data.write_parquet(scratch)
+        elif kind == "json":
+            data.write_json(scratch)
+        elif kind == "jsonl":
+            data.write_ndjson(scratch)
+        else:
+            for_spreadsheets(data).write_csv(scratch, separator="\t" if kind == "tsv" else ",")
+
+
+def for_spreadsheets(data: pl.DataFrame) -> pl.DataFrame:
+    """The table with lists as JSON, and an apostrophe before text that would run as a formula."""
+    names = _as_text(pl.Series(data.columns))
+    return pl.DataFrame(
+        [_cells(column).alias(name) for column, name in zip(data, names, strict=True)]
+    )
+
+
+def _cells(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested():
+        cells = (
+            None if cell is None else json.dumps(cell, ensure_ascii=False, default=str)
+            for cell in column.to_list()
+        )
+        return pl.Series(list(cells), dtype=pl.String)
+    if column.dtype == pl.Binary:
+        return _as_text(column.bin.encode("base64"))
+    if column.dtype == pl.Duration:
+        return column.dt.to_string()
+    is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum)
+    return _as_text(column.cast(pl.String)) if is_text else column
+
+
+def _as_text(text: pl.Series) -> pl.Series:
+    risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+    return ("'" + text).zip_with(risky.fill_null(False), text)

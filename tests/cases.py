@@ -1,0 +1,76 @@
+"""Small tied, ragged and fractional data sets, and every rule to try on them."""
+
+from fractions import Fraction
+
+import numpy as np
+from hypothesis import strategies as st
+
+import confgen
+from confgen.core.selectors import named
+
+REQUIREMENTS = [
+    "any",
+    "all",
+    "at-least:1",
+    "at-least:2",
+    "recall",
+    "recall:0.5",
+    "precision",
+    "precision:0.5",
+    "sum",
+]
+NAMES = ["prefix", "first", "top", "prefix-top", "filter", "cover", "span"]
+LABELS = [Fraction(text) for text in ("0", "1", "1/10", "1/3", "1/2", "2/3", "9/10")]
+GAMMAS = st.sampled_from(["0.1", "0.2", "0.25", "0.3", "0.4", "0.5", "0.55", "0.6", "0.75"]).map(
+    Fraction
+)
+
+
+@st.composite
+def rules(draw, name, require="any"):
+    rule = {"name": name, "distinct": name != "span" and draw(st.booleans())}
+    if name in ("prefix", "first"):
+        rule["accumulate"] = draw(st.sampled_from(["max", "sum", "mean", "mean:2", "ema", "count"]))
+        endings = ["keep"] + ["best"] * (name == "first") + ["abstain"] * (require != "sum")
+        rule["exhausted"] = draw(st.sampled_from(endings))
+    return rule
+
+
+@st.composite
+def datasets(draw, name, fewest=1, most=7):
+    # Multiples of 3 keep every mean of up to four scores exact in floats.
+    scores = st.integers(0 if "top" in name else -2, 3).map(lambda k: Fraction(3 * k))
+    labels = st.sampled_from(draw(st.sampled_from([LABELS[:2], LABELS])))
+    item = st.tuples(scores, labels, st.sampled_from("abc"))
+    examples = draw(
+        st.lists(st.lists(item, min_size=1, max_size=4), min_size=fewest, max_size=most)
+    )
+    return [tuple(map(list, zip(*example, strict=True))) for example in examples]
+
+
+def selector(rule):
+    return named(**rule)
+
+
+def samples(examples, **columns):
+    scores, labels, outputs = zip(*examples, strict=True)
+    return confgen.Samples(scores, labels, outputs=outputs, columns=columns)
+
+
+def threshold_or_none(data, gamma, **options):
+    try:
+        return confgen.calibrate(data, float(gamma), **options).threshold
+    except confgen.Unreachable:
+        return None
+
+
+def questions(rng, n, items=6, signal=1.5):
+    """Simulated questions of mixed difficulty, whose right answers score higher."""
+    labels = rng.random((n, items)) < rng.beta(2, 2, (n, 1))
+    return rng.normal(size=(n, items)) + signal * labels, labels
+
+
+def achieved(policy, scores, labels, **options):
+    """Whether each example gets an admissible item, or an abstention."""
+    picks = policy.apply(confgen.Samples(scores), **options)
+    return (picks.picked.reshape(np.shape(labels)) & labels).any(axis=1) | picks.abstained

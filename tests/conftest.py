@@ -1,0 +1,77 @@
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+PUBLIC_DATA = Path(os.environ.get("CONFGEN_DATA", ROOT.parent / "shared" / "data"))
+
+
+def absent(what):
+    """Skip a test for want of an optional part. CI installs every part, so there it fails."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session")
+def needs():
+    def check(*modules):
+        for module in modules:
+            if importlib.util.find_spec(module) is None:
+                absent(f"the optional package {module}")
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def public():
+    """The path of a public data set. These are not part of the project; see docs/benchmarks.md."""
+
+    def path(name):
+        if not (PUBLIC_DATA / f"{name}.parquet").exists():
+            pytest.skip(f"needs the public data set {name}; set CONFGEN_DATA to its folder")
+        return PUBLIC_DATA / f"{name}.parquet"
+
+    return path
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Run the real command in an empty folder, and check its exit status."""
+
+    def run(*arguments, status=0, **options):
+        command = [sys.executable, "-m", "confgen", *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=tmp_path, capture_output=True, encoding="utf-8", **options
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def browser(needs):
+    needs("playwright")
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or absent("chromium on the PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=path, args=quiet)
+        yield launched
+        launched.close()

@@ -1,0 +1,179 @@
+"""Files as users really save them."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import confgen
+
+CLEAN = """\
+id,step,score,admissible,output
+007,0,-0.25,0,"Lyon, France"
+007,1,1.5,1,Zürich
+7,0,0.125,1,"two
+lines"
+7,1,-3.5,0,NA
+7,2,2.75,0.5,=1+1
+"""
+LONG = {
+    "id": ["007", "007", "7", "7", "7"],
+    "step": [0, 1, 0, 1, 2],
+    "score": [-0.25, 1.5, 0.125, -3.5, 2.75],
+    "admissible": [0, 1, 1, 0, 0.5],
+    "output": ["Lyon, France", "Zürich", "two\nlines", "NA", "=1+1"],
+}
+NESTED = {"id": ["007", "7"]} | {name: [LONG[name][:2], LONG[name][2:]] for name in list(LONG)[2:]}
+FRAME = pd.DataFrame(LONG)
+
+
+def records(columns):
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def check(samples):
+    samples = samples.take(np.argsort(samples.ids))
+    assert samples.ids.tolist() == ["007", "7"]
+    assert samples.lengths.tolist() == [2, 3]
+    assert samples.scores.tolist() == LONG["score"]
+    assert samples.labels.tolist() == LONG["admissible"]
+    assert samples.columns.values("output").tolist() == LONG["output"]
+
+
+FILES = {
+    "clean.csv": CLEAN,
+    "UPPER.CSV": CLEAN,
+    "semicolons.csv": FRAME.to_csv(sep=";", decimal=",", index=False),
+    "quoted commas.csv": FRAME.to_csv(decimal=",", index=False),
+    "sep line.csv": "sep=;\n" + FRAME.to_csv(sep=";", index=False),
+    "tabs.tsv": FRAME.to_csv(sep="\t", index=False),
+    "index column.csv": FRAME.to_csv(),
+    "bom.csv": CLEAN.encode("utf-8-sig"),
+    "utf16.txt": FRAME.to_csv(sep="\t", index=False, lineterminator="\r\n").encode("utf-16"),
+    "title.csv": "Results, final; v2,,,,\n\n" + CLEAN,
+    "blank rows.csv": CLEAN.replace("\n7,1", "\n\n,,,,\n7,1") + ",,,,\n\n",
+    "case.csv": CLEAN.replace("id,step,score,admissible", " ID,Step, SCORE ,Admissible"),
+    "words.csv": FRAME.assign(admissible=["No", "TRUE", " yes", "false", "50%"]).to_csv(
+        index=False
+    ),
+    "from one.csv": FRAME.assign(step=FRAME.step + 1).to_csv(index=False),
+    "shuffled.csv": FRAME.iloc[[4, 1, 2, 0, 3]].to_csv(index=False),
+    "interleaved.csv": FRAME.iloc[[2, 0, 3, 1, 4]].drop(columns="step").to_csv(index=False),
+    "joined.csv": FRAME[:2].to_csv(index=False) + FRAME[2:].to_csv(index=False),
+    "nested.csv": pd.DataFrame(NESTED).to_csv(index=False),
+    "long.json": json.dumps(records(LONG), indent=1),
+    "columns.json": FRAME.to_json(),
+    "wrapped.json": json.dumps({"data": records(NESTED), "model": "m"}).encode("utf-16"),
+    "long.jsonl": "\n\n".join(map(json.dumps, records(LONG))),
+    "nested.jsonl": "\n".join(map(json.dumps, records(NESTED))),
+    "items.jsonl": "\n".join(
+        json.dumps({"id": name, "items": [row for row in records(LONG) if row.pop("id") == name]})
+        for name in NESTED["id"]
+    ),
+    "long [1].parquet": FRAME.to_parquet(),
+    "nested.parquet": pd.DataFrame(NESTED).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_habit_gives_the_clean_files_result(tmp_path, name):
+    content = FILES[name]
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    check(confgen.read(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        FRAME,
+        FRAME.iloc[[4, 1, 2, 0, 3]],
+        FRAME.set_index(["id", "step"]),
+        FRAME.convert_dtypes().astype({"id": "category"}),
+        pd.DataFrame(NESTED),
+        pl.DataFrame(LONG, strict=False).lazy(),
+        pa.table(LONG),
+        pa.table(NESTED),
+        records(LONG),
+        NESTED,
+    ],
+    ids=lambda table: type(table).__name__,
+)
+def test_tables_in_memory(table):
+    check(confgen.read(table))
+
+
+def test_references_stay_lists_and_nested_rows_need_no_id():
+    data = confgen.read(
+        [{"score": [1, 2], "reference": ["a", "b"]}, {"score": [3], "reference": ["c"]}]
+    )
+    assert data.columns.values("reference").tolist() == [["a", "b"], ["a", "b"], ["c"]]
+    assert data.labels is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("1.5", "NaN", r"row 3 \(example '007'\): 'score' is 'NaN'"),
+        ("1.5", "", r"row 3 \(example '007'\): 'score' is empty"),
+        ("1.5", "high", r"row 3: 'score' is 'high', which is not a number"),
+        ("1.5", '"1,500"', "decimals or thousands"),
+        ("0.5,=", "2,=", r"row 6 \(example '7'\).*\[0, 1\]"),
+        ("7,2,", "7,1,", "row 6 .*step 1 is repeated from row 5"),
+        ("7,2,", "7,3,", "example '7'.*gap in the steps: step 2 is missing"),
+        ("\n7,0,", "\n7,3,", "step 0 is missing"),
+        ("7,2,", "7,1.5,", "whole number"),
+        ("7,2,", ",2,", "row 6: there is no 'id'"),
+        ("score", "points", "no column 'score'.*'id', 'step', 'points'.*--score"),
+        ("output", "score", "more than one column"),
+        ("Zürich", "Zürich,Bern", "row 3: there are 6 cells"),
+        ("=1+1", '"open', "row 6: a quote is out of place"),
+        (CLEAN, "", "is empty"),
+        (CLEAN, "id,score\n", "no rows"),
+    ],
+)
+def test_a_fault_is_named(tmp_path, old, new, message):
+    (tmp_path / "f.csv").write_text(CLEAN.replace(old, new), encoding="utf-8")
+    with pytest.raises(confgen.Error, match=message):
+        confgen.read(tmp_path / "f.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("f.csv", CLEAN.encode("cp1252"), "line 3.*CSV UTF-8"),
+        ("f.jsonl", b'{"id": 1, "score": 1}\n{"id": ', "not valid JSON.*line 2"),
+        ("f.jsonl", b'{"id": 1, "score": 1}\n\n{"id": 2, "score": NaN}', "line 3"),
+        (
+            "f.jsonl",
+            b'{"id": "a", "score": [1, 2], "admissible": [1]}\n' * 1,
+            "2 values of 'score' but 1",
+        ),
+        ("f.jsonl", b'{"id": "a", "score": [1]}\n' * 2, "line 2.*repeated"),
+        ("f.json", b"[1, 2]", "expected an object"),
+        ("f.parquet", b"id,score", "as Parquet"),
+        ("f.xlsx", b"", "save a spreadsheet as CSV"),
+    ],
+)
+def test_a_broken_file_is_named(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(confgen.Error, match=message):
+        confgen.read(tmp_path / name)
+
+
+def test_an_empty_label_is_missing_not_zero(tmp_path):
+    (tmp_path / "f.csv").write_text("id,score,admissible\na,1,\na,2,n/a\na,3,1\n")
+    assert np.isnan(confgen.read(tmp_path / "f.csv").labels).tolist() == [True, True, False]
+
+
+def test_seeded_choices_ignore_the_order_of_the_rows():
+    from confgen.demo import ANSWERS
+
+    table = pl.read_csv(ANSWERS.read_bytes(), infer_schema=False)
+    tables = (table, table.sample(fraction=1, shuffle=True, seed=0))
+    one, other = (
+        confgen.calibrate(confgen.read(t), 0.9, select=confgen.Prefix("auto")) for t in tables
+    )
+    assert one == other

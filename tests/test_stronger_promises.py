@@ -1,0 +1,288 @@
+"""Each option against its definition, and in a simulation that the default promise fails."""
+
+from fractions import Fraction
+from math import comb
+
+import numpy as np
+import pytest
+import reference
+from cases import GAMMAS, NAMES, datasets, questions, rules, samples, selector, threshold_or_none
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import beta, binom
+
+import confgen
+from confgen import Samples, calibrate
+from confgen.core import answered
+
+ABSTAINING = confgen.First(exhausted="abstain")
+
+
+def needing(thresholds, **columns):
+    """Examples that are admissible from the given thresholds on."""
+    n = len(thresholds)
+    return Samples(np.c_[thresholds, np.full(n, 99)], np.tile([0, 1], (n, 1)), columns=columns)
+
+
+def first_answering(rule, examples, points, reached):
+    at = next((at for at, ok in zip(points, reached, strict=True) if ok), None)
+    answers = at is not None and any(reference.select(rule, s, o, at)[0] for s, _, o in examples)
+    return at if answers else None
+
+
+@settings(max_examples=150)
+@given(
+    data=st.data(),
+    gamma=GAMMAS,
+    name=st.sampled_from(NAMES),
+    confidence=st.sampled_from([0.61, 0.83]),
+)
+def test_confidence_is_the_exact_binomial_bound(data, gamma, name, confidence):
+    rule, examples = data.draw(rules(name)), data.draw(datasets(name, fewest=4, most=12))
+    points, rows = reference.curves(rule, "at-least:1", examples)
+    n = len(rows)
+    tails = [
+        sum(comb(n, j) * gamma**j * (1 - gamma) ** (n - j) for j in range(int(sum(column)), n + 1))
+        for column in zip(*rows, strict=True)
+    ]
+    expected = first_answering(rule, examples, points, [tail <= 1 - confidence for tail in tails])
+    options = {"select": selector(rule), "require": "at-least:1", "confidence": confidence}
+    assert threshold_or_none(samples(examples), gamma, **options) == expected
+
+
+def test_confidence_for_fractions_is_hoeffding_bentkus():
+    n, gamma = 200, 0.6
+    data = Samples([[k, 999] for k in range(1, n + 1)], [[0.2, 0.9]] * n)
+
+    def p(k):
+        loss, alpha = 1 - (0.2 * n + 0.7 * k) / n, 1 - gamma
+        low = min(loss, alpha)
+        divergence = low * np.log(low / alpha) + (1 - low) * np.log((1 - low) / (1 - alpha))
+        return min(np.exp(-n * divergence), np.e * binom.cdf(np.ceil(n * loss - 1e-9), n, alpha))
+
+    expected = next(k for k in range(n + 1) if p(k) <= 0.05)
+    assert calibrate(data, gamma, confidence=0.95).threshold == expected
+
+
+def test_confidence_holds_where_the_default_fails_half_the_time():
+    rng = np.random.default_rng(0)
+    sets = [needing(rng.random(100)) for _ in range(3000)]
+    assert np.mean([calibrate(data, 0.8).threshold < 0.8 for data in sets[:500]]) > 0.4
+    failures = np.mean([calibrate(data, 0.8, confidence=0.95).threshold < 0.8 for data in sets])
+    assert failures == pytest.approx(binom.sf(86, 100, 0.8), abs=0.011)
+    assert binom.sf(86, 100, 0.8) < 0.05 < binom.sf(85, 100, 0.8)
+
+
+@settings(max_examples=150)
+@given(data=st.data(), gamma=GAMMAS, name=st.sampled_from(NAMES))
+def test_clusters_are_averaged(data, gamma, name):
+    rule, examples = data.draw(rules(name)), data.draw(datasets(name, fewest=3, most=9))
+    clusters = [data.draw(st.integers(0, 4)) for _ in examples]
+    points, rows = reference.curves(rule, "any", examples)
+    totals = [
+        sum(
+            value / clusters.count(cluster) for value, cluster in zip(column, clusters, strict=True)
+        )
+        for column in zip(*rows, strict=True)
+    ]
+    reached = [total >= (len(set(clusters)) + 1) * gamma for total in totals]
+    found = threshold_or_none(samples(examples), gamma, select=selector(rule), cluster=clusters)
+    assert found == first_answering(rule, examples, points, reached)
+
+
+def test_clusters_hold_where_the_default_counts_copies():
+    rng, users = np.random.default_rng(0), np.repeat(np.arange(9), 20)
+    sets = [needing(rng.random(9)[users], user=users) for _ in range(1500)]
+    assert np.mean([calibrate(data, 0.85).threshold for data in sets]) < 0.815
+    assert np.mean(
+        [calibrate(data, 0.85, cluster="user").threshold for data in sets]
+    ) == pytest.approx(0.9, abs=0.01)
+
+
+def test_groups_hold_where_the_default_fails_the_minority():
+    rng, kinds = np.random.default_rng(0), np.array(["easy"] * 81 + ["hard"] * 19)
+    sets = [
+        needing(rng.random(100) * np.where(kinds == "easy", 0.5, 1), kind=kinds)
+        for _ in range(1000)
+    ]
+    assert np.mean([calibrate(data, 0.8).threshold for data in sets]) < 0.5
+    policies = [calibrate(data, 0.8, group="kind") for data in sets]
+    assert np.mean([one.threshold_for("hard") for one in policies]) == pytest.approx(0.8, abs=0.01)
+    assert (
+        policies[0].threshold_for("easy") == calibrate(sets[0].take(kinds == "easy"), 0.8).threshold
+    )
+    assert "in every group of 'kind'" in calibrate(sets[0], 0.6, group="kind").promise
+
+
+def test_groups_are_never_guessed():
+    data = needing(np.arange(43), kind=["a"] * 40 + ["tiny"] * 3)
+    with pytest.raises(confgen.Unreachable, match="in group 'tiny': too few"):
+        calibrate(data, 0.8, group="kind")
+    policy = calibrate(data, 0.5, group="kind")
+    with pytest.raises(confgen.Error, match="'new' was not among"):
+        policy.select([1, 2], group="new")
+    with pytest.raises(confgen.Error, match="needs each example's group"):
+        policy.select([1, 2])
+
+
+def test_confidence_holds_in_all_groups_at_once():
+    data = needing(np.arange(400) % 100, kind=np.arange(400) // 100)
+    alone = calibrate(data.take(slice(100)), 0.8, confidence=0.975).threshold
+    assert calibrate(data, 0.8, confidence=0.9, group="kind").threshold_for(0) == alone
+
+
+@settings(max_examples=150)
+@given(data=st.data(), gamma=GAMMAS, name=st.sampled_from(NAMES), new=st.integers(0, 6))
+def test_weights_follow_their_formula(data, gamma, name, new):
+    rule, examples = data.draw(rules(name)), data.draw(datasets(name, fewest=2))
+    weights = [data.draw(st.integers(1, 5)) for _ in examples]
+    points, rows = reference.curves(rule, "any", examples)
+
+    def expected(weight):
+        totals = (
+            sum(w * a for w, a in zip(weights, column, strict=True))
+            for column in zip(*rows, strict=True)
+        )
+        return next(
+            (
+                at
+                for at, total in zip(points, totals, strict=True)
+                if total >= gamma * (sum(weights) + weight)
+            ),
+            None,
+        )
+
+    try:
+        policy = calibrate(samples(examples), float(gamma), select=selector(rule), weight=weights)
+    except confgen.Unreachable:
+        for (scores, _, outputs), weight in zip(examples, weights, strict=True):
+            assert (
+                expected(weight) is None
+                or not reference.select(rule, scores, outputs, expected(weight))[0]
+            )
+        return
+    found = policy.threshold_for(weight=new)
+    assert np.isnan(found) if expected(new) is None else found == expected(new)
+
+
+def test_weights_hold_under_a_shift_that_the_default_fails():
+    """Production's difficulty has density 2x where calibration's is uniform."""
+    rng, plain, weighted = np.random.default_rng(0), [], []
+    for _ in range(600):
+        x, new = rng.random(60), np.sqrt(rng.random(200))
+        plain.append(np.mean(new <= calibrate(needing(x), 0.8).threshold))
+        picks = calibrate(needing(x), 0.8, weight=2 * x).apply(needing(new), weight=2 * new)
+        weighted.append(np.mean((picks.used == 2) | picks.abstained))
+    assert np.mean(plain) < 0.68
+    assert 0.795 < np.mean(weighted) < 0.83
+
+
+def test_too_high_a_weight_abstains_before_any_call():
+    policy = calibrate(needing(np.arange(50)), 0.8, weight=np.ones(50))
+    pairs = iter([("a", 1)])
+    assert policy.run(pairs, weight=1000) == confgen.Selection((), 0, True, ())
+    assert list(pairs)
+    assert policy.level is None
+
+
+def confident(rng, n):
+    """Right with probability equal to the score: above λ, (1 + λ) / 2 of the answers are right."""
+    scores = rng.random((n, 1))
+    return Samples(scores, rng.random((n, 1)) < scores)
+
+
+def test_among_answered_holds_where_the_default_hides_behind_abstentions():
+    rng = np.random.default_rng(0)
+    sets = [confident(rng, 1500) for _ in range(600)]
+    assert (
+        np.mean(
+            [(1 + calibrate(data, 0.85, select=ABSTAINING).threshold) / 2 for data in sets[:50]]
+        )
+        < 0.75
+    )
+    found = [threshold_or_none(data, 0.85, select=ABSTAINING, among_answered=True) for data in sets]
+    true = np.array([(1 + at) / 2 for at in found if at is not None])
+    assert len(true) > 570
+    assert np.sum(true < 0.85) <= 0.05 * len(sets)
+    assert true.mean() < 0.905
+
+
+def test_among_answered_rarely_certifies_a_useless_score():
+    rng = np.random.default_rng(0)
+    sets = [Samples(rng.random((400, 1)), rng.random((400, 1)) < 0.799) for _ in range(1500)]
+    made = [
+        threshold_or_none(data, 0.8, select=ABSTAINING, among_answered=True) is not None
+        for data in sets
+    ]
+    assert 0.01 < np.mean(made) <= 0.05
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_among_answered_is_the_fallback_procedure(seed):
+    rng = np.random.default_rng(seed)
+    scores = rng.random(600).round(2 - seed % 2)
+    labels = rng.random(600) < scores**0.5
+    aside = answered.set_aside(np.arange(600), np.random.default_rng(0))
+    thresholds = [*sorted(set(scores[aside]), reverse=True), -np.inf]
+    fewest = np.log(0.01) / np.log(0.8) / 540
+    starts = [
+        next(at for at in thresholds if np.mean(scores[aside] > at) >= rate)
+        for rate in np.geomspace(fewest, 1, 5)
+    ]
+    risk, expected = 0, None
+    for at in thresholds:
+        shown = labels[~aside & (scores > at)]
+        risk += 0.01 * starts.count(at)
+        if risk and binom.sf(shown.sum() - 1, len(shown), 0.8) <= risk:
+            expected = at
+        else:
+            risk = 0
+    data = Samples(scores[:, None], labels[:, None])
+    assert (
+        threshold_or_none(data, Fraction(4, 5), select=ABSTAINING, among_answered=True) == expected
+    )
+
+
+def test_the_abstention_cap_is_kept_or_refused():
+    data, options = (
+        confident(np.random.default_rng(0), 3000),
+        {"select": ABSTAINING, "among_answered": True},
+    )
+    policy = calibrate(data, 0.8, max_abstain=0.75, **options)
+    assert policy.threshold < 0.75
+    assert "at least 80% of the new examples that get an answer" in policy.promise
+    assert "at most 75% of new ones" in policy.promise
+    with pytest.raises(confgen.Unreachable, match="abstaining at most 50%") as caught:
+        calibrate(data, 0.8, max_abstain=0.5, **options)
+    assert calibrate(data, caught.value.highest_gamma, max_abstain=0.5, **options).threshold < 0.5
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"confidence": 0.9, "weight": "w"},
+        {"confidence": 0.9, "monotone": "assume"},
+        {"confidence": 0.9, "require": "sum"},
+        {"weight": "w", "cluster": "w"},
+        {"weight": "w", "monotone": "average"},
+        {"among_answered": True, "cluster": "w", "select": ABSTAINING},
+        {"among_answered": True, "weight": "w", "select": ABSTAINING},
+    ],
+)
+def test_combinations_without_a_proof_are_refused(options):
+    data = Samples(*questions(np.random.default_rng(0), 100), columns={"w": range(100)})
+    with pytest.raises(confgen.Error, match="No proof covers"):
+        calibrate(data, 0.5, **options)
+
+
+@pytest.mark.parametrize(
+    ("gamma", "tolerance", "confidence"), [(0.9, 0.02, 0.95), (0.8, 0.1, 0.9), (0.95, 0.05, 0.99)]
+)
+def test_examples_needed_is_the_last_crossing(gamma, tolerance, confidence):
+    n = np.arange(1, 5000)
+    k = np.ceil(np.round((n + 1) * gamma, 9))
+    enough = (k <= n) & (beta.ppf(1 - confidence, k, np.maximum(n + 1 - k, 1)) >= gamma - tolerance)
+    assert confgen.examples_needed(gamma, tolerance, confidence) == n[~enough].max() + 1
+    assert (
+        confgen.examples_needed(gamma, tolerance, confidence, binary=False) > n[~enough].max() + 1
+    )
