@@ -1,15 +1,12 @@
-"""Calibration time and memory on simulated arrays, as ratios to NumPy's sorts in the same run.
-
-python benchmarks/speed.py [EXAMPLES]
-"""
+"""Calibration time and memory on simulated arrays, as ratios to NumPy's sorts in the same run."""
 
 import subprocess
 import sys
-import time
-import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from tables import markdown, peak_bytes, seconds
 
 import confgen
 
@@ -31,23 +28,6 @@ RULES = {
 }
 
 
-def seconds(work, repeats=3):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def peak_bytes(work):
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
-
-
 def simulated(examples, items=20):
     rng = np.random.default_rng(0)
     scores = rng.random((examples, items))
@@ -59,57 +39,60 @@ def simulated(examples, items=20):
     )
 
 
-def rules(examples):
-    scores, whole, fractions = simulated(examples)
-    sort = seconds(lambda: np.sort(scores, axis=None))
+def calibrate(scores, labels, select, require):
+    return confgen.calibrate(confgen.Samples(scores, labels), 0.6, select=select, require=require)
+
+
+def rules(examples=10**6):
+    scores, *kinds = simulated(examples)
+    sort = seconds(lambda: np.sort(scores, axis=None), 5)
     argsort = seconds(lambda: np.argsort(scores, axis=None))
-    print(f"{examples:,} examples of 20 items: np.sort {sort:.2f} s, np.argsort {argsort:.2f} s\n")
-    print("| rule | labels | seconds | × sort | × argsort | peak memory, × input |")
-    print("|---|---|--:|--:|--:|--:|")
-    for name, (select, require) in RULES.items():
-        for kind, labels in (("0/1", whole), ("fractions", fractions)):
-
-            def work(labels=labels, select=select, require=require):
-                confgen.calibrate(
-                    confgen.Samples(scores, labels), 0.6, select=select, require=require
-                )
-
-            took, size = seconds(work, 2), scores.nbytes + labels.nbytes
-            print(
-                f"| {name} | {kind} | {took:.2f} | {took / sort:.1f} | {took / argsort:.2f} | "
-                f"{1 + peak_bytes(work) / size:.1f} |",
-                flush=True,
-            )
+    lines = [["rule", "seconds", "× `np.sort`", "× `np.argsort`", "peak memory, × input"]]
+    for name, rule in RULES.items():
+        works = [partial(calibrate, scores, labels, *rule) for labels in kinds]
+        times = np.array([seconds(work, 2) for work in works])
+        peaks = [1 + peak_bytes(work) / (2 * scores.nbytes) for work in works]
+        columns = ((times, 2), (times / sort, 1), (times / argsort, 1), (peaks, 1))
+        lines.append([name, *(f"{a:.{digits}f} / {b:.{digits}f}" for (a, b), digits in columns)])
+    return f"`np.sort` took {sort:.2f} s and `np.argsort` {argsort:.2f} s.\n\n{markdown(lines)}"
 
 
-def lopsided(examples):
+def lopsided(examples=10**6):
     rng = np.random.default_rng(0)
     scores = [rng.random(10_000), *rng.random((examples - 1, 5))]
     labels = [(rng.random(len(row)) < row) * 1.0 for row in scores]
     size = 2 * sum(row.nbytes for row in scores)
-    print("\nOne example of 10,000 items, the rest of 5: peak memory, × input\n")
-    for name in ("prefix, any", "filter, all", "cover, recall"):
-        select, require = RULES[name]
-
-        def work(select=select, require=require):
-            confgen.calibrate(confgen.Samples(scores, labels), 0.6, select=select, require=require)
-
-        print(f"- {name}: {1 + peak_bytes(work) / size:.1f}")
+    peaks = (
+        peak_bytes(partial(calibrate, scores, labels, *RULES[name]))
+        for name in ("prefix, any", "filter, all", "cover, recall")
+    )
+    return " / ".join(f"{1 + peak / size:.1f}" for peak in peaks) + " × input"
 
 
-def start_up():
-    print()
-    command = str(Path(sys.executable).with_name("confgen"))
-    for name, line in {
+def others():
+    scores, labels, _ = simulated(10**4)
+    samples, gammas = confgen.Samples(scores, labels), np.linspace(0.6, 0.98, 20).round(2)
+    lines = [
+        ["job", "measured"],
+        [
+            "peak memory, one example of 10,000 items among 10⁶ of 5 (prefix / filter / cover)",
+            lopsided(),
+        ],
+        [
+            "`evaluate`: 200 splits × 20 targets, 10⁴ examples of 20 items, with both baselines",
+            f"{seconds(lambda: confgen.evaluate(samples, gammas)):.2f} s",
+        ],
+    ]
+    commands = {
         "import confgen": [sys.executable, "-c", "import confgen"],
-        "confgen --help": [command, "--help"],
-    }.items():
-        took = seconds(lambda line=line: subprocess.run(line, check=True, capture_output=True), 5)
-        print(f"- `{name}`: {took:.2f} s")
+        "confgen --help": [Path(sys.executable).with_name("confgen"), "--help"],
+        "confgen demo": [Path(sys.executable).with_name("confgen"), "demo"],
+    }
+    for name, line in commands.items():
+        took = seconds(partial(subprocess.run, line, check=True, capture_output=True))
+        lines.append([f"`{name}`", f"{took:.2f} s"])
+    return markdown(lines)
 
 
-if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 10**6
-    rules(count)
-    lopsided(count)
-    start_up()
+def sections(docs):
+    return {"speed": rules(), "other-speeds": others()}

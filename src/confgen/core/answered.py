@@ -30,6 +30,13 @@ def set_aside(examples: Array, rng: np.random.Generator) -> Array:
     return random_part(examples, min(200, max(1, len(examples) // 10)), rng)
 
 
+def candidates(breakpoints: Array, shown: Curve) -> Curve:
+    """The thresholds to test, from the set-aside examples' breakpoints, with their answer counts."""
+    spread = np.quantile(np.unique(breakpoints), np.linspace(0, 1, 100), method="lower")
+    at = np.union1d(spread, shown.at)
+    return Curve(at + 0.0, shown.value(at))
+
+
 def least_certified(search: Search, admissible: Curve) -> float | None:
     """The smallest threshold at which the answers are shown to reach the target."""
     assert search.aside is not None
@@ -46,10 +53,10 @@ def least_certified(search: Search, admissible: Curve) -> float | None:
     )
     risks = search.risk * _starting_shares(search.aside, search.sums.n, mean, search.risk)
     certified, carried = None, 0.0
-    for threshold, value, own in zip(thresholds[::-1], p[::-1], risks[::-1], strict=True):
+    for threshold, value, own in np.column_stack([thresholds, p, risks])[::-1].tolist():
         carried += own
         if carried and value <= carried:
-            certified = float(threshold)
+            certified = threshold
         else:
             carried = 0.0
     return certified

@@ -176,7 +176,9 @@ def _cutoff(
     if target.among_answered:
         apart = answered.set_aside(everything.samples.ranks[members], rng)
         held, members = everything.take(members[apart]), members[~apart]
-        aside = add_up(traces(held.samples, rule, held.draws), rule).answered
+        paths = list(traces(held.samples, rule, held.draws, sizes=True))
+        breakpoints = np.concatenate([trace.start[trace.live] for trace in paths])
+        aside = answered.candidates(breakpoints, add_up(paths, rule).answered)
     examples = everything.take(members)
     samples, units = examples.samples, examples.units
     traced = traces(samples, rule, examples.draws, examples.cut)

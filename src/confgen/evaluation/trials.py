@@ -205,7 +205,9 @@ class Trial:
         aside = None
         if self.among_answered:
             apart = answered.set_aside(self.samples.ranks[used], rng)
-            aside, used = ledger.sums(used[apart]).answered, used[~apart]
+            held, used = used[apart], used[~apart]
+            breakpoints = ledger.start[np.isin(ledger.example, held, kind="table")]
+            aside = answered.candidates(breakpoints, ledger.sums(held).answered)
         sums = ledger.sums(used, self.plan.units.take(used).shares())
         return Search(sums, ledger.rule, target, groups, aside)
 

@@ -23,7 +23,10 @@ from confgen.errors import Error
 FEWEST = 150
 """With fewer examples, fitting costs more than it saves, and a simple rule is used."""
 SHARE, MOST = 0.28, 20_000
-_PRUNING = (0.0, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3)
+_PRUNING = (0.0, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.45)
+_READING = 8.0
+"""When pruning, an item that is returned counts as this many calls."""
+_UNMET_RIDGE = 16.0
 _RIDGE = 8.0
 
 
@@ -71,7 +74,11 @@ def fit(
 
     def best_pruned(gamma: float) -> Rule:
         targets = np.clip(gamma + np.linspace(-0.04, 0.04, 5), None, frontiers[0].ceiling)
-        return trial.rule_with(pruned[int(np.argmin([one.price(targets) for one in frontiers]))])
+        prices = np.array([one.price(targets) for one in frontiers])
+        # Pruning lowers the ceiling, and must not bring it within luck's reach of the target.
+        margin = 0.76 / np.sqrt(len(part))
+        prices[1:][[one.ceiling < gamma + margin for one in frontiers[1:]]] = np.inf
+        return trial.rule_with(pruned[int(prices.argmin())])
 
     return best_pruned
 
@@ -137,7 +144,7 @@ class _Trial:
                 paid = scan(np.add, block.numbers(self.request.cost)) / self.mean_cost
                 cost = np.take_along_axis(paid, np.broadcast_to(cost - 1, trace.start.shape), 0)
             admissible.add(trace.start, fixed(trace.enforced(trace.low)[0]))
-            spent.add(trace.start, fixed(1.0 * cost + with_sizes * trace.size))
+            spent.add(trace.start, fixed(1.0 * cost + with_sizes * _READING * trace.size))
         curve, unit = admissible.curve(), ONE * len(self.samples)
         return _Frontier(curve.total / unit, spent.curve().value(curve.at) / unit)
 
@@ -213,9 +220,6 @@ class _Trial:
         """One row an item and one column a term."""
         stacks = (np.stack(np.broadcast_arrays(*terms), axis=-1) for terms in terms_by_block)
         return np.concatenate([stack.reshape(-1, stack.shape[-1]) for stack in stacks])
-
-
-_UNMET_RIDGE = 16.0
 
 
 def _logistic(design: Array, targets: Array, weights: Array, ridge: float) -> Numbers:

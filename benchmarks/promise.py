@@ -1,0 +1,82 @@
+"""Target against achieved admissibility on public data, and the audit in simulation."""
+
+import numpy as np
+from tables import markdown, public
+
+import confgen
+from confgen import demo
+
+SPLITS = 2000
+CASES = [
+    ("triviaqa_llama13b", "count_so_far", [0.6, 0.7, 0.75], {}),
+    ("nq_gpt35", "logprob", [0.5, 0.55, 0.58], {}),
+    (
+        "claims_gpt4",
+        "frequency",
+        [0.7, 0.8, 0.9],
+        {"select": "filter", "require": "all", "group": "group"},
+    ),
+    ("summ_csds", "gemini25_flash", [0.7, 0.8, 0.9], {"select": "cover", "require": "recall"}),
+]
+
+
+def real_data():
+    lines = [
+        [
+            "data and rule",
+            "γ",
+            "achieved",
+            "standard error",
+            "size",
+            "nothing picked",
+            "unreachable",
+        ]
+    ]
+    for name, score, gammas, options in CASES:
+        result = confgen.evaluate(public(name, score), gammas, splits=SPLITS, **options)
+        rule = result.compared[0]
+        rows = (result.by_group if "group" in options else result.rows).filter(rule=rule)
+        for row in rows.filter(rows["group"].is_null() != ("group" in options)).iter_rows(
+            named=True
+        ):
+            group = f", group `{row['group']}`" if row["group"] else ""
+            figures = f"{row['admissibility']:.4f} {row['error']:.4f} {row['size']:.2f}"
+            shares = f"{row['abstention']:.1%} {row['unreachable']:.1%}"
+            lines.append(
+                [f"`{name}`{group}: {rule}", row["gamma"], *figures.split(), *shares.split()]
+            )
+    return markdown(lines)
+
+
+def among_answered():
+    options = {"select": confgen.First(exhausted="abstain"), "among_answered": True}
+    result = confgen.evaluate(demo.answers(), [0.8, 0.85, 0.9, 0.93, 0.95, 0.97], **options)
+    lines = [["γ", "right when it answers", "abstains", "calls", "unreachable"]]
+    for row in result.table.filter(rule=result.compared[0]).iter_rows(named=True):
+        figures = f"{row['admissibility']:.3f} {row['abstention']:.1%} {row['calls']:.2f}"
+        lines.append([row["gamma"], *figures.split(), f"{row['unreachable']:.0%}"])
+    return markdown(lines)
+
+
+def audit(runs=4000):
+    rng = np.random.default_rng(0)
+    policy = confgen.calibrate(confgen.Samples(np.ones((500, 1)), np.ones((500, 1))), 0.9)
+
+    def alarm_at(chances):
+        labels = (rng.random(len(chances)) < chances)[:, None]
+        (watch,) = confgen.audit(
+            policy, confgen.Samples(0.0 * labels, labels), as_shown=True
+        ).watches
+        return np.inf if watch.alarm_at is None else watch.alarm_at + 1
+
+    false = np.mean([alarm_at(np.full(10_000, policy.level)) < np.inf for _ in range(runs)])
+    delay = np.median([alarm_at(np.repeat([0.9, 0.7], [5000, 2000])) - 5000 for _ in range(runs)])
+    return (
+        f"In {runs:,} simulated runs for γ = 0.9 and n = 500 (level {policy.level:.3f}), "
+        f"{false:.1%} raised a false\nalarm within 10,000 examples at exactly that level. A fall "
+        f"from 0.9 to 0.7 after 5,000 good examples\nwas caught after a median of {delay:.0f} more."
+    )
+
+
+def sections(docs):
+    return {"real-data": real_data(), "among-answered": among_answered(), "audit": audit()}
