@@ -5,10 +5,19 @@ import time
 import tracemalloc
 from pathlib import Path
 
+import polars as pl
+
 import confgen
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("CONFGEN_DATA", ROOT.parent / "shared" / "data"))
+STORES = ROOT / ".benchmarks"
+"""Run stores are kept here, so that measuring again repeats no model call."""
+STORES.mkdir(exist_ok=True)
+
+
+def public_table(name):
+    return pl.read_parquet(DATA / f"{name}.parquet")
 
 
 def public(name, score):

@@ -74,3 +74,17 @@ def achieved(policy, scores, labels, **options):
     """Whether each example gets an admissible item, or an abstention."""
     picks = policy.apply(confgen.Samples(scores), **options)
     return (picks.picked.reshape(np.shape(labels)) & labels).any(axis=1) | picks.abstained
+
+
+def numbers(n, start=0):
+    """Questions for the fake endpoint."""
+    return [
+        {"id": f"q{k}", "input": f"Say {k}", "reference": str(k)} for k in range(start, start + n)
+    ]
+
+
+def fake_task(fake, model=(), **sections):
+    model = {"name": "fake", "base_url": fake.url, "retries": 0, **dict(model)}
+    return confgen.Task(
+        model, **{"budget": 5, "sampling": {"seed": 1}, "judge": "match"} | sections
+    )

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from fake_endpoint import Fake
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -18,6 +19,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PUBLIC_DATA = Path(os.environ.get("CONFGEN_DATA", ROOT.parent / "shared" / "data"))
 
 
@@ -75,3 +77,22 @@ def browser(needs):
         launched = playwright.chromium.launch(executable_path=path, args=quiet)
         yield launched
         launched.close()
+
+
+@pytest.fixture(autouse=True)
+def no_real_endpoint(monkeypatch):
+    """No test may find a key, or reach an address that it did not set up."""
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def fake():
+    with Fake().running() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="session")
+def llama():
+    """The address of a real llama-server with SmolLM2-135M; `.ci/llama-server` starts one."""
+    return os.environ.get("CONFGEN_LLAMA_URL") or absent("a llama-server in CONFGEN_LLAMA_URL")

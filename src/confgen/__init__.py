@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from confgen.errors import Error, Unreachable
+from confgen.errors import CallFailed, Error, Unreachable
 
 if TYPE_CHECKING:
     from confgen.core.accumulators import Auto
@@ -18,11 +18,17 @@ if TYPE_CHECKING:
     from confgen.core.selectors import Cover, Filter, First, Prefix, PrefixTop, Span, Top
     from confgen.evaluation.audit import audit
     from confgen.evaluation.splits import evaluate
+    from confgen.live.collecting import acollect, collect
+    from confgen.live.models import Reply
+    from confgen.live.running import Runner
+    from confgen.live.task import Task
     from confgen.tables.table import read
+    from confgen.tables.writing import export
 
 __version__ = "0.1.0"
 __all__ = [
     "Auto",
+    "CallFailed",
     "Cover",
     "Custom",
     "Error",
@@ -33,16 +39,22 @@ __all__ = [
     "Policy",
     "Prefix",
     "PrefixTop",
+    "Reply",
+    "Runner",
     "Samples",
     "Selection",
     "Selections",
     "Span",
+    "Task",
     "Top",
     "Unreachable",
+    "acollect",
     "audit",
     "calibrate",
+    "collect",
     "evaluate",
     "examples_needed",
+    "export",
     "load",
     "read",
 ]
@@ -61,7 +73,12 @@ _HOMES = {
     "core.selectors": ["Cover", "Filter", "First", "Prefix", "PrefixTop", "Span", "Top"],
     "evaluation.audit": ["audit"],
     "evaluation.splits": ["evaluate"],
+    "live.collecting": ["acollect", "collect"],
+    "live.models": ["Reply"],
+    "live.running": ["Runner"],
+    "live.task": ["Task"],
     "tables.table": ["read"],
+    "tables.writing": ["export"],
 }
 
 if not TYPE_CHECKING:

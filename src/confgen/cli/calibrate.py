@@ -23,7 +23,7 @@ def calibrate(
     score: o.Score = "score",
     label: o.Label = None,
     id: o.Id = None,
-    select: o.Select = "prefix",
+    select: o.Select = None,
     accumulate: o.Accumulate = None,
     exhausted: o.Exhausted = None,
     distinct: o.Distinct = False,
@@ -31,7 +31,7 @@ def calibrate(
     answers: o.Answers = False,
     cost: o.Cost = None,
     prune: o.Prune = False,
-    require: o.Require = "any",
+    require: o.Require = None,
     monotone: o.Monotone = "enforce",
     floor: o.Floor = 0,
     confidence: o.Confidence = None,
@@ -49,8 +49,8 @@ def calibrate(
 
     refuse_overwrite(output, file)
     accumulator = accumulator_of(accumulate, feature, answers, cost, prune)
-    selector = selector_of(select, accumulator, exhausted, distinct, among_answered)
     samples = confgen.read(file, score=score, label=label or "admissible", id=id)
+    selector = selector_of(samples, select, accumulator, exhausted, distinct, among_answered)
     policy = confgen.calibrate(
         samples,
         gamma,
@@ -88,17 +88,28 @@ def accumulator_of(
 
 
 def selector_of(
-    name: str,
+    samples: "confgen.Samples",
+    name: str | None,
     accumulate: "str | confgen.Auto | None",
     exhausted: str | None,
     distinct: bool,
-    among_answered: bool,
+    among_answered: bool = False,
 ) -> "Selector":
+    """The selector that the flags describe. A run store's rule fills in what they leave out."""
+    from confgen.core.calibration import usual_rule
     from confgen.core.selectors import named
 
-    if among_answered and exhausted is None and name in ("prefix", "first"):
-        exhausted = "abstain"
-    return named(name, accumulate=accumulate, exhausted=exhausted, distinct=distinct)
+    usual = usual_rule(samples)
+    if name not in (None, usual["select"]):
+        usual = {"select": name}
+    if among_answered and usual["select"] in ("prefix", "first"):
+        usual["exhausted"] = "abstain"
+    return named(
+        usual["select"],
+        accumulate=accumulate or usual.get("accumulate"),
+        exhausted=exhausted or usual.get("exhausted"),
+        distinct=distinct or usual.get("distinct"),
+    )
 
 
 def _describe(policy: "confgen.Policy", samples: "confgen.Samples") -> None:

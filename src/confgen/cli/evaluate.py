@@ -42,7 +42,7 @@ def evaluate(
     answers: o.Answers = False,
     cost: o.Cost = None,
     prune: o.Prune = False,
-    require: o.Require = "any",
+    require: o.Require = None,
     monotone: o.Monotone = "enforce",
     floor: o.Floor = 0,
     confidence: o.Confidence = None,
@@ -68,18 +68,19 @@ def evaluate(
         accumulator_of(name, feature, answers, cost, prune) if name == "auto" else name
         for name in asked
     ]
-    names = select or ["prefix"]
+    scores = score or ["score"]
+    samples = confgen.read(file, score=scores[0], label=label or "admissible", id=id)
+    names: list[str | None] = [*select] if select else [None]
     stopping = [name for name in names if name in ("prefix", "first")] or names
     selectors = [
         selector_of(
-            name, accumulator, exhausted if name in stopping else None, distinct, among_answered
+            samples, name, one, exhausted if name in stopping else None, distinct, among_answered
         )
         for name in names
-        for accumulator in (accumulators if name in stopping else [None])
+        for one in (accumulators if name in stopping else [None])
     ]
-    scores = score or ["score"]
     result = confgen.evaluate(
-        confgen.read(file, score=scores[0], label=label or "admissible", id=id),
+        samples,
         gamma or None,
         splits=splits,
         seed=seed,

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 import confgen
-from confgen.cli import apply, audit, calibrate, demo, evaluate
+from confgen.cli import apply, audit, calibrate, collect, demo, evaluate
 from confgen.cli.printing import complain
 
-BAD_INPUT, UNREACHABLE = 2, 3
+STATUSES = {confgen.CallFailed: 1, confgen.Unreachable: 3, confgen.Error: 2}
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -21,11 +21,14 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    collect.collect,
     calibrate.calibrate,
     apply.apply,
+    collect.run,
     evaluate.evaluate,
     audit.plan,
     audit.audit,
+    collect.export,
 ):
     app.command()(command)
 
@@ -44,7 +47,7 @@ def options(
 ) -> None:
     """Calibrate when a generative model may stop, so that what it returns is provably admissible.
 
-    Exit status: 0 done, 2 bad input, 3 target unreachable, 4 audit alarm.
+    Exit status: 0 done, 1 model calls failed, 2 bad input, 3 target unreachable, 4 audit alarm.
     """
 
 
@@ -57,4 +60,4 @@ def main() -> None:
         app(prog_name="confgen")
     except confgen.Error as error:
         complain(f"Error: {error}")
-        sys.exit(UNREACHABLE if isinstance(error, confgen.Unreachable) else BAD_INPUT)
+        sys.exit(next(status for kind, status in STATUSES.items() if isinstance(error, kind)))

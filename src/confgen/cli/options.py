@@ -24,11 +24,17 @@ ACCUMULATE = (
 )
 
 File = Annotated[
-    Path, Argument(metavar="FILE", help="A CSV, TSV, JSON, JSON Lines or Parquet table.")
+    Path,
+    Argument(metavar="FILE", help="A CSV, TSV, JSON, JSON Lines or Parquet table, or a run store."),
 ]
 PolicyFile = Annotated[Path, Argument(metavar="POLICY", help="A policy from `confgen calibrate`.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="Seeds the random splits and draws.")]
+
+TaskFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Your task file, for its functions, address and key.")
+]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="The model server's address.")]
 
 Gamma = Annotated[float, _share("The target admissibility, such as 0.9.")]
 Score = Annotated[str, _column("The score column. [default: score]")]
@@ -38,7 +44,7 @@ Scores = Annotated[
 Label = Annotated[str | None, _column("The label column. [default: admissible]")]
 Id = Annotated[str | None, _column("The column that names the example. [default: id]", "--id")]
 
-Select = Annotated[str, _name(SELECT)]
+Select = Annotated[str | None, _name(SELECT)]
 Selects = Annotated[list[str] | None, _name(f"{SELECT} Repeat to compare.")]
 Accumulate = Annotated[str | None, _name(ACCUMULATE)]
 Accumulates = Annotated[list[str] | None, _name(f"{ACCUMULATE} Repeat to compare.")]
@@ -53,7 +59,8 @@ Answers = Annotated[bool, Option("--answers", help="For auto: learn from repeats
 Cost = Annotated[str | None, _column("Each item's cost, such as tokens, for auto to minimise.")]
 Prune = Annotated[bool, Option("--prune", help="For auto: leave unlikely items out of the sets.")]
 Require = Annotated[
-    str, _name("any (default), all, at-least:K, recall, recall:B, precision, precision:B or sum.")
+    str | None,
+    _name("any (default), all, at-least:K, recall, recall:B, precision, precision:B or sum."),
 ]
 Monotone = Annotated[
     str, _name("If admissibility can fall as λ grows: enforce (default), average or assume.")

@@ -31,7 +31,7 @@ def set_aside(examples: Array, rng: np.random.Generator) -> Array:
 
 
 def candidates(breakpoints: Array, shown: Curve) -> Curve:
-    """The thresholds to test, from the set-aside examples' breakpoints, with their answer counts."""
+    """The thresholds to test, among the set-aside examples' breakpoints, with answer counts."""
     spread = np.quantile(np.unique(breakpoints), np.linspace(0, 1, 100), method="lower")
     at = np.union1d(spread, shown.at)
     return Curve(at + 0.0, shown.value(at))

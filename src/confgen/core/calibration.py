@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from confgen.core.policy import ColumnNames, Policy
 from confgen.core.requirements import AsMeasured, Require, requirement_of
 from confgen.core.samples import Array, Column, Samples
 from confgen.core.selections import select_all
-from confgen.core.selectors import Prefix, Selector, named
+from confgen.core.selectors import Selector, named
 from confgen.core.targets import Search, Target
 from confgen.core.traces import Rule, cut_error, cut_short, traces
 from confgen.core.units import Units
@@ -29,7 +31,7 @@ def calibrate(
     gamma: float,
     *,
     select: Selector | str | None = None,
-    require: Require = "any",
+    require: Require | None = None,
     monotone: str = "enforce",
     floor: float = 0,
     confidence: float | None = None,
@@ -51,8 +53,9 @@ def calibrate(
     Args:
         samples: labelled examples, exchangeable with those that the policy will meet.
         gamma: the target admissibility.
-        select: a selector or its name; `Prefix()` by default.
+        select: a selector or its name. By default a run store's rule, or else `Prefix()`.
         require: a requirement's name, a function of the picked labels, or a `Judgement`.
+            By default a run store's, or else "any".
         monotone: "enforce", "average" or "assume", for admissibility that can fall as λ grows.
         floor: the least admissibility that is possible.
         confidence: promise `gamma` for this very policy with this probability, not on average.
@@ -122,11 +125,16 @@ def calibrate_rule(
         budget=samples.budget,
         shortest=int(samples.lengths.min()) if cut is None else int(samples.lengths[~cut].min()),
         columns=ColumnNames(**samples.names, **names),
+        process_json=json.dumps(samples.process),
     )
 
 
 def rule_of(
-    samples: Samples, select: Selector | str | None, require: Require, monotone: str, floor: float
+    samples: Samples,
+    select: Selector | str | None,
+    require: Require | None,
+    monotone: str,
+    floor: float,
 ) -> Rule:
     """The rule that the arguments of `calibrate` describe."""
     if not isinstance(samples, Samples):
@@ -135,15 +143,30 @@ def rule_of(
             "table, or confgen.Samples(scores, labels) for arrays."
         )
     if isinstance(samples, Measured):
-        if select is not None or require != "any":
+        if select is not None or require is not None:
             raise Error(
                 "Measured rows hold the admissibility already; drop `select` and `require`."
             )
         return Rule(Elsewhere(), AsMeasured(), monotone, typed(floor, "floor"))
-    selector = named(select) if isinstance(select, str) else select or Prefix()
+    usual = dict(usual_rule(samples))
+    require = require or usual["require"]
+    del usual["require"]
+    selector = (
+        named(select) if isinstance(select, str) else select or named(usual.pop("select"), **usual)
+    )
     if not isinstance(selector, Selector):
         raise Error(f"`select` must be a selector, such as confgen.First(), not {select!r}.")
+    if selector.stop_score and (samples.process or {}).get("looks_ahead"):
+        raise Error(
+            f"These scores look at later items, so {selector.name} could not stop early on them. "
+            "Use filter, cover or top, or a scorer that does not look ahead."
+        )
     return Rule(selector, requirement_of(require), monotone, typed(floor, "floor"))
+
+
+def usual_rule(samples: Samples) -> dict[str, Any]:
+    """The rule that a run was collected for; else `prefix` with `any`."""
+    return {"select": "prefix", "require": "any", **(samples.process or {}).get("rule", {})}
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import warnings
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -59,6 +60,13 @@ class Policy:
     """The longest calibration sequence. A selector that stops early never goes past it."""
     shortest: int
     columns: ColumnNames = ColumnNames()
+    process_json: str = "null"
+
+    @property
+    def process(self) -> dict[str, Any] | None:
+        """The model, prompt, sampling settings, scorer and judge, if a run store told them."""
+        process: dict[str, Any] | None = json.loads(self.process_json)
+        return process
 
     @property
     def selector(self) -> Selector:
@@ -201,6 +209,16 @@ class Policy:
             samples = Samples(samples)
         if samples.names.get("score", self.columns.score) != self.columns.score != "score":
             samples = samples.scored_by(self.columns.score)
+        ours, theirs = self.process, samples.process
+        if (
+            ours
+            and theirs
+            and any(ours.get(part) != theirs[part] for part in ("generator", "scorer"))
+        ):
+            raise Error(
+                "These items come from another model, prompt or scorer than the policy was "
+                "calibrated on, so its promise would not hold."
+            )
         if keys is not None and len(keys) != len(samples):
             raise Error(f"There are {len(keys)} keys for {len(samples)} examples.")
         draws = self.draws(len(samples), keys)

@@ -105,6 +105,7 @@ class _File(Record):
     columns: ColumnNames
     cutoffs: Annotated[list[_Cutoff], Field(min_length=1)]
     fitted: Fitted | None = None
+    process: dict[str, Any] | None = None
 
 
 def as_dict(policy: Policy) -> dict[str, Any]:
@@ -193,6 +194,7 @@ def _record(policy: Policy) -> _File:
         ),
         columns=policy.columns,
         cutoffs=[_Cutoff(**asdict(cutoff)) for cutoff in policy.cutoffs],
+        process=policy.process,
         fitted=selector.stop_score if isinstance(selector.stop_score, Fitted) else None,
     )
 
@@ -226,7 +228,8 @@ def _policy(file: _File, own: dict[str, Any]) -> Policy:
     )
     target = Target.of(file.gamma, file.confidence, file.among_answered, file.max_abstain)
     cutoffs = tuple(Cutoff(**dict(cutoff)) for cutoff in file.cutoffs)
-    policy = Policy(rule, target, cutoffs, file.budget, file.shortest, file.columns)
+    process = json.dumps(file.process)
+    policy = Policy(rule, target, cutoffs, file.budget, file.shortest, file.columns, process)
     summary = _record(policy)
     consistent = all(
         (cutoff.group is None) == (file.columns.group is None)

@@ -52,6 +52,8 @@ def sentence(policy: Policy) -> str:
             "This rests on admissibility rising with the threshold in expectation, which the data "
             "cannot confirm."
         )
+    if judge := (policy.process or {}).get("judged_by"):
+        parts.append(f"Admissibility is as judged by {judge}.")
     return " ".join(parts)
 
 
@@ -75,9 +77,9 @@ def _near_ceiling(policy: Policy) -> list[str]:
     return [
         claim,
         f"The target γ = {policy.gamma:g} is not claimed: it is too near the ceiling{where} "
-        f"({near[0].ceiling:.3f}, measured on {near[0].n:,}), where only lucky calibration sets "
-        "yield a policy. To claim it, label more examples, lower γ, or generate more or better "
-        "items.",
+        f"({near[0].ceiling:.3f}, as far as the labels of {near[0].n:,} show), where only lucky "
+        "calibration sets yield a policy. To claim it, label more examples or fill in missing "
+        "labels, lower γ, or generate more or better items.",
     ]
 
 

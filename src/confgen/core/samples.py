@@ -48,6 +48,8 @@ class Samples:
     columns: Columns
     names: Mapping[str, str]
     """The columns that the score, the label and the id were read from."""
+    process: Mapping[str, Any] | None = None
+    """How the items were made and judged, if they come from a run store."""
 
     def __init__(
         self,
@@ -78,11 +80,12 @@ class Samples:
         ids: Array | None = None,
         columns: Columns | None = None,
         names: Mapping[str, str] | None = None,
+        process: Mapping[str, Any] | None = None,
     ) -> Self:
         """Wrap arrays that are flat already, without checking them."""
         self = cls.__new__(cls)
         self.scores, self.labels, self.lengths, self.ids = scores, labels, lengths, ids
-        self.columns, self.names = columns or _Given({}), names or {}
+        self.columns, self.names, self.process = columns or _Given({}), names or {}, process
         return self
 
     def __len__(self) -> int:
@@ -101,6 +104,11 @@ class Samples:
     def budget(self) -> int:
         """The length of the longest sequence."""
         return int(self.lengths.max())
+
+    @property
+    def logged(self) -> bool:
+        """Whether these are what a policy used or returned, rather than whole sequences."""
+        return all(map(self.columns.has, ("picked", "used", "abstained")))
 
     @cached_property
     def ranks(self) -> Array:
@@ -188,6 +196,7 @@ class Samples:
             chosen.astype(object) if self.ids is None else self.ids[chosen],
             _Subset(self.columns, items),
             self.names,
+            self.process,
         )
 
     def scored_by(self, name: str) -> Self:

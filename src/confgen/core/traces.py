@@ -91,6 +91,11 @@ def traces(
 
 def cut_short(samples: Samples) -> Array | None:
     """The sequences that visibly ended because of a label, if there are any."""
+    if samples.logged:
+        raise Error(
+            "These sequences were cut short by a policy: they have its columns picked, used and "
+            "abstained. They can be audited, but calibration needs whole sequences."
+        )
     short = samples.lengths < samples.budget
     if samples.labels is None or not short.any():
         return None

@@ -36,7 +36,7 @@ def evaluate(
     test_share: float = 1 / 3,
     select: Select | Sequence[Select] | Mapping[str, Select] = None,
     scores: Sequence[str] = (),
-    require: Require = "any",
+    require: Require | None = None,
     monotone: str = "enforce",
     floor: float = 0,
     confidence: float | None = None,

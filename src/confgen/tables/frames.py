@@ -21,6 +21,8 @@ class Frame:
     unit: str = "row"
     decimal_comma: bool = False
     """Whether a comma in a number can only be a decimal mark."""
+    process: Mapping[str, Any] | None = None
+    """How the items were made and judged, if the source says."""
 
     def where(self, index: int) -> str:
         return f"{self.source}, {self.unit} {self.rows[index]}"

@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from confgen import store
 from confgen.errors import Error
 from confgen.files import read_text
 from confgen.tables import delimited
@@ -26,14 +28,15 @@ FORMATS = {
     ".ndjson": "jsonl",
     ".parquet": "parquet",
     ".pq": "parquet",
+    **dict.fromkeys(store.SUFFIXES, "store"),
 }
 
 
 def format_of(path: Path) -> str:
     if path.suffix.lower() not in FORMATS:
         raise Error(
-            f"Cannot tell the format of {path} from its name. Use .csv, .tsv, .json, .jsonl or "
-            ".parquet; save a spreadsheet as CSV."
+            f"Cannot tell the format of {path} from its name. Use .csv, .tsv, .json, .jsonl, "
+            ".parquet or .db; save a spreadsheet as CSV."
         )
     return FORMATS[path.suffix.lower()]
 
@@ -56,6 +59,10 @@ def _file(path: Path, expected: Collection[str]) -> Frame:
                 return _table(pl.read_parquet(path, glob=False), str(path))
             except (pl.exceptions.PolarsError, OSError) as error:
                 raise Error(f"Cannot read {path} as Parquet: {error}") from None
+        case "store":
+            with store.Store(path) as opened:
+                columns, process = store.as_columns(opened)
+            return replace(_table(columns, str(path)), process=process)
         case "json" | "jsonl":
             return _json(read_text(path), str(path))
         case _:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,7 +42,8 @@ def read_results(
     label, id = label or columns.label, id or columns.other_id
     frame = open_frame(source, [*STANDARD, columns.score, label, id or "id"])
     if find(frame, columns.score):
-        return Table.of(frame, columns.score, id).samples(columns.score, label), False
+        samples = Table.of(frame, columns.score, id).samples(columns.score, label)
+        return _labelled_so_far(samples) if frame.process and samples.logged else samples, False
     if id is None and find(frame, "id") is None:
         frame = replace(frame, data=frame.data.with_row_index("id", 1))
     table = Table.of(frame, label, id)
@@ -49,6 +51,19 @@ def read_results(
         require(frame, columns.score)
     labels = table.labels(label)
     return Samples.from_flat(np.zeros(len(labels)), labels, table.lengths, table.ids, table), True
+
+
+def _labelled_so_far(log: Samples) -> Samples:
+    """A log up to the first request that still waits for a label."""
+    assert log.labels is not None
+    waiting = np.flatnonzero(np.isnan(log.labels) & (log.columns.numbers("picked") == 1))
+    if not len(waiting):
+        return log
+    count = int(np.searchsorted(log.offsets, waiting[0], "right")) - 1
+    if not count:
+        raise Error("The log's first request has no labels yet. Give them with `confgen label`.")
+    warnings.warn(f"The last {len(log) - count:,} requests wait for labels.", stacklevel=1)
+    return log.take(slice(count))
 
 
 @dataclass(frozen=True)
@@ -121,7 +136,8 @@ class Table:
         if labelled and (label or find(self.frame, "admissible")):
             labels = self.labels(label or "admissible")
         names = {"score": score, "label": label or "admissible", "id": self.id_name}
-        return Samples.from_flat(scores, labels, self.lengths, self.ids, self, names)
+        process = self.frame.process
+        return Samples.from_flat(scores, labels, self.lengths, self.ids, self, names, process)
 
     def labels(self, name: str) -> Array:
         labels = self.numbers(name)

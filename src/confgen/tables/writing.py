@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from confgen.core.selections import Selections
+from confgen.errors import Error
 from confgen.files import PathLike, replacing
 from confgen.tables.frames import fold
-from confgen.tables.sources import format_of
-from confgen.tables.table import Table, find
+from confgen.tables.sources import format_of, open_frame
+from confgen.tables.table import STANDARD, Table, find
 
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -41,9 +44,26 @@ def picked_rows(table: Table, selections: Selections) -> pl.DataFrame:
     )
 
 
+def export(source: Any, path: PathLike) -> None:
+    """Write a run store, or any table that `read` takes, with one row an item."""
+    write(open_frame(source, STANDARD).data, path)
+
+
+def export_picked(log: PathLike, path: PathLike) -> None:
+    """Write what a policy returned, from its log, as `picked_rows` would."""
+    table = Table.open(log, "score")
+    samples = table.samples("score")
+    used, abstained = (samples.per_example(name, numeric=True) for name in ("used", "abstained"))
+    chosen = Selections(samples, table.numbers("picked") == 1, used.astype(int), abstained == 1)
+    data = table.frame.data.drop("picked", "used", "abstained", "admissible", "labelled_by")
+    write(picked_rows(replace(table, frame=replace(table.frame, data=data)), chosen), path)
+
+
 def write(data: pl.DataFrame, path: PathLike) -> None:
     """Write a table, all of it or none."""
     kind = format_of(Path(path))
+    if kind == "store":
+        raise Error(f"Cannot write a table as {path}. Use .csv, .tsv, .json, .jsonl or .parquet.")
     with replacing(path) as scratch:
         if kind == "parquet":
             data.write_parquet(scratch)

@@ -1,0 +1,54 @@
+"""The built-in judges against the human labels of EVOUNA's TriviaQA answers."""
+
+import numpy as np
+from tables import STORES, markdown, public_table
+
+import confgen
+from confgen import text
+from confgen.live.judges import by_reference
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def line(name, verdicts, human):
+    verdicts, human = np.array(verdicts, float), np.array(human) == 1
+    read = ~np.isnan(verdicts)
+    said, truth = verdicts[read] == 1, human[read]
+    shares = ((said == truth).mean(), said[~truth].mean(), (~said[truth]).mean(), 1 - read.mean())
+    return [name, f"{len(human):,}", *(f"{share:.1%}" for share in shares)]
+
+
+def by_model(rows):
+    """The stored answers stand in for a model, so that the judge runs as it does in `collect`."""
+    answers = {str(number): row["output"] for number, row in enumerate(rows)}
+    task = confgen.Task(
+        lambda messages: answers[messages[-1]["content"]],
+        prompt="{number}",
+        budget=1,
+        scorer="agreement",
+        judge={"name": "model", "model": {"provider": "transformers", "name": MODEL}},
+    )
+    questions = [
+        {"number": str(k), "input": row["input"], "reference": row["reference"]}
+        for k, row in enumerate(rows)
+    ]
+    confgen.collect(task, questions, STORES / "judges.db")
+    return confgen.read(STORES / "judges.db").labels
+
+
+def sections(docs):
+    table = public_table("triviaqa_five_systems")
+    rows, some = table.to_dicts(), table.sample(400, seed=0, shuffle=True).to_dicts()
+    numeric = [
+        row for row in rows if any(alias.isdigit() for alias in text.references(row["reference"]))
+    ]
+    lines = [
+        ["judge", "answers", "agrees", "accepts of the wrong", "rejects of the right", "no verdict"]
+    ]
+    for name, part in (("match", rows), ("contains", rows), ("f1", rows), ("numeric", numeric)):
+        verdicts = [by_reference(name, row["output"] or "", row["reference"]) for row in part]
+        lines.append(line(f"`{name}`", verdicts, [row["admissible"] for row in part]))
+    lines.append(
+        line("`model` (SmolLM2-360M)", by_model(some), [row["admissible"] for row in some])
+    )
+    return {"judges": markdown(lines)}

@@ -1,0 +1,194 @@
+"""`confgen collect`, `confgen run` and `confgen export`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import confgen
+from confgen.cli import options as o
+from confgen.cli.printing import as_json, complain, say
+from confgen.errors import CallFailed
+from confgen.files import refuse_overwrite
+
+if TYPE_CHECKING:
+    from confgen.live.collecting import Progress
+
+
+def collect(
+    task_file: Annotated[Path, Argument(metavar="TASK", help="A task file; see examples/.")],
+    questions: Annotated[
+        Path, Argument(metavar="QUESTIONS", help="A table with one row an input.")
+    ],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="STORE", help="The run store: run.db.")
+    ],
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count the calls.")] = False,
+    max_calls: Annotated[
+        int | None, Option(min=0, metavar="N", help="Stop after this many calls.")
+    ] = None,
+    gamma: Annotated[
+        float | None,
+        Option(metavar="P", help="Have a paid judge label only what this target needs."),
+    ] = None,
+    json: o.Json = False,
+) -> None:
+    """Sample, score and judge answers into a run store.
+
+    Run the same command again to resume, or with more questions, a larger budget, or a new scorer
+    or judge. Nothing that is stored is paid for twice.
+    """
+    from confgen.live.collecting import count_calls
+
+    task = confgen.Task.load(task_file)
+    if dry_run:
+        least, most = count_calls(task, questions, output)
+        if json:
+            as_json({"least_calls": least, "most_calls": most})
+        else:
+            more = f", and up to {most - least:,} more to score and judge" if most > least else ""
+            say(f"This would make {least:,} calls to sample{more}.")
+        return
+    with _progress_bar() as watch:
+        done = confgen.collect(
+            task, questions, output, max_calls=max_calls, gamma=gamma, watch=watch
+        )
+    then = f"confgen calibrate {output} --gamma {gamma or 0.9:g} -o policy.json"
+    _finish(done, json, f"Next: {then if task.judge else f'confgen label {output}'}")
+
+
+def run(
+    policy_file: o.PolicyFile,
+    question: Annotated[str, Argument(metavar="QUESTION", help="A question, or a file of them.")],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "-o", metavar="OUT", help="For a file: a table, or a log (.db) to audit."
+        ),
+    ] = None,
+    column: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="A further column of the one question.")
+    ] = None,
+    task: o.TaskFile = None,
+    base_url: o.BaseUrl = None,
+    json: o.Json = False,
+) -> None:
+    """Answer with a policy's model, and stop at its threshold."""
+    from confgen.tables.sources import FORMATS
+
+    policy = confgen.load(policy_file)
+    runner = confgen.Runner(policy, confgen.Task.load(task) if task else None, base_url=base_url)
+    if Path(question).suffix.lower() in FORMATS and (
+        " " not in question or Path(question[:250]).is_file()
+    ):
+        if output is None:
+            raise confgen.Error("A file of questions needs -o, such as -o answers.csv.")
+        refuse_overwrite(output, policy_file, question)
+        _run_file(runner, Path(question), output, json)
+        return
+    if output:
+        raise confgen.Error("-o is for a file of questions. For one question, use --json.")
+    fields = runner.task.fields_of(question) | dict(_pair(text) for text in column or ())
+    try:
+        answer = runner.run(fields)
+    finally:
+        runner.close()
+    if json:
+        as_json(
+            {
+                "outputs": answer.outputs,
+                "abstained": answer.abstained,
+                "scores": [item.score for item in answer.items],
+                "calls": answer.calls,
+                "promise": policy.promise,
+            }
+        )
+        return
+    for text in answer.outputs:
+        say(text)
+    outcome = "Picked" if answer.outputs else "No answer: picked"
+    complain(
+        f"{outcome} {len(answer.outputs)} of {len(answer.items)} items, in {answer.calls} calls."
+    )
+
+
+def export(
+    file: o.File,
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="The table to write.")],
+) -> None:
+    """Write a run store as a table."""
+    refuse_overwrite(output, file)
+    confgen.export(file, output)
+    say(f"Saved to {output}.")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise confgen.Error(f"--column takes NAME=VALUE, not {text!r}.")
+    return name, value
+
+
+def _run_file(runner: "confgen.Runner", questions: Path, output: Path, json: bool) -> None:
+    from confgen.tables.sources import format_of
+    from confgen.tables.writing import export_picked
+
+    keeps_log = format_of(output) == "store"
+    log = output if keeps_log else output.with_name(f"{output.name}.unfinished.db")
+    with _progress_bar() as watch:
+        done = runner.run_all(questions, log, watch)
+    if not done.pending and not keeps_log:
+        export_picked(log, output)
+        log.unlink()
+    _finish(done, json, f"Saved to {output}.")
+
+
+def _finish(done: "Progress", json: bool, closing: str) -> None:
+    unfinished = done.pending or done.unjudged
+    if json:
+        names = ("examples", "pending", "failed", "calls", "tokens")
+        as_json({name: getattr(done, name) for name in names} | {"finished": not unfinished})
+    else:
+        say(
+            f"{done.examples - done.pending:,} of {done.examples:,} examples are done. This run "
+            f"made {done.calls:,} calls, for {done.tokens:,} tokens."
+        )
+        say("Run the same command again to go on." if unfinished else closing)
+    if unfinished and done.failed:
+        raise CallFailed(f"{done.failed:,} examples stay pending. The last fault: {done.error}")
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[["Progress"], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    watched: list[Progress] = []
+
+    class Bar(progress.Progress):
+        def get_renderables(self) -> Any:
+            for seen in watched:
+                spent = f"{seen.calls:,} calls, {seen.tokens:,} tokens"
+                done = seen.examples - seen.pending
+                self.update(task, total=seen.examples, completed=done, description=spent)
+            return super().get_renderables()
+
+    console = Console(stderr=True)
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        "{task.description}",
+        progress.TimeRemainingColumn(),
+    )
+    bar = Bar(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        refresh_per_second=4,
+    )
+    task = bar.add_task("starting")
+    with bar:
+        yield watched.append

@@ -1,0 +1,254 @@
+"""Sampling, scoring and judging many examples into a run store, resumably."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import secrets
+import shutil
+import tempfile
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+
+from confgen.errors import CallFailed, Error
+from confgen.files import PathLike
+from confgen.live import threads
+from confgen.live.calls import Calls, Halted, Meter
+from confgen.live.models import Unusable
+from confgen.live.process import Process, refuse_change
+from confgen.live.questions import read_questions
+from confgen.store import Item, Question, Store, first_copies, judge_name
+
+T = TypeVar("T")
+GIVE_UP_AFTER = 10
+"""With this many examples failed and no call returned since, the fault is not the examples'."""
+
+
+@dataclass
+class Progress:
+    """How far a run has come. A pending example is finished by running the same thing again."""
+
+    meter: Meter
+    examples: int = 0
+    pending: int = 0
+    failed: int = 0
+    """The pending examples whose calls failed; any others were not reached."""
+    error: str | None = None
+    unjudged: bool = False
+    """Whether a judge that labels only what is needed was stopped before it was done."""
+    _failed_at: list[int] = field(default_factory=list)
+
+    @property
+    def calls(self) -> int:
+        return self.meter.calls
+
+    @property
+    def tokens(self) -> int:
+        return self.meter.tokens
+
+    def __repr__(self) -> str:
+        done = self.examples - self.pending
+        return f"<{done:,} of {self.examples:,} examples done, {self.calls:,} calls made>"
+
+    async def each(self, jobs: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
+        """Work through the jobs side by side. One that fails is noted, and the others go on."""
+        rest, fatal = iter(jobs), []
+
+        async def worker(once: bool) -> None:
+            for job in rest:
+                try:
+                    await work(job)
+                except Halted:
+                    return
+                except Exception as error:
+                    if self._is_fatal(error, first=once):
+                        self.meter.halt()
+                        fatal.append(error)
+                if once or fatal:
+                    return
+
+        # The first goes alone, so that a task that cannot work costs next to nothing.
+        await worker(once=True)
+        if not fatal:
+            await asyncio.gather(*(worker(False) for _ in range(self.meter.concurrency)))
+        if fatal:
+            raise fatal[0] if isinstance(fatal[0], Error) else CallFailed(self.error) from fatal[0]
+
+    def _is_fatal(self, error: Exception, first: bool) -> bool:
+        self.failed += 1
+        self.error = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        self._failed_at = [*self._failed_at[-GIVE_UP_AFTER:], self.calls]
+        stuck = self._failed_at.count(self.calls) >= GIVE_UP_AFTER
+        return stuck or (first and isinstance(error, Unusable))
+
+
+def collect(
+    task: Process,
+    questions: Any,
+    store: PathLike,
+    *,
+    max_calls: int | None = None,
+    gamma: float | None = None,
+    watch: Callable[[Progress], None] | None = None,
+) -> Progress:
+    """Make, score and judge every question's items, and keep all of it in `store`.
+
+    Each call is committed as it returns. Run it again after any failure or interruption, or with
+    more questions, a larger budget, or a new scorer or judge: nothing stored is paid for again.
+
+    Args:
+        task: a `Task`, or one of the processes in `confgen.tasks`.
+        questions: a file, a table, or a list of texts or of dicts.
+        max_calls: stop, unfinished, after this many calls.
+        gamma: have a paid judge label only what the threshold for this target depends on.
+        watch: is handed the live `Progress` once the questions are stored.
+    """
+    work = acollect(task, questions, store, max_calls=max_calls, gamma=gamma, watch=watch)
+    return threads.blocking(work)
+
+
+async def acollect(
+    task: Process,
+    questions: Any,
+    store: PathLike,
+    *,
+    max_calls: int | None = None,
+    gamma: float | None = None,
+    watch: Callable[[Progress], None] | None = None,
+) -> Progress:
+    """`collect`, for asynchronous code."""
+    progress = Progress(task.meter())
+    progress.meter.max_calls = math.inf if max_calls is None else max_calls
+    later = gamma is not None and task.judge is not None and task.judge.paid
+    with prepared(task, questions, store, judged_later=later) as opened:
+        progress.pending = opened.count(done=False)
+        progress.examples = progress.pending + opened.count(done=True)
+        if watch:
+            watch(progress)
+        salt = salt_of(opened, task)
+
+        async def finish(question: Question) -> None:
+            calls = calls_of(opened, question, progress.meter, salt)
+            items, labels = await make(task, question, calls, judged=not later)
+            opened.finish(question, items, judge_name(opened.get("process")), labels)
+            progress.pending -= 1
+
+        try:
+            await progress.each(opened.questions(done=False), finish)
+            if later and gamma is not None and not progress.pending:
+                from confgen.live.sparing import judge_sparingly
+
+                await judge_sparingly(task, opened, gamma, progress)
+        finally:
+            await task.close()
+    return progress
+
+
+def count_calls(task: Process, questions: Any, store: PathLike) -> tuple[int, int]:
+    """The least and the most calls that `collect` would make. Nothing is called or changed."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder) / Path(store).name
+        for ending in ("", "-wal"):
+            if Path(f"{store}{ending}").exists():
+                shutil.copyfile(f"{store}{ending}", f"{copy}{ending}")
+        with prepared(task, questions, copy, name=store) as opened:
+            least = most = 0
+            for question in opened.questions(done=False):
+                low, high = task.calls_left(opened.calls(question))
+                judging = task.budget if task.judge and task.judge.client else 0
+                least, most = least + low, most + high + judging
+    return least, most
+
+
+@contextmanager
+def prepared(
+    task: Process,
+    questions: Any,
+    path: PathLike,
+    *,
+    judged_later: bool = False,
+    name: PathLike | None = None,
+) -> Iterator[Store]:
+    """The store, locked, with the questions in it and the examples that need work marked."""
+    for _ in read_questions(questions, task, judged=True):
+        pass  # A bad input is found before a store is made for it.
+    with locked(path), Store(path, create=True) as store:
+        with store.together():
+            old, new = store.get("process"), task.describe()
+            if store.get("log") or (old is None and store.count(done=True)):
+                raise Error(f"{name or path} was not made by `collect`. Use a new store.")
+            if old is not None and store.has_calls():
+                why = (
+                    f"{name or path} holds items made with another {{}}. Use a new store for these."
+                )
+                refuse_change(old, new, ["kind", "generator"], why)
+            if (old, bool(store.get("judged_later"))) != (new, judged_later):
+                store.set("process", new)
+                store.set("judged_later", judged_later)
+                store.reopen()
+            for question, prompt in read_questions(questions, task, judged=False):
+                store.add(question.id, question.fields, prompt)
+        yield store
+
+
+@contextmanager
+def locked(path: PathLike) -> Iterator[None]:
+    """Two runs on one store would pay for the same calls."""
+    if not Path(path).resolve().parent.is_dir():
+        raise Error(f"Cannot write {path}: there is no such folder.")
+    try:
+        with filelock.FileLock(lock := Path(f"{Path(path).resolve()}.lock"), timeout=0):
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    lock.unlink()
+    except filelock.Timeout:
+        raise Error(f"Another run is working on {path}. Wait for it to end.") from None
+
+
+def salt_of(store: Store, task: Process) -> str:
+    """What sets this store's random streams apart: nothing if the task has a seed."""
+    if task.seeded and not store.get("log"):
+        return ""
+    if store.get("salt") is None:
+        store.set("salt", secrets.token_hex(8))
+    return str(store.get("salt"))
+
+
+def calls_of(store: Store, question: Question, meter: Meter, salt: str) -> Calls:
+    commit = partial(store.add_calls, question)
+    return Calls(meter, f"{salt}/{question.id}", store.calls(question), commit)
+
+
+async def make(
+    task: Process, question: Question, calls: Calls, *, judged: bool = True
+) -> tuple[list[Item], dict[int, float | None]]:
+    """One example's whole sequence, and the judge's labels by step."""
+    items = [item async for item in task.items(question.fields, calls, whole=True)]
+    labels: dict[int, float | None] = {}
+    if task.judge is None or not judged:
+        return items, labels
+    rule = task.rule
+    one_is_enough = (rule.select, rule.require) == ("prefix", "any") and rule.accumulate != "auto"
+    for step in dict.fromkeys(first_copies(items)):
+        labels[step] = await label(task, question, items, step, calls)
+        if labels[step] == 1 and one_is_enough and task.judge.client:
+            break
+    return items, labels
+
+
+async def label(
+    task: Process, question: Question, items: Sequence[Item], step: int, calls: Calls
+) -> float | None:
+    assert task.judge is not None
+    item = items[step]
+    if item.columns.get("failed"):
+        return 0.0
+    return await task.judge.label({**question.fields, **item.columns}, item.output or "", calls)

@@ -1,0 +1,39 @@
+"""How alike two texts are in meaning, by embeddings or by entailment."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from confgen.live.local_model import ONE_AT_A_TIME, pretrained
+
+# Each text goes through the model alone, so its score cannot depend on what else is in a batch.
+
+
+def cosines(model_name: str, text: str, others: Sequence[str]) -> list[float]:
+    """The cosine of the mean token embeddings of `text` and each of `others`, held to [0, 1]."""
+    with ONE_AT_A_TIME, torch.inference_mode():
+        tokenizer, model = pretrained(model_name, "AutoModel")
+        vectors = {}
+        for one in {text, *others}:
+            inputs = tokenizer(one, truncation=True, return_tensors="pt").to(model.device)
+            vectors[one] = model(**inputs).last_hidden_state[0].float().mean(0)
+        return [
+            float(torch.cosine_similarity(vectors[text], vectors[one], 0).clamp(0, 1))
+            for one in others
+        ]
+
+
+def entailments(model_name: str, text: str, others: Sequence[str]) -> list[float]:
+    """The probability that each of `others` entails `text`."""
+    with ONE_AT_A_TIME, torch.inference_mode():
+        tokenizer, model = pretrained(model_name, "AutoModelForSequenceClassification")
+        entails = next(
+            id for name, id in model.config.label2id.items() if "entail" in name.lower()[:6]
+        )
+        found = {}
+        for one in set(others):
+            inputs = tokenizer(one, text, truncation=True, return_tensors="pt").to(model.device)
+            found[one] = float(model(**inputs).logits[0].float().softmax(-1)[entails])
+        return [found[one] for one in others]

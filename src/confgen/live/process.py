@@ -1,0 +1,102 @@
+"""A process makes an example's scored items. Collecting and running use the very same one."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from confgen.errors import Error
+from confgen.live.calls import Calls, Meter
+from confgen.live.judges import Judge
+from confgen.live.models import Client
+from confgen.live.settings import RuleSettings, column
+from confgen.store import Item
+
+Fields = Mapping[str, Any]
+
+
+class Process(ABC):
+    """What `collect` and `Runner` need from a task."""
+
+    kind: str
+    budget: int
+    rule: RuleSettings
+    judge: Judge | None = None
+    client: Client | None = None
+    concurrency: int = 1
+    looks_ahead: bool = False
+    seeded: bool = False
+    """Whether collecting twice should draw the same samples."""
+
+    @abstractmethod
+    def generator(self) -> dict[str, Any]:
+        """All that decides the outputs, as JSON. A store holds the outputs of one generator."""
+
+    @abstractmethod
+    def scorer(self) -> dict[str, Any]:
+        """All that decides the scores, as JSON."""
+
+    @abstractmethod
+    def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
+        """One item at a time, with every paid step made through `calls`.
+
+        `whole` says that all will be pulled, so that they may be made in batches.
+        """
+
+    def prompt(self, fields: Fields) -> Any:
+        """What the outputs depend on in this input. Raises an Error if something is missing."""
+        return self.input_of(fields)
+
+    def input_of(self, fields: Fields) -> Any:
+        """What people are shown as the example's input."""
+        return column(fields, "input")
+
+    def fields_of(self, text: str) -> dict[str, Any]:
+        """The input that is given as just one text."""
+        return {"input": text}
+
+    def calls_left(self, stored: Mapping[str, Any]) -> tuple[int, int]:
+        """The least and the most calls, judging aside, to finish an example with these stored."""
+        left = max(self.budget - len(stored), 0)
+        return left, left
+
+    def meter(self) -> Meter:
+        if self.client is None:
+            return Meter(self.concurrency)
+        return Meter(self.client.settings.in_flight, self.client.settings.per_minute)
+
+    async def close(self) -> None:
+        """Let go of connections. They open again if they are needed."""
+        for client in (self.client, self.judge and self.judge.client):
+            if client:
+                await client.close()
+
+    def describe(self) -> dict[str, Any]:
+        """What a store and a policy record."""
+        described = {
+            "kind": self.kind,
+            "generator": self.generator(),
+            "scorer": self.scorer(),
+            "budget": self.budget,
+            "looks_ahead": self.looks_ahead,
+            "address": self.client and self.client.address,
+            "judged_by": self.judge and self.judge.description,
+            "rule": self.rule.described(),
+        }
+        as_stored: dict[str, Any] = json.loads(json.dumps(described))
+        return as_stored
+
+
+def refuse_change(
+    old: Mapping[str, Any], new: Mapping[str, Any], parts: list[str], why: str
+) -> None:
+    """Raise an error that names the first setting in which two descriptions differ."""
+    for part in parts:
+        before, after = old.get(part), new.get(part)
+        if before == after:
+            continue
+        if isinstance(before, dict) and isinstance(after, dict):
+            refuse_change(before, after, [*before, *after], why.replace("{}", f"{part}.{{}}"))
+        raise Error(f"{why.replace('{}', part)} It was {before!r}, and is now {after!r}.")

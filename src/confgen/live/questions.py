@@ -1,0 +1,64 @@
+"""The inputs of a run, from a file, a table or a list."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from confgen.errors import Error
+from confgen.files import read_text
+from confgen.live.calls import digest
+from confgen.live.process import Process
+from confgen.store import Question
+from confgen.tables import cells
+from confgen.tables.frames import fold
+from confgen.tables.sources import open_frame
+from confgen.tables.table import find
+
+_RESERVED = ("step", "score", "admissible", "output", "picked", "used", "abstained")
+
+
+def read_questions(
+    source: Any, process: Process, *, judged: bool
+) -> Iterator[tuple[Question, str]]:
+    """Each input, checked, with a digest of all that its outputs depend on.
+
+    An input without an id gets one from that digest, so the order of the rows does not matter.
+    """
+    seen: Counter[str] = Counter()
+    for where, id, fields in _rows(source, process):
+        try:
+            prompt = digest(process.prompt(fields))
+            fields = fields | {"input": process.input_of(fields)}
+            if isinstance(fields["input"], str) and not fields["input"].strip():
+                raise Error("The input is empty.")
+            if judged and process.judge:
+                process.judge.check(fields)
+        except Error as error:
+            raise Error(f"{where}: {error}") from None
+        name = prompt[:10] if id is None else id
+        seen[name] += 1
+        if id is not None and (not id or seen[name] > 1):
+            raise Error(f"{where}: the id {id!r} is empty or repeated. Each input needs its own.")
+        yield Question(name if seen[name] == 1 else f"{name}-{seen[name]}", fields), prompt
+
+
+def _rows(source: Any, process: Process) -> Iterator[tuple[str, str | None, dict[str, Any]]]:
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".txt":
+        source = [line.strip() for line in read_text(source).splitlines() if line.strip()]
+    if isinstance(source, list | tuple):
+        source = [process.fields_of(one) if isinstance(one, str) else one for one in source]
+    frame = open_frame(source, ["id", "input", "question", "reference", *process.fields_of("")])
+    id_name = find(frame, "id")
+    ids = cells.texts(frame, id_name) if id_name else None
+    for row, fields in enumerate(frame.data.iter_rows(named=True)):
+        yield frame.where(row), None if ids is None else ids[row], _named(fields)
+
+
+def _named(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Columns under their standard spelling. Those that an item's own would hide get a prefix."""
+    named = {fold(name): value for name, value in fields.items() if fold(name) != "id"}
+    return {f"input_{name}" if name in _RESERVED else name: value for name, value in named.items()}

@@ -1,0 +1,201 @@
+"""A policy on a live model: one item at a time, until the threshold says stop."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from confgen.core.policy import Policy, Score
+from confgen.core.policy_file import as_dict
+from confgen.core.selections import Selection
+from confgen.errors import Error
+from confgen.files import PathLike
+from confgen.live import threads
+from confgen.live.calls import Calls, digest
+from confgen.live.collecting import Progress, calls_of, locked, salt_of
+from confgen.live.process import Fields, Process, refuse_change
+from confgen.live.questions import read_questions
+from confgen.live.settings import column
+from confgen.live.task import Task
+from confgen.store import Item, Question, Store
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a policy returned for one input, and what that took."""
+
+    selection: Selection
+    items: tuple[Item, ...]
+    """Every item that was generated, with its score."""
+    calls: int
+    prompt_tokens: int
+    completion_tokens: int
+
+    @property
+    def outputs(self) -> tuple[Any, ...]:
+        return self.selection.outputs or ()
+
+    @property
+    def abstained(self) -> bool:
+        return self.selection.abstained
+
+    def logged(self) -> list[Item]:
+        """The items, marked with what became of them."""
+        chosen = self.selection
+        whole = {"used": chosen.used, "abstained": chosen.abstained}
+        return [
+            replace(item, columns={**item.columns, "picked": step in chosen.indices, **whole})
+            for step, item in enumerate(self.items)
+        ]
+
+
+class Runner:
+    """Runs a policy on the process that it was calibrated on, and on no other.
+
+    The task comes from the policy. Pass your own `task` if it has functions or a key under another
+    name; it must describe the same process. A policy file never makes this import code, nor send a
+    key to an address that only the file names: that takes `base_url` or OPENAI_BASE_URL.
+    """
+
+    def __init__(
+        self, policy: Policy, task: Process | None = None, *, base_url: str | None = None
+    ) -> None:
+        recorded = policy.process
+        if recorded is None:
+            raise Error(
+                "This policy was calibrated from a table, so it names no model to run. Calibrate "
+                "from a run store, or pass your own generator to `Policy.run`."
+            )
+        if task is not None and base_url is not None:
+            raise Error("Give the address either in the task or as base_url, not both.")
+        self.policy, self.task = policy, task or _task_of(recorded, base_url)
+        why = "The policy was calibrated with another {}, so its promise would not hold."
+        refuse_change(
+            recorded, self.task.describe(), ["kind", "generator", "scorer", "budget"], why
+        )
+        self.meter = self.task.meter()
+
+    def run(self, question: str | Fields) -> Answer:
+        """Answer one input: a text, or a dict of the columns that the prompt uses."""
+        return threads.blocking(self.arun(question))
+
+    async def arun(self, question: str | Fields, calls: Calls | None = None) -> Answer:
+        """`run`, for asynchronous code. A call that fails raises; it never shortens the answer."""
+        fields = self.task.fields_of(question) if isinstance(question, str) else question
+        calls = calls or Calls(self.meter, secrets.token_hex(16))
+        items: list[Item] = []
+
+        async def pairs() -> AsyncIterator[tuple[Any, Score]]:
+            async for item in self.task.items(
+                fields, calls, whole=self.policy.selector.stop_score is None
+            ):
+                items.append(item)
+                yield item.output, {**fields, **item.columns, "score": item.score}
+
+        selection = await self.policy.arun(pairs(), key=calls.salt, **self.needs(fields))
+        return Answer(
+            selection, tuple(items), calls.made, calls.prompt_tokens, calls.completion_tokens
+        )
+
+    def needs(self, fields: Fields) -> dict[str, Any]:
+        """The input's group and weight, where the policy takes them."""
+        names, given = self.policy.columns, {}
+        if names.group:
+            given["group"] = column(fields, names.group)
+        if names.weight:
+            try:
+                given["weight"] = float(column(fields, names.weight))
+            except ValueError as error:
+                raise Error(f"The input needs a number as its {names.weight!r}. {error}") from None
+        self.policy.threshold_for(**given)
+        return given
+
+    def close(self) -> None:
+        """Close the connections of `run`. Asynchronous code awaits `task.close()` instead."""
+        threads.blocking(self.task.close())
+
+    def open_log(self, path: PathLike) -> Store:
+        """A store for what this policy returns, which `label` and `audit` read."""
+        store, policy = Store(path, create=True), {"policy": digest(as_dict(self.policy))}
+        if store.get("log") != policy and (store.count(done=True) or store.count(done=False)):
+            store.db.close()
+            raise Error(f"{path} holds another run, or another policy's log. Use a new file.")
+        store.set("process", self.task.describe() | {"judged_by": None})
+        store.set("log", policy)
+        return store
+
+    def run_all(
+        self, questions: Any, log: PathLike, watch: Callable[[Progress], None] | None = None
+    ) -> Progress:
+        """Answer many inputs side by side, into a log. As with `collect`, a rerun resumes."""
+        return threads.blocking(self._run_all(questions, log, watch))
+
+    async def _run_all(
+        self, questions: Any, log: PathLike, watch: Callable[[Progress], None] | None
+    ) -> Progress:
+        inputs = list(read_questions(questions, self.task, judged=False))
+        for question, _ in inputs:
+            self.needs(question.fields)
+        with locked(log), self.open_log(log) as store:
+            with store.together():
+                for question, prompt in inputs:
+                    store.add(question.id, question.fields, prompt)
+            pending, salt = store.count(done=False), salt_of(store, self.task)
+            progress = Progress(self.task.meter(), pending + store.count(done=True), pending)
+            if watch:
+                watch(progress)
+
+            async def answer(question: Question) -> None:
+                calls = calls_of(store, question, progress.meter, salt)
+                store.finish(question, (await self.arun(question.fields, calls)).logged(), "", {})
+                progress.pending -= 1
+
+            try:
+                await progress.each(store.questions(done=False), answer)
+            finally:
+                await self.task.close()
+        return progress
+
+
+def _task_of(recorded: Mapping[str, Any], base_url: str | None) -> Task:
+    """The task that a policy records, which may be a stranger's."""
+    try:
+        generator, scorer, address = recorded["generator"], recorded["scorer"], recorded["address"]
+        own = (
+            recorded["kind"] != Task.kind
+            or generator["model"]["provider"] == "function"
+            or "code" in scorer
+        )
+        if not own:
+            model = {name: generator["model"][name] for name in ("provider", "name")}
+            sections = {name: generator[name] for name in ("prompt", "sampling")}
+    except (KeyError, TypeError):
+        raise Error("The policy's record of its task is damaged. Calibrate again.") from None
+    if own:
+        raise Error(
+            "This policy's task has code of its own, and a policy file never runs code. Pass the "
+            "task too: --task FILE, or Runner(policy, task)."
+        )
+    given = base_url or os.environ.get("OPENAI_BASE_URL")
+    if given or address is None:
+        model["base_url"] = given
+    elif is_loopback(urlsplit(str(address)).hostname):
+        model |= {"base_url": address, "api_key_env": None}
+    else:
+        raise Error(
+            f"This policy was calibrated at {address!r}. To send your questions and your key "
+            "there, say so yourself: --base-url, OPENAI_BASE_URL, or --task with your task file."
+        )
+    return Task(model, budget=recorded.get("budget"), scorer=scorer, **sections)
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,140 @@
+"""Scorers. Each sees an item and those before it, never a later one, so it can stop generation."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from confgen import text
+from confgen.errors import Error, needing
+from confgen.live import threads
+from confgen.live.calls import Calls, digest
+from confgen.live.models import WITHOUT_LOGPROBS, Client, Reply, Unusable
+from confgen.live.settings import Messages, ScorerSettings, fill
+
+LOWEST_LOGPROB = -1000.0
+_SELF_ASSESSMENT = "Is that answer correct? Reply with Yes or No."
+_STATED = "How likely is it that that answer is correct? Reply with a percentage alone."
+
+
+@dataclass(frozen=True)
+class Seen:
+    """All that is known when the latest of `replies` is scored."""
+
+    settings: ScorerSettings
+    fields: Mapping[str, Any]
+    messages: Messages
+    replies: Sequence[Reply]
+    client: Client
+    calls: Calls
+
+    @property
+    def outputs(self) -> list[str]:
+        return [reply.text for reply in self.replies]
+
+    def follow_up(self, default: str) -> Messages:
+        """The conversation, with the latest answer and a question about it."""
+        answer = self.replies[-1].text
+        question = fill(self.settings.prompt or default, {**self.fields, "output": answer})
+        turns = [{"role": "assistant", "content": answer}, {"role": "user", "content": question}]
+        return self.messages + turns
+
+
+@dataclass(frozen=True)
+class Scorer:
+    score: Callable[[Seen], Awaitable[float]]
+    lowest: float | None = 0.0
+    """The score of a refusal or an empty answer; None if `score` decides."""
+    logprobs: bool = False
+    asks: bool = False
+    """Whether it makes a model call for each distinct answer."""
+
+
+async def _likelihood(seen: Seen) -> float:
+    if (logprob := seen.replies[-1].logprob) is None:
+        raise Unusable(f"The stored samples have no log-probabilities. {WITHOUT_LOGPROBS}")
+    return max(logprob, LOWEST_LOGPROB)
+
+
+async def _mean_likelihood(seen: Seen) -> float:
+    return await _likelihood(seen) / max(seen.replies[-1].tokens, 1)
+
+
+async def _self_assessment(seen: Seen) -> float:
+    return await chance_of_yes(seen.client, seen.calls, seen.follow_up(_SELF_ASSESSMENT))
+
+
+async def chance_of_yes(client: Client, calls: Calls, messages: Messages) -> float:
+    """The probability of "yes" against "no" as the first token; 0 if neither is likely."""
+    reply = await client.ask(calls, messages, 1, first_tokens=True)
+    mass = {"yes": 0.0, "no": 0.0}
+    for token, logprob in (reply.first_tokens or {}).items():
+        if (word := token.strip().lower()) in mass:
+            mass[word] += math.exp(logprob)
+    return mass["yes"] / (mass["yes"] + mass["no"]) if mass["yes"] else 0.0
+
+
+async def _stated_confidence(seen: Seen) -> float:
+    reply = await seen.client.ask(seen.calls, seen.follow_up(_STATED), 12)
+    found = re.search(r"(?<![\d.-])(\d*\.?\d+)(\s*%)?", reply.text)
+    if found is None:
+        return 0.0
+    share = float(found[1]) / (100 if found[2] or float(found[1]) > 1 else 1)
+    return share if share <= 1 else 0.0
+
+
+async def _agreement(seen: Seen) -> float:
+    return text.repeats(seen.outputs)[-1]
+
+
+def _by_meaning(measure: str, default_model: str) -> Scorer:
+    async def score(seen: Seen) -> float:
+        with needing("local"):
+            from confgen.live import meaning
+        *earlier, latest = (output for output in seen.outputs if output)
+        others = [output for output in earlier if not text.matches(output, latest)]
+        if not others:
+            return len(earlier) + 1
+        model = seen.settings.model or default_model
+        alike: list[float] = await threads.call(getattr(meaning, measure), model, latest, others)
+        return len(earlier) + 1 - len(others) + sum(alike)
+
+    return Scorer(score)
+
+
+async def _own(seen: Seen) -> float:
+    function = seen.settings.function
+    if function is None:
+        raise Error(f"The scorer {seen.settings.name!r} is a function. Pass the task that has it.")
+    key = f"score {digest(seen.settings.described(), seen.fields, seen.outputs)}"
+
+    async def work() -> float:
+        return finite(
+            await threads.call(function, dict(seen.fields), seen.outputs), seen.settings.name
+        )
+
+    return float(await seen.calls.once(key, work, paid=False))
+
+
+def finite(score: Any, scorer: str) -> float:
+    try:
+        if math.isfinite(score):
+            return float(score)
+    except TypeError:
+        pass
+    raise Unusable(f"The scorer {scorer!r} returned {score!r}, which is not a finite number.")
+
+
+SCORERS = {
+    "likelihood": Scorer(_likelihood, LOWEST_LOGPROB, logprobs=True),
+    "mean-likelihood": Scorer(_mean_likelihood, LOWEST_LOGPROB, logprobs=True),
+    "self-assessment": Scorer(_self_assessment, asks=True),
+    "stated-confidence": Scorer(_stated_confidence, asks=True),
+    "agreement": Scorer(_agreement),
+    "embedding": _by_meaning("cosines", "sentence-transformers/all-MiniLM-L6-v2"),
+    "entailment": _by_meaning("entailments", "facebook/bart-large-mnli"),
+}
+OWN = Scorer(_own, lowest=None)

@@ -1,0 +1,221 @@
+"""The sections of a task file."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import json
+import re
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from confgen.core.accumulators import function_name
+from confgen.core.policy_file import Record
+from confgen.errors import Error
+from confgen.live.calls import digest
+from confgen.tables.frames import fold
+
+Messages = list[dict[str, str]]
+PLACEHOLDER = re.compile(r"\{\{\w+\}\}|\{([^\W\d]\w*)\}")
+Function = Annotated[Callable[..., Any] | None, Field(exclude=True)]
+
+
+class Section(Record):
+    def described(self, *left_out: str) -> dict[str, Any]:
+        """What was set, as it is recorded in a store and a policy."""
+        return self.model_dump(mode="json", exclude_none=True, exclude=set(left_out))
+
+
+class ModelSettings(Section):
+    provider: Literal["openai", "transformers", "function"] = "openai"
+    name: str
+    base_url: str | None = None
+    api_key_env: str | None = "OPENAI_API_KEY"
+    batch: PositiveInt | None = None
+    concurrency: PositiveInt | None = None
+    per_minute: PositiveFloat | None = None
+    retries: NonNegativeInt = 4
+    timeout: PositiveFloat = 120
+    function: Function = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_function(cls, given: Any) -> Any:
+        given = {"function": given} if callable(given) else given
+        if isinstance(given, Mapping) and given.get("function"):
+            return {"provider": "function", "name": function_name(given["function"]), **given}
+        return {"name": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _no_secrets(self) -> Self:
+        if self.base_url is not None:
+            parts = urlsplit(self.base_url)
+            if parts.scheme not in ("http", "https") or "@" in parts.netloc or parts.query:
+                raise ValueError(
+                    "base_url must be an http(s) address with no password or query; keys come "
+                    "from the environment"
+                )
+        if self.api_key_env and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
+            raise ValueError("api_key_env is the NAME of an environment variable, not the key")
+        return self
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return {"provider": self.provider, "name": self.name}
+
+    @property
+    def in_flight(self) -> int:
+        return self.concurrency or (8 if self.provider == "openai" else 1)
+
+
+class Sampling(Section):
+    """Only what is set here is sent."""
+
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    max_tokens: PositiveInt | None = None
+    max_completion_tokens: PositiveInt | None = None
+    stop: list[str] | None = None
+    seed: int | None = None
+    extra: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _extra_is_extra(self) -> Self:
+        taken = {
+            "model",
+            "messages",
+            "n",
+            "stream",
+            "logprobs",
+            "top_logprobs",
+            *Sampling.model_fields,
+        }
+        if clash := taken & set(self.extra or ()):
+            raise ValueError(f"extra may not set {', '.join(sorted(clash))}")
+        return self
+
+    def brief(self, tokens: int) -> Sampling:
+        """These settings for a short, sober reply. A reasoning model keeps its own limit."""
+        return Sampling(
+            temperature=None if self.temperature is None else 0,
+            max_tokens=None if self.max_completion_tokens else tokens,
+            max_completion_tokens=self.max_completion_tokens,
+            extra=self.extra,
+        )
+
+
+class Prompt(Section):
+    """`{name}` stands for the input's column of that name, and `{{name}}` for itself."""
+
+    user: str = "{input}"
+    system: str | None = None
+    examples: list[tuple[str, str]] | None = None
+    history: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, given: Any) -> Any:
+        return {"user": given} if isinstance(given, str) else given
+
+    @property
+    def columns(self) -> list[str]:
+        return placeholders(f"{self.user} {self.system or ''}")
+
+    def messages(self, fields: Mapping[str, Any]) -> Messages:
+        turns = [("system", fill(self.system, fields))] if self.system else []
+        for question, answer in self.examples or ():
+            turns += [("user", question), ("assistant", answer)]
+        if self.history:
+            turns += _turns(column(fields, self.history, required=False), self.history)
+        turns.append(("user", fill(self.user, fields)))
+        return [{"role": role, "content": content} for role, content in turns]
+
+
+class Part(Section):
+    """A scorer or a judge: a built-in one's name, or a user's function."""
+
+    name: str
+    function: Function = None
+    code: str | None = None
+    """A digest of the function's source, so that an edited function counts as another."""
+    prompt: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name_or_function(cls, given: Any) -> Any:
+        given = {"function": given} if callable(given) else given
+        if isinstance(given, Mapping) and (function := given.get("function")):
+            return {"name": function_name(function), "code": code_digest(function), **given}
+        return {"name": given} if isinstance(given, str) else given
+
+
+class ScorerSettings(Part):
+    model: str | None = None
+    looks_ahead: bool = False
+
+
+class JudgeSettings(Part):
+    model: ModelSettings | None = None
+    sampling: Sampling | None = None
+    threshold: Annotated[float, Field(ge=0)] | None = None
+
+
+class RuleSettings(Section):
+    """The rule that the run is for: `calibrate`'s defaults, and so how many labels are needed."""
+
+    select: str = "prefix"
+    accumulate: str | None = None
+    exhausted: str | None = None
+    distinct: bool = False
+    require: str = "any"
+
+
+def code_digest(function: Callable[..., Any]) -> str:
+    try:
+        return digest(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function)))))[:8]
+    except (OSError, TypeError, SyntaxError):
+        return "unknown"
+
+
+def placeholders(template: str) -> list[str]:
+    return list(dict.fromkeys(name for name in PLACEHOLDER.findall(template) if name))
+
+
+def fill(template: str, fields: Mapping[str, Any]) -> str:
+    """One pass, so that braces in the inputs stay text."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0][1:-1]
+        found = column(fields, match[1])
+        return "\n".join(map(str, found)) if isinstance(found, list) else str(found)
+
+    return PLACEHOLDER.sub(value, template)
+
+
+def column(fields: Mapping[str, Any], name: str, *, required: bool = True) -> Any:
+    """An input's column, whatever the case of its name."""
+    found = fields.get(name)
+    if found is None:
+        found = next((value for key, value in fields.items() if fold(key) == fold(name)), None)
+    if found is None and required:
+        given = ", ".join(repr(key) for key, value in fields.items() if value is not None)
+        raise Error(f"The task needs a column {name!r}, but the input has: {given}.")
+    return found
+
+
+def _turns(history: Any, name: str) -> list[tuple[str, str]]:
+    try:
+        messages = json.loads(history) if history and isinstance(history, str) else history or []
+        turns = [(message["role"], message["content"]) for message in messages]
+    except (ValueError, TypeError, KeyError):
+        turns = [("", "")]
+    if not all(role in ("user", "assistant") and isinstance(text, str) for role, text in turns):
+        raise Error(
+            f'{name!r} must be a list of {{"role": "user" or "assistant", "content": text}}.'
+        )
+    return turns

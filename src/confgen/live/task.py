@@ -1,0 +1,191 @@
+"""Question answering: the task file, and the process that it describes."""
+
+from __future__ import annotations
+
+import asyncio
+import pkgutil
+import sys
+import tomllib
+from collections.abc import AsyncIterator, Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, PositiveInt, ValidationError
+
+from confgen.core.policy_file import first_problem
+from confgen.core.requirements import requirement_of
+from confgen.core.selectors import named
+from confgen.errors import Error, check_choice
+from confgen.files import PathLike, read_text
+from confgen.live import scorers
+from confgen.live.calls import Calls
+from confgen.live.judges import Judge
+from confgen.live.models import Client, Reply
+from confgen.live.process import Fields, Process
+from confgen.live.settings import (
+    JudgeSettings,
+    Messages,
+    ModelSettings,
+    Prompt,
+    RuleSettings,
+    Sampling,
+    ScorerSettings,
+    Section,
+    column,
+)
+from confgen.store import Item
+from confgen.tables.frames import fold
+
+Setting = str | Mapping[str, Any] | Callable[..., Any]
+M = TypeVar("M", bound=BaseModel)
+
+
+class _File(Section):
+    model: ModelSettings
+    prompt: Prompt = Prompt()
+    sampling: Sampling = Sampling()
+    budget: PositiveInt = 10
+    scorer: ScorerSettings = ScorerSettings(name="likelihood")
+    judge: JudgeSettings | None = None
+    rule: RuleSettings = RuleSettings()
+
+
+def parsed(section: type[M], given: Any) -> M:
+    """A section of a task, or an error that names the setting at fault."""
+    try:
+        return section.model_validate(given)
+    except ValidationError as error:
+        raise Error(f"The task is not valid: {first_problem(error)}.") from None
+
+
+class Task(Process):
+    """Sample answers from a chat model, score them and judge them.
+
+    The arguments are the sections of a task file, as dicts. A string stands for a section's name
+    (or the prompt's user message), and the model, the scorer and the judge may be functions.
+
+    >>> Task(lambda messages: "Paris", prompt="Answer briefly: {input}", scorer="agreement").budget
+    10
+    """
+
+    kind = "answers"
+    client: Client
+
+    def __init__(self, model: Setting, **sections: Any) -> None:
+        file = parsed(_File, {"model": model, **sections})
+        self.budget, self.rule, self.template = file.budget, file.rule, file.prompt
+        self.client = Client(file.model, file.sampling)
+        self.judge = Judge.of(file.judge, self.client)
+        self.scoring, self.looks_ahead = file.scorer, file.scorer.looks_ahead
+        self.seeded = file.sampling.seed is not None
+        if not file.scorer.code:
+            check_choice("scorer", file.scorer.name, scorers.SCORERS)
+        self._scorer = scorers.OWN if file.scorer.code else scorers.SCORERS[file.scorer.name]
+        requirement_of(file.rule.require)
+        named(file.rule.select, **file.rule.described("select", "require"))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Task:
+        """Read a task file. It may name functions, so load only files that you would run."""
+        try:
+            sections = tomllib.loads(read_text(path))
+        except tomllib.TOMLDecodeError as error:
+            raise Error(f"{path} is not valid TOML: {error}.") from None
+        for section in sections.values():
+            if isinstance(section, dict) and isinstance(section.get("function"), str):
+                section["function"] = _imported(section["function"], Path(path))
+        if "model" not in sections:
+            raise Error(f"{path} has no [model] section.")
+        try:
+            return cls(**sections)
+        except Error as error:
+            raise Error(f"{path}: {error}") from None
+
+    def generator(self) -> dict[str, Any]:
+        return {
+            "model": self.client.settings.identity,
+            "prompt": self.template.described(),
+            "sampling": self.client.sampling.described(),
+        }
+
+    def scorer(self) -> dict[str, Any]:
+        return self.scoring.described()
+
+    def prompt(self, fields: Fields) -> Messages:
+        return self.template.messages(fields)
+
+    def input_of(self, fields: Fields) -> Any:
+        given = column(fields, "input", required=False)
+        return self.prompt(fields)[-1]["content"] if given is None else given
+
+    def fields_of(self, text: str) -> dict[str, Any]:
+        names = self.template.columns
+        return {names[0] if len(names) == 1 else "input": text}
+
+    def calls_left(self, stored: Mapping[str, Any]) -> tuple[int, int]:
+        samples = len(self._batches(stored))
+        return samples, samples + self.budget * self._scorer.asks
+
+    async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
+        messages, replies = self.prompt(fields), []
+        if whole or self.looks_ahead:
+            await self._draw_all(messages, calls)
+        # Production has no reference, so a scorer must not see one.
+        known = {
+            name: value
+            for name, value in fields.items()
+            if fold(name) not in ("reference", "admissible")
+        }
+        for step in range(self.budget):
+            replies += await self.client.sample(calls, messages, [step], self._scorer.logprobs)
+            reply, context = replies[-1], replies
+            if self.looks_ahead:
+                everything = await self.client.sample(calls, messages, range(self.budget))
+                context = [*everything[:step], *everything[step + 1 :], reply]
+            if not reply.text.strip() and self._scorer.lowest is not None:
+                score = self._scorer.lowest
+            else:
+                seen = scorers.Seen(self.scoring, known, messages, context, self.client, calls)
+                score = await self._scorer.score(seen)
+            yield Item(reply.text, score, self._columns(reply))
+
+    def _columns(self, reply: Reply) -> dict[str, Any]:
+        failed = not reply.text.strip()
+        columns: dict[str, Any] = {
+            "tokens": max(reply.tokens, 1),
+            "ended": reply.ended,
+            "failed": failed,
+        }
+        if self._scorer.logprobs:
+            logprob = scorers.LOWEST_LOGPROB if failed or reply.logprob is None else reply.logprob
+            columns |= {"logprob": logprob, "mean_logprob": logprob / columns["tokens"]}
+        return columns
+
+    def _batches(self, stored: Mapping[str, Any]) -> list[list[int]]:
+        """Fixed stretches of steps, so that a resumed run draws with a clean run's seeds."""
+        size = self.client.batch(self.budget)
+        spans = (range(at, min(at + size, self.budget)) for at in range(0, self.budget, size))
+        missing = ([step for step in span if f"sample {step}" not in stored] for span in spans)
+        return [steps for steps in missing if steps]
+
+    async def _draw_all(self, messages: Messages, calls: Calls) -> None:
+        batches = self._batches(calls.results)
+        logprobs = self._scorer.logprobs
+        if batches and not calls.meter.calls:
+            # An endpoint that cannot do the job should cost one call.
+            await self.client.sample(calls, messages, batches.pop(0), logprobs)
+        drawn = (self.client.sample(calls, messages, steps, logprobs) for steps in batches)
+        for result in await asyncio.gather(*drawn, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+
+
+def _imported(name: str, task: Path) -> Any:
+    """The function "module:name", from a module that is installed or lies beside the task file."""
+    sys.path.append(folder := str(task.resolve().parent))
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise Error(f"{task}: cannot import the function {name!r}: {error}.") from None
+    finally:
+        sys.path.remove(folder)

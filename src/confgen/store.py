@@ -1,0 +1,265 @@
+"""The run store: one SQLite file with every paid call, item and label of a run."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from confgen.errors import Error
+from confgen.files import PathLike
+
+VERSION = 1
+APPLICATION_ID = int.from_bytes(b"cgen")
+SUFFIXES = (".db", ".sqlite", ".sqlite3")
+JUDGE = "judge: "
+"""Begins the name of a rater that is not a person."""
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE examples (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, fields TEXT NOT NULL,
+    prompt TEXT NOT NULL, done INTEGER NOT NULL DEFAULT 0);
+CREATE TABLE calls (
+    example INTEGER, key TEXT, result TEXT NOT NULL, PRIMARY KEY (example, key));
+CREATE TABLE items (
+    example INTEGER, step INTEGER, output TEXT NOT NULL, score REAL NOT NULL,
+    columns TEXT NOT NULL, PRIMARY KEY (example, step));
+CREATE TABLE labels (
+    example INTEGER, step INTEGER, rater TEXT, label REAL, UNIQUE (example, step, rater));
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+
+@dataclass(frozen=True)
+class Question:
+    """One example's input: its id and its columns."""
+
+    id: str
+    fields: Mapping[str, Any]
+    number: int = 0
+    """Its place in the store."""
+
+
+@dataclass(frozen=True)
+class Item:
+    output: str | None
+    score: float
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """Anything else about the item. "failed" marks one that is inadmissible without judging."""
+
+
+class Store:
+    """Each write is committed before it returns. Values are stored as JSON."""
+
+    def __init__(self, path: PathLike, *, create: bool = False) -> None:
+        self.path = Path(path)
+        if self.path.suffix.lower() not in SUFFIXES:
+            raise Error(f"A run store's name must end in .db, which {path} does not.")
+        if not create and not self.path.is_file():
+            raise Error(f"Cannot read {path}: there is no such file.")
+        try:
+            self.db = sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)
+        except sqlite3.Error as error:
+            raise Error(f"Cannot open {path}: {error}.") from None
+        try:
+            self._check(create)
+        except BaseException:
+            self.db.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.db.close()
+
+    def _check(self, create: bool) -> None:
+        try:
+            if create and not self._one("SELECT count(*) FROM sqlite_master"):
+                self.db.execute("PRAGMA journal_mode = WAL")
+                self.db.executescript(_SCHEMA)
+            ours = self._one("PRAGMA application_id") == APPLICATION_ID
+        except sqlite3.Error as error:
+            raise Error(f"Cannot open {self.path} as a run store: {error}.") from None
+        if not ours:
+            raise Error(f"{self.path} is not a run store.")
+        if (version := self._one("PRAGMA user_version")) > VERSION:
+            raise Error(
+                f"{self.path} has store format version {version}, which is newer than the version "
+                f"{VERSION} that this confgen reads. Upgrade confgen."
+            )
+        # With a write-ahead log this survives any crash of the program, and costs no disk flush.
+        self.db.execute("PRAGMA synchronous = NORMAL")
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Commit the writes inside the block all at once, or not at all."""
+        self.db.execute("BEGIN IMMEDIATE")
+        with self.db:
+            yield
+
+    def get(self, key: str) -> Any:
+        return json.loads(self._one("SELECT value FROM meta WHERE key = ?", key) or "null")
+
+    def set(self, key: str, value: Any) -> None:
+        self.db.execute("REPLACE INTO meta VALUES (?, ?)", (key, _json(value)))
+
+    def add(self, id: str, fields: Mapping[str, Any], prompt: str) -> Question:
+        """Add an example, or update its columns. `prompt` stands for what its calls depend on."""
+        text = _json(fields)
+        sql = "SELECT number, fields, prompt FROM examples WHERE id = ?"
+        if (old := self.db.execute(sql, (id,)).fetchone()) is None:
+            sql = "INSERT INTO examples (id, fields, prompt) VALUES (?, ?, ?)"
+            return Question(id, fields, self.db.execute(sql, (id, text, prompt)).lastrowid or 0)
+        if old[2] != prompt and self._one("SELECT 1 FROM calls WHERE example = ?", old[0]):
+            raise Error(
+                f"Example {id!r} is in {self.path} with another input, and its stored items belong "
+                "to that one. Give the new input a new id, or use a new store."
+            )
+        if old[1] != text:
+            sql = "UPDATE examples SET fields = ?, prompt = ?, done = 0 WHERE number = ?"
+            self.db.execute(sql, (text, prompt, old[0]))
+        return Question(id, fields, old[0])
+
+    def reopen(self) -> None:
+        """Have every example's items made again, from the stored calls as far as they go."""
+        self.db.execute("UPDATE examples SET done = 0")
+
+    def has_calls(self) -> bool:
+        return bool(self._one("SELECT 1 FROM calls"))
+
+    def count(self, *, done: bool) -> int:
+        return int(self._one("SELECT count(*) FROM examples WHERE done = ?", done))
+
+    def questions(self, *, done: bool) -> Iterator[Question]:
+        """The examples in the order in which they were added, a page at a time."""
+        sql = """SELECT id, fields, number FROM examples WHERE done = ? AND number > ?
+            ORDER BY number LIMIT 500"""
+        last = 0
+        while page := self.db.execute(sql, (done, last)).fetchall():
+            for id, fields, last in page:
+                yield Question(id, json.loads(fields), last)
+
+    def calls(self, question: Question) -> dict[str, Any]:
+        rows = self.db.execute(
+            "SELECT key, result FROM calls WHERE example = ?", (question.number,)
+        )
+        return {key: json.loads(result) for key, result in rows}
+
+    def add_calls(self, question: Question, results: Mapping[str, Any]) -> None:
+        rows = [(question.number, key, _json(result)) for key, result in results.items()]
+        with self.together():
+            self.db.executemany("INSERT OR IGNORE INTO calls VALUES (?, ?, ?)", rows)
+
+    def finish(
+        self,
+        question: Question,
+        items: Sequence[Item],
+        rater: str,
+        labels: Mapping[int, float | None],
+    ) -> None:
+        """Store an example's whole sequence, with the judge's labels by step."""
+        number = question.number
+        rows = [
+            (number, step, _json(item.output), item.score, _json(item.columns))
+            for step, item in enumerate(items)
+        ]
+        with self.together():
+            self.db.execute("DELETE FROM items WHERE example = ?", (number,))
+            self.db.executemany("INSERT INTO items VALUES (?, ?, ?, ?, ?)", rows)
+            self.db.execute("DELETE FROM labels WHERE example = ? AND rater = ?", (number, rater))
+            self.add_labels((number, step, rater, label) for step, label in labels.items())
+            self.db.execute("UPDATE examples SET done = 1 WHERE number = ?", (number,))
+
+    def items(self, question: Question) -> list[Item]:
+        sql = "SELECT output, score, columns FROM items WHERE example = ? ORDER BY step"
+        rows = self.db.execute(sql, (question.number,))
+        return [Item(json.loads(text), score, json.loads(more)) for text, score, more in rows]
+
+    def add_labels(self, rows: Iterable[tuple[int, int, str, float | None]]) -> None:
+        """Rows of (example number, step, rater, label). None is an unreadable verdict."""
+        self.db.executemany("REPLACE INTO labels VALUES (?, ?, ?, ?)", rows)
+
+    def remove_label(self, number: int, step: int, rater: str) -> None:
+        sql = "DELETE FROM labels WHERE example = ? AND step = ? AND rater = ?"
+        self.db.execute(sql, (number, step, rater))
+
+    def labels(self) -> list[tuple[int, int, str, float | None]]:
+        """Every label that anyone gave, oldest first."""
+        sql = "SELECT example, step, rater, label FROM labels ORDER BY rowid"
+        return self.db.execute(sql).fetchall()
+
+    def _one(self, sql: str, *parameters: Any) -> Any:
+        row = self.db.execute(sql, parameters).fetchone()
+        return None if row is None else row[0]
+
+
+def first_copies(items: Sequence[Item]) -> list[int]:
+    """For each item, the step of the first that looks the same, and so has the same label."""
+    seen: dict[Any, int] = {}
+    return [
+        step
+        if item.output is None
+        else seen.setdefault((item.output, _json(item.columns.get("input"))), step)
+        for step, item in enumerate(items)
+    ]
+
+
+def as_columns(store: Store) -> tuple[dict[str, list[Any]], dict[str, Any] | None]:
+    """A finished run with one row an item, and the process that made it."""
+    process, log = store.get("process"), store.get("log")
+    if (pending := store.count(done=False)) and not log:
+        raise Error(
+            f"{store.path} is unfinished: {pending:,} examples are still pending. Leaving them out "
+            "would bias the result. Run the same `confgen collect` command again."
+        )
+    people: dict[tuple[int, int], dict[str, float]] = defaultdict(dict)
+    judged, judge = {}, judge_name(process)
+    for number, step, rater, label in store.labels():
+        if rater == judge:
+            judged[number, step] = label
+        elif not rater.startswith(JUDGE) and label is not None:
+            people[number, step][rater] = label
+    wanted, raters, rows = store.get("raters") or 1, set(), []
+    for question in store.questions(done=True):
+        items = store.items(question)
+        for step, (item, first) in enumerate(zip(items, first_copies(items), strict=True)):
+            votes = people.get((question.number, first), {})
+            label = 0.0 if item.columns.get("failed") else judged.get((question.number, first))
+            given = {"labelled_by": None if label is None else judge}
+            if len(votes) >= wanted:
+                label, given = sum(votes.values()) / len(votes), {"labelled_by": ", ".join(votes)}
+                raters |= set(votes)
+            own = {"id": question.id, "step": step, "output": item.output, "score": item.score}
+            rows.append(
+                own
+                | dict(question.fields)
+                | dict(item.columns)
+                | own
+                | {"admissible": label}
+                | given
+            )
+    if process is not None and raters:
+        by = f"people ({', '.join(sorted(raters))})"
+        both = any(row["labelled_by"] == judge for row in rows) and process["judged_by"]
+        process["judged_by"] = f"{by}, and otherwise {process['judged_by']}" if both else by
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: [row.get(name) for row in rows] for name in names}, process
+
+
+def judge_name(process: Mapping[str, Any] | None) -> str:
+    """The rater under whose name a process's automatic labels are stored."""
+    return JUDGE + ((process or {}).get("judged_by") or "none")
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, default=str)

@@ -1,0 +1,78 @@
+"""Comparing short answers as text."""
+
+from __future__ import annotations
+
+import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+_NUMBER = r"(?:(?<![\w-])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<!\w)(?=\.\d))(?:\.\d+)?"
+_WORD = re.compile(rf"{_NUMBER}(?!\w)|[\w]+[+#]*")
+_ARTICLES = ("a", "an", "the")
+
+
+def words(text: str) -> list[str]:
+    """The words without case, accents, punctuation or articles. Numbers keep sign and point."""
+    plain = unicodedata.normalize("NFKD", text.casefold().replace("\N{MINUS SIGN}", "-"))
+    plain = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f'\u2019]", "", plain))
+    # `\w` leaves out the vowel signs of many scripts, so they are spelled out as word characters.
+    plain = "".join(f"_{ord(c):x}" if unicodedata.category(c)[0] == "M" else c for c in plain)
+    found = [word.replace(",", "") for word in _WORD.findall(plain)]
+    return [word for word in found if word not in _ARTICLES] or found or plain.split()
+
+
+def normalise(text: str) -> str:
+    return " ".join(words(text))
+
+
+def matches(output: str, reference: str) -> bool:
+    return words(output) == words(reference)
+
+
+def contains(output: str, reference: str) -> bool:
+    return f" {normalise(reference)} " in f" {normalise(output)} "
+
+
+def token_f1(output: str, reference: str) -> float:
+    ours, theirs = words(output), words(reference)
+    return 2 * (Counter(ours) & Counter(theirs)).total() / max(len(ours) + len(theirs), 1)
+
+
+def last_number(text: str) -> Fraction | None:
+    """The last number in the text, such as -1,200.5 or 3/4."""
+    found = re.findall(
+        rf"({_NUMBER})(?:/(0*[1-9]\d*))?", text[-2000:].replace("\N{MINUS SIGN}", "-")
+    )
+    if not found:
+        return None
+    number, divisor = found[-1]
+    return Fraction(number.replace(",", "")) / int(divisor or 1)
+
+
+def references(value: Any) -> list[str]:
+    """A reference and its aliases: a list, a JSON list, or text with " | " between them."""
+    if isinstance(value, str) and re.fullmatch(r'(?s)\s*\[\s*".*"\s*\]\s*', value):
+        try:
+            value = json.loads(value)
+        except ValueError:
+            value = [value]
+    parts = (
+        value
+        if isinstance(value, list | tuple)
+        else str("" if value is None else value).split(" | ")
+    )
+    return [str(part).strip() for part in parts if part is not None and str(part).strip()]
+
+
+def repeats(outputs: Sequence[str]) -> list[int]:
+    """For each output, how many so far say the same, itself included; 0 for an empty one."""
+    seen: Counter[str] = Counter()
+    counts = []
+    for said in map(normalise, outputs):
+        seen[said] += bool(said)
+        counts.append(seen[said])
+    return counts

@@ -1,0 +1,120 @@
+"""An OpenAI-compatible endpoint on loopback that injects faults. Its answers are simulated.
+
+A reply depends only on the messages and the seed. Run as a script, it serves for the benchmarks.
+"""
+
+import asyncio
+import contextlib
+import random
+import re
+import socket
+import sys
+import threading
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+FAULTS = ("429", "500", "time-out", "no logprobs", "garbage")
+
+
+@dataclass
+class Fake:
+    latency: float = 0.0
+    failing: float = 0.0
+    """The share of the calls that meet one of `faults`."""
+    faults: tuple[str, ...] = FAULTS
+    ignores: tuple[str, ...] = ()
+    record: bool = True
+    url: str = ""
+    requests: list = field(default_factory=list)
+    keys: set = field(default_factory=set)
+    answered: list = field(default_factory=list)
+    in_flight: int = 0
+    most_in_flight: int = 0
+    luck: random.Random = field(default_factory=lambda: random.Random(0))
+
+    async def complete(self, request):
+        body = await request.json()
+        if self.record:
+            self.requests.append(body)
+            self.keys.add(request.headers.get("Authorization"))
+        fault = self.luck.choice(self.faults) if self.luck.random() < self.failing else None
+        self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        try:
+            await asyncio.sleep(2 if fault == "time-out" else self.latency)
+        finally:
+            self.in_flight -= 1
+        if fault and fault.isdigit():
+            error = {"message": f"fault {fault} for {request.headers.get('Authorization')}"}
+            return web.json_response(
+                {"error": error}, status=int(fault), headers={"retry-after-ms": "1"}
+            )
+        if fault == "garbage":
+            return web.Response(text="<html>Bad gateway</html>")
+        logprobs = (
+            body.get("logprobs") and fault != "no logprobs" and "logprobs" not in self.ignores
+        )
+        seed = body.get("seed", self.luck.getrandbits(31))
+        count = 1 if "n" in self.ignores else body.get("n", 1)
+        choices = [
+            choice(body["messages"][-1]["content"], seed + k, logprobs) for k in range(count)
+        ]
+        if self.record and not fault:
+            self.answered.append((body["messages"][-1]["content"], seed))
+        return web.json_response(
+            {"choices": choices, "usage": {"prompt_tokens": 7, "completion_tokens": 1}}
+        )
+
+    async def serve(self, listener, stop):
+        app = web.Application()
+        app.router.add_post("/v1/chat/completions", self.complete)
+        runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True
+        )
+        await runner.setup()
+        await web.SockSite(runner, listener, backlog=1024).start()
+        await asyncio.to_thread(stop.wait)
+        await runner.cleanup()
+
+    @contextlib.contextmanager
+    def running(self):
+        stop = threading.Event()
+        with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+            thread = threading.Thread(target=lambda: asyncio.run(self.serve(listener, stop)))
+            thread.start()
+            try:
+                yield self
+            finally:
+                stop.set()
+                thread.join()
+
+
+def choice(prompt, seed, logprobs):
+    """To "Say 7": 7 about half the time, with a higher log-probability; now and then nothing."""
+    rng = random.Random(f"{prompt}/{seed}")
+    logprob, number = -rng.random(), re.search(r"\d+", prompt)
+    if judged := re.search(r"Correct answer: (.*)\nProposed answer: (.*)", prompt):
+        text = "Hard to say" if judged[2] == "odd" else "Yes." if judged[1] == judged[2] else "No"
+    elif "Yes or No" in prompt:
+        text = "Yes"
+    elif "percentage" in prompt:
+        text = rng.choice(["85%", "0.4", "no idea"])
+    elif rng.random() < 0.5 and number:
+        text = number[0]
+    else:
+        text, logprob = rng.choice([None, "wrong", "other", "worse"]), logprob - 0.6
+    top = [{"token": "Yes", "logprob": logprob}, {"token": " no", "logprob": -1.0}]
+    tokens = [{"token": text, "logprob": logprob, "top_logprobs": top}]
+    return {
+        "message": {"role": "assistant", "content": text},
+        "finish_reason": "stop",
+        "logprobs": {"content": tokens} if logprobs and text else None,
+    }
+
+
+if __name__ == "__main__":
+    with Fake(latency=float(sys.argv[1]), record=False).running() as fake:
+        print(fake.url, flush=True)
+        sys.stdin.read()
