@@ -34,7 +34,8 @@ def contents(path):
 
 def write_task(folder, url, more=""):
     (folder / "qa.toml").write_text(
-        f'budget = 5\nsampling.seed = 1\njudge.name = "match"\n[model]\nname = "fake"\nbase_url = "{url}"\n{more}'
+        'budget = 5\nsampling.seed = 1\njudge.name = "match"\n'
+        f'[model]\nname = "fake"\nbase_url = "{url}"\n{more}'
     )
     pl.DataFrame(numbers(100)).write_csv(folder / "questions.csv")
 
@@ -104,7 +105,7 @@ def test_a_changed_generator_is_refused(fake, db, change, message):
     before = contents(db)
     with pytest.raises(confgen.Error, match=message):
         confgen.collect(fake_task(fake, **change), numbers(3), db)
-    with pytest.raises(confgen.Error, match="'q0' is in .* with another input"):
+    with pytest.raises(confgen.Error, match=r"'q0' is in .* with another input"):
         confgen.collect(fake_task(fake), [numbers(1)[0] | {"input": "Say 9"}], db)
     assert contents(db) == before
 
@@ -269,7 +270,7 @@ def test_a_scorer_that_looks_ahead_cannot_stop_generation(fake, db):
     [
         ([{"question": "Why?", "reference": "1"}], "needs a column 'input'.*'question'"),
         ([{"input": "Why?"}], "needs a column 'reference'"),
-        ([*numbers(2), {"id": "x", "input": "Why?", "reference": " "}], "record 3.*empty"),
+        ([*numbers(2), {"id": "x", "input": "Why?", "reference": " "}], "Input 3.*empty"),
         (numbers(1) * 2, "'q0' is empty or repeated"),
     ],
 )

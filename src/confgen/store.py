@@ -54,7 +54,8 @@ class Item:
     output: str | None
     score: float
     columns: Mapping[str, Any] = field(default_factory=dict)
-    """Anything else about the item. "failed" marks one that is inadmissible without judging."""
+    """Anything else. "failed" marks an item that is inadmissible without judging, and "position"
+    one whose label depends on its place, so that a repeat of it needs its own."""
 
 
 class Store:
@@ -207,9 +208,9 @@ def first_copies(items: Sequence[Item]) -> list[int]:
     """For each item, the step of the first that looks the same, and so has the same label."""
     seen: dict[Any, int] = {}
     return [
-        step
-        if item.output is None
-        else seen.setdefault((item.output, _json(item.columns.get("input"))), step)
+        seen.setdefault(
+            step if item.output is None or "position" in item.columns else item.output, step
+        )
         for step, item in enumerate(items)
     ]
 
@@ -262,4 +263,6 @@ def judge_name(process: Mapping[str, Any] | None) -> str:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, default=str)
+    return json.dumps(
+        value, default=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd)
+    )

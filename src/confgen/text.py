@@ -76,3 +76,10 @@ def repeats(outputs: Sequence[str]) -> list[int]:
         seen[said] += bool(said)
         counts.append(seen[said])
     return counts
+
+
+def sentences(text: str) -> list[str]:
+    """The text, split at line ends and after . ! or ? unless that ends an initial or a title."""
+    short = r"(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs|al)\.)(?<!\b(?:e\.g|i\.e|Mrs)\.)(?<!^\d\.)"
+    parts = re.split(rf"(?m){short}(?<=[.!?])\s+(?![a-z\s])|\n", text)
+    return [part.strip() for part in parts if part.strip()]

@@ -1,4 +1,4 @@
-"""`confgen collect`, `confgen run` and `confgen export`."""
+"""`confgen collect`, `confgen run`, `confgen chat` and `confgen export`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -41,8 +41,9 @@ def collect(
     or judge. Nothing that is stored is paid for twice.
     """
     from confgen.live.collecting import count_calls
+    from confgen.tasks.loading import load_task
 
-    task = confgen.Task.load(task_file)
+    task = load_task(task_file)
     if dry_run:
         least, most = count_calls(task, questions, output)
         if json:
@@ -77,9 +78,10 @@ def run(
 ) -> None:
     """Answer with a policy's model, and stop at its threshold."""
     from confgen.tables.sources import FORMATS
+    from confgen.tasks.loading import task_for
 
     policy = confgen.load(policy_file)
-    runner = confgen.Runner(policy, confgen.Task.load(task) if task else None, base_url=base_url)
+    runner = confgen.Runner(policy, task_for(policy, task, base_url))
     if Path(question).suffix.lower() in FORMATS and (
         " " not in question or Path(question[:250]).is_file()
     ):
@@ -112,6 +114,25 @@ def run(
     complain(
         f"{outcome} {len(answer.outputs)} of {len(answer.items)} items, in {answer.calls} calls."
     )
+
+
+def chat(policy_file: o.PolicyFile, task: o.TaskFile = None, base_url: o.BaseUrl = None) -> None:
+    """Talk to a chatbot that asks until the request is clear. End with Ctrl-D."""
+    from confgen.tasks.clarify import Chat
+    from confgen.tasks.loading import task_for
+
+    policy = confgen.load(policy_file)
+    bot, state = Chat(policy, task_for(policy, task, base_url)), None
+    try:
+        while True:
+            if text := input("you> ").strip():
+                turn = bot.reply(text, state)
+                say(f"bot> {turn.text or 'I could not work out what you need.'}")
+                state = turn.state
+    except EOFError:
+        say()
+    finally:
+        bot.runner.close()
 
 
 def export(

@@ -25,6 +25,7 @@ for command in (
     calibrate.calibrate,
     apply.apply,
     collect.run,
+    collect.chat,
     evaluate.evaluate,
     audit.plan,
     audit.audit,

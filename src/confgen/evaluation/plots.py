@@ -40,14 +40,15 @@ _LABELS = {
 }
 
 
-def draw(study: Study, name: str) -> Figure:
-    check_choice("plot", name, _PLOTS)
+def draw(study: Study, *names: str) -> Figure:
     with mpl.rc_context(STYLE):
-        figure = Figure(figsize=(4.8, 3.3), layout="constrained")
-        axes = figure.subplots()
-        _PLOTS[name](axes, study)
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend()
+        figure = Figure(figsize=(4.8 * len(names), 3.3), layout="constrained")
+        for place, name in enumerate(names, 1):
+            check_choice("plot", name, _PLOTS)
+            axes = figure.add_subplot(1, len(names), place)
+            _PLOTS[name](axes, study)
+            if axes.get_legend_handles_labels()[0]:
+                axes.legend()
     return figure
 
 

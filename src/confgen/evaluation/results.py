@@ -84,15 +84,15 @@ class Evaluation:
         lines = [_html_row(header, "th"), *(_html_row(row, "td") for row in body)]
         return f"<table>{''.join(lines)}</table>"
 
-    def plot(self, name: str = "admissibility", gamma: float | None = None) -> Figure:
-        """A Matplotlib figure.
+    def plot(self, *names: str, gamma: float | None = None) -> Figure:
+        """A Matplotlib figure with one panel for each name; "admissibility" by default.
 
         Against γ: "admissibility", "calls", "size", "abstention", "cost" or "groups". For the first
         rule at `gamma`: "curve", "scores" or "examples" (what more of them would buy).
         """
         from confgen.evaluation import plots, study
 
-        return plots.draw(study.Study(self, gamma), name)
+        return plots.draw(study.Study(self, gamma), *names or ["admissibility"])
 
     def report(self, path: PathLike, gamma: float | None = None) -> None:
         """Write one self-contained HTML page, with its verdict on the first rule at `gamma`."""

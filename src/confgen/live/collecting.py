@@ -160,8 +160,10 @@ def count_calls(task: Process, questions: Any, store: PathLike) -> tuple[int, in
         with prepared(task, questions, copy, name=store) as opened:
             least = most = 0
             for question in opened.questions(done=False):
-                low, high = task.calls_left(opened.calls(question))
-                judging = task.budget if task.judge and task.judge.client else 0
+                low, high = task.calls_left(question.fields, opened.calls(question))
+                judging = (
+                    task.most_items(question.fields) if task.judge and task.judge.client else 0
+                )
                 least, most = least + low, most + high + judging
     return least, most
 
@@ -176,6 +178,7 @@ def prepared(
     name: PathLike | None = None,
 ) -> Iterator[Store]:
     """The store, locked, with the questions in it and the examples that need work marked."""
+    questions = list(questions) if isinstance(questions, Iterator) else questions
     for _ in read_questions(questions, task, judged=True):
         pass  # A bad input is found before a store is made for it.
     with locked(path), Store(path, create=True) as store:

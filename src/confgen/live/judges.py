@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +12,9 @@ from confgen.errors import Error, check_choice
 from confgen.live import threads
 from confgen.live.calls import Calls, digest
 from confgen.live.models import Client, Unusable
-from confgen.live.settings import JudgeSettings, Sampling, column, fill, placeholders
+from confgen.live.settings import JudgeSettings, Sampling, column, fill, listed, placeholders
 
-_PROMPT = (
+ANSWER_PROMPT = (
     "Question: {input}\nCorrect answer: {reference}\nProposed answer: {output}\n"
     "Does the proposed answer agree with the correct answer? Reply with Yes or No."
 )
@@ -44,18 +45,18 @@ class Judge:
     settings: JudgeSettings
     client: Client | None = None
     """The model that judges, for the judge "model"."""
-    default_prompt: str = _PROMPT
+    default_prompt: str = ANSWER_PROMPT
 
     @classmethod
     def of(
-        cls, settings: JudgeSettings | None, own: Client | None = None, prompt: str = _PROMPT
+        cls, settings: JudgeSettings | None, own: Client | None = None, prompt: str = ANSWER_PROMPT
     ) -> Judge | None:
         """The judge that `settings` describe. Without a model of its own, it uses `own`."""
         if settings is None or (settings.name == "none" and not settings.code):
             return None
-        if settings.code or settings.name in BY_REFERENCE:
+        if settings.code or settings.name in (*BY_REFERENCE, "given"):
             return cls(settings)
-        check_choice("judge", settings.name, [*BY_REFERENCE, "model", "none"])
+        check_choice("judge", settings.name, [*BY_REFERENCE, "model", "given", "none"])
         if settings.model:
             own = Client(settings.model, settings.sampling or Sampling(temperature=0))
         if own is None:
@@ -74,12 +75,17 @@ class Judge:
         if self.client:
             prompt = digest(settings.prompt or self.default_prompt)[:8]
             return f"the model {self.client.settings.name} (prompt {prompt})"
+        if settings.name == "given":
+            return "the labels given with the inputs"
         words, default, _ = BY_REFERENCE[settings.name]
         return words.format(default if settings.threshold is None else settings.threshold)
 
     def check(self, fields: Mapping[str, Any]) -> None:
         """Refuse an input that could not be judged, before anything is paid for."""
         if self.settings.code:
+            return
+        if self.settings.name == "given":
+            _given(fields)
             return
         needed = (
             placeholders(self.settings.prompt or self.default_prompt)
@@ -105,12 +111,19 @@ class Judge:
             key = f"judge {digest(self.description, fields, output)}"
             label: float | None = await calls.once(key, work, paid=False)
             return label
+        if settings.name == "given":
+            labels, position = _given(fields), fields.get("position", math.inf)
+            return labels[position] if position < len(labels) else None
         if self.client is None:
             return by_reference(settings.name, output, reference, settings.threshold)
         shown = {**fields, "reference": " or ".join(text.references(reference)), "output": output}
         question = fill(settings.prompt or self.default_prompt, shown)
         reply = await self.client.ask(calls, [{"role": "user", "content": question}], 4)
         return {"yes": 1.0, "no": 0.0}.get(next(iter(text.words(reply.text)), ""))
+
+
+def _given(fields: Mapping[str, Any]) -> list[float | None]:
+    return [_checked(label, "given") for label in listed(fields, "labels")]
 
 
 def _checked(label: Any, judge: str) -> float | None:

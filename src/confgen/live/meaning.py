@@ -37,3 +37,9 @@ def entailments(model_name: str, text: str, others: Sequence[str]) -> list[float
             inputs = tokenizer(one, text, truncation=True, return_tensors="pt").to(model.device)
             found[one] = float(model(**inputs).logits[0].float().softmax(-1)[entails])
         return [found[one] for one in others]
+
+
+MEASURES = {
+    "embedding": (cosines, "sentence-transformers/all-MiniLM-L6-v2"),
+    "entailment": (entailments, "facebook/bart-large-mnli"),
+}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from confgen.errors import Error
@@ -13,6 +13,7 @@ from confgen.live.judges import Judge
 from confgen.live.models import Client
 from confgen.live.settings import RuleSettings, column
 from confgen.store import Item
+from confgen.tables.frames import fold
 
 Fields = Mapping[str, Any]
 
@@ -45,7 +46,7 @@ class Process(ABC):
         `whole` says that all will be pulled, so that they may be made in batches.
         """
 
-    def prompt(self, fields: Fields) -> Any:
+    def depends_on(self, fields: Fields) -> Any:
         """What the outputs depend on in this input. Raises an Error if something is missing."""
         return self.input_of(fields)
 
@@ -57,10 +58,19 @@ class Process(ABC):
         """The input that is given as just one text."""
         return {"input": text}
 
-    def calls_left(self, stored: Mapping[str, Any]) -> tuple[int, int]:
+    async def deliver(
+        self, fields: Fields, calls: Calls, items: Sequence[Item], picked: Sequence[int]
+    ) -> tuple[Any, ...]:
+        """The outputs of the picked items. Work that only they need is done here."""
+        return tuple(items[step].output for step in picked)
+
+    def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
         """The least and the most calls, judging aside, to finish an example with these stored."""
         left = max(self.budget - len(stored), 0)
         return left, left
+
+    def most_items(self, fields: Fields) -> int:
+        return self.budget
 
     def meter(self) -> Meter:
         if self.client is None:
@@ -87,6 +97,13 @@ class Process(ABC):
         }
         as_stored: dict[str, Any] = json.loads(json.dumps(described))
         return as_stored
+
+
+def in_production(fields: Fields) -> dict[str, Any]:
+    """The input without what only calibration knows, which a generator or scorer must not see."""
+    return {
+        name: value for name, value in fields.items() if fold(name) not in ("reference", "labels")
+    }
 
 
 def refuse_change(

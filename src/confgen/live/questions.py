@@ -8,10 +8,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from confgen.core.samples import key_text
 from confgen.errors import Error
 from confgen.files import read_text
 from confgen.live.calls import digest
 from confgen.live.process import Process
+from confgen.live.settings import column
 from confgen.store import Question
 from confgen.tables import cells
 from confgen.tables.frames import fold
@@ -31,7 +33,7 @@ def read_questions(
     seen: Counter[str] = Counter()
     for where, id, fields in _rows(source, process):
         try:
-            prompt = digest(process.prompt(fields))
+            prompt = digest(process.depends_on(fields))
             fields = fields | {"input": process.input_of(fields)}
             if isinstance(fields["input"], str) and not fields["input"].strip():
                 raise Error("The input is empty.")
@@ -44,13 +46,21 @@ def read_questions(
         if id is not None and (not id or seen[name] > 1):
             raise Error(f"{where}: the id {id!r} is empty or repeated. Each input needs its own.")
         yield Question(name if seen[name] == 1 else f"{name}-{seen[name]}", fields), prompt
+    if not seen:
+        raise Error("There are no inputs.")
 
 
 def _rows(source: Any, process: Process) -> Iterator[tuple[str, str | None, dict[str, Any]]]:
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".txt":
         source = [line.strip() for line in read_text(source).splitlines() if line.strip()]
     if isinstance(source, list | tuple):
-        source = [process.fields_of(one) if isinstance(one, str) else one for one in source]
+        for number, one in enumerate(source, 1):
+            fields = process.fields_of(one) if isinstance(one, str) else one
+            if not isinstance(fields, Mapping):
+                raise Error(f"Input {number} must be a text or a dict, not {one!r}.")
+            id = column(fields, "id", required=False)
+            yield f"Input {number}", None if id is None else key_text(id), _named(fields)
+        return
     frame = open_frame(source, ["id", "input", "question", "reference", *process.fields_of("")])
     id_name = find(frame, "id")
     ids = cells.texts(frame, id_name) if id_name else None

@@ -48,8 +48,13 @@ class Answer:
         """The items, marked with what became of them."""
         chosen = self.selection
         whole = {"used": chosen.used, "abstained": chosen.abstained}
+        shown = dict(zip(chosen.indices, self.outputs, strict=True))
         return [
-            replace(item, columns={**item.columns, "picked": step in chosen.indices, **whole})
+            Item(
+                shown.get(step, item.output),
+                item.score,
+                {**item.columns, "picked": step in shown, **whole},
+            )
             for step, item in enumerate(self.items)
         ]
 
@@ -73,7 +78,10 @@ class Runner:
             )
         if task is not None and base_url is not None:
             raise Error("Give the address either in the task or as base_url, not both.")
-        self.policy, self.task = policy, task or _task_of(recorded, base_url)
+        self.policy, self.task = (
+            policy,
+            task or recorded_task(recorded, base_url, {Task.kind: Task}),
+        )
         why = "The policy was calibrated with another {}, so its promise would not hold."
         refuse_change(
             recorded, self.task.describe(), ["kind", "generator", "scorer", "budget"], why
@@ -98,8 +106,13 @@ class Runner:
                 yield item.output, {**fields, **item.columns, "score": item.score}
 
         selection = await self.policy.arun(pairs(), key=calls.salt, **self.needs(fields))
+        outputs = await self.task.deliver(fields, calls, items, selection.indices)
         return Answer(
-            selection, tuple(items), calls.made, calls.prompt_tokens, calls.completion_tokens
+            replace(selection, outputs=outputs),
+            tuple(items),
+            calls.made,
+            calls.prompt_tokens,
+            calls.completion_tokens,
         )
 
     def needs(self, fields: Fields) -> dict[str, Any]:
@@ -162,12 +175,14 @@ class Runner:
         return progress
 
 
-def _task_of(recorded: Mapping[str, Any], base_url: str | None) -> Task:
+def recorded_task(
+    recorded: Mapping[str, Any], base_url: str | None, kinds: Mapping[str, type[Task]]
+) -> Task:
     """The task that a policy records, which may be a stranger's."""
     try:
         generator, scorer, address = recorded["generator"], recorded["scorer"], recorded["address"]
         own = (
-            recorded["kind"] != Task.kind
+            recorded["kind"] not in kinds
             or generator["model"]["provider"] == "function"
             or "code" in scorer
         )
@@ -178,7 +193,7 @@ def _task_of(recorded: Mapping[str, Any], base_url: str | None) -> Task:
         raise Error("The policy's record of its task is damaged. Calibrate again.") from None
     if own:
         raise Error(
-            "This policy's task has code of its own, and a policy file never runs code. Pass the "
+            "This policy's task is made in code, and a policy file never runs code. Pass the "
             "task too: --task FILE, or Runner(policy, task)."
         )
     given = base_url or os.environ.get("OPENAI_BASE_URL")
@@ -191,7 +206,7 @@ def _task_of(recorded: Mapping[str, Any], base_url: str | None) -> Task:
             f"This policy was calibrated at {address!r}. To send your questions and your key "
             "there, say so yourself: --base-url, OPENAI_BASE_URL, or --task with your task file."
         )
-    return Task(model, budget=recorded.get("budget"), scorer=scorer, **sections)
+    return kinds[recorded["kind"]](model, budget=recorded.get("budget"), scorer=scorer, **sections)
 
 
 def is_loopback(host: str | None) -> bool:

@@ -90,36 +90,39 @@ async def _agreement(seen: Seen) -> float:
     return text.repeats(seen.outputs)[-1]
 
 
-def _by_meaning(measure: str, default_model: str) -> Scorer:
-    async def score(seen: Seen) -> float:
-        with needing("local"):
-            from confgen.live import meaning
-        *earlier, latest = (output for output in seen.outputs if output)
-        others = [output for output in earlier if not text.matches(output, latest)]
-        if not others:
-            return len(earlier) + 1
-        model = seen.settings.model or default_model
-        alike: list[float] = await threads.call(getattr(meaning, measure), model, latest, others)
-        return len(earlier) + 1 - len(others) + sum(alike)
+async def by_meaning(settings: ScorerSettings, one: str, others: Sequence[str]) -> list[float]:
+    """How well each of `others` bears `one` out, by "embedding" or by "entailment"."""
+    with needing("local"):
+        from confgen.live import meaning
+    measure, model = meaning.MEASURES[settings.name]
+    alike: list[float] = await threads.call(measure, settings.model or model, one, others)
+    return alike
 
-    return Scorer(score)
+
+async def _agreement_in_meaning(seen: Seen) -> float:
+    *earlier, latest = (output for output in seen.outputs if output)
+    others = [output for output in earlier if not text.matches(output, latest)]
+    alike = await by_meaning(seen.settings, latest, others) if others else []
+    return len(earlier) + 1 - len(others) + sum(alike)
 
 
 async def _own(seen: Seen) -> float:
-    function = seen.settings.function
-    if function is None:
-        raise Error(f"The scorer {seen.settings.name!r} is a function. Pass the task that has it.")
-    key = f"score {digest(seen.settings.described(), seen.fields, seen.outputs)}"
+    return await own_score(seen.settings, seen.calls, dict(seen.fields), seen.outputs)
+
+
+async def own_score(settings: ScorerSettings, calls: Calls, *arguments: Any) -> float:
+    """A user's scorer, which may well be costly, so that each result is stored."""
+    if (function := settings.function) is None:
+        raise Error(f"The scorer {settings.name!r} is a function. Pass the task that has it.")
 
     async def work() -> float:
-        return finite(
-            await threads.call(function, dict(seen.fields), seen.outputs), seen.settings.name
-        )
+        return _finite(await threads.call(function, *arguments), settings.name)
 
-    return float(await seen.calls.once(key, work, paid=False))
+    key = f"score {digest(settings.described(), arguments)}"
+    return float(await calls.once(key, work, paid=False))
 
 
-def finite(score: Any, scorer: str) -> float:
+def _finite(score: Any, scorer: str) -> float:
     try:
         if math.isfinite(score):
             return float(score)
@@ -134,7 +137,7 @@ SCORERS = {
     "self-assessment": Scorer(_self_assessment, asks=True),
     "stated-confidence": Scorer(_stated_confidence, asks=True),
     "agreement": Scorer(_agreement),
-    "embedding": _by_meaning("cosines", "sentence-transformers/all-MiniLM-L6-v2"),
-    "entailment": _by_meaning("entailments", "facebook/bart-large-mnli"),
+    "embedding": Scorer(_agreement_in_meaning),
+    "entailment": Scorer(_agreement_in_meaning),
 }
 OWN = Scorer(_own, lowest=None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import inspect
 import json
 import re
@@ -130,7 +131,7 @@ class Prompt(Section):
         for question, answer in self.examples or ():
             turns += [("user", question), ("assistant", answer)]
         if self.history:
-            turns += _turns(column(fields, self.history, required=False), self.history)
+            turns += _turns(fields, self.history)
         turns.append(("user", fill(self.user, fields)))
         return [{"role": role, "content": content} for role, content in turns]
 
@@ -208,14 +209,26 @@ def column(fields: Mapping[str, Any], name: str, *, required: bool = True) -> An
     return found
 
 
-def _turns(history: Any, name: str) -> list[tuple[str, str]]:
-    try:
-        messages = json.loads(history) if history and isinstance(history, str) else history or []
-        turns = [(message["role"], message["content"]) for message in messages]
-    except (ValueError, TypeError, KeyError):
-        turns = [("", "")]
-    if not all(role in ("user", "assistant") and isinstance(text, str) for role, text in turns):
+def listed(fields: Mapping[str, Any], name: str, *, required: bool = True) -> list[Any]:
+    """An input's column that holds a list, which a CSV file writes as JSON."""
+    found = column(fields, name, required=required) or []
+    with contextlib.suppress(ValueError):
+        found = json.loads(found) if isinstance(found, str) else found
+    if not isinstance(found, list | tuple):
+        raise Error(f"The column {name!r} must hold a list, not {str(found)[:60]!r}.")
+    return list(found)
+
+
+def _turns(fields: Mapping[str, Any], name: str) -> list[tuple[str, str]]:
+    entries = listed(fields, name, required=False)
+    with contextlib.suppress(ValueError):  # A table holds each object of a JSON file as its text.
+        entries = [json.loads(one) if isinstance(one, str) else one for one in entries]
+    messages = [one if isinstance(one, Mapping) else {} for one in entries]
+    if not all(
+        one.get("role") in ("user", "assistant") and isinstance(one.get("content"), str)
+        for one in messages
+    ):
         raise Error(
             f'{name!r} must be a list of {{"role": "user" or "assistant", "content": text}}.'
         )
-    return turns
+    return [(one["role"], one["content"]) for one in messages]

@@ -6,9 +6,9 @@ import asyncio
 import pkgutil
 import sys
 import tomllib
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
@@ -19,9 +19,9 @@ from confgen.errors import Error, check_choice
 from confgen.files import PathLike, read_text
 from confgen.live import scorers
 from confgen.live.calls import Calls
-from confgen.live.judges import Judge
+from confgen.live.judges import ANSWER_PROMPT, Judge
 from confgen.live.models import Client, Reply
-from confgen.live.process import Fields, Process
+from confgen.live.process import Fields, Process, in_production
 from confgen.live.settings import (
     JudgeSettings,
     Messages,
@@ -34,7 +34,6 @@ from confgen.live.settings import (
     column,
 )
 from confgen.store import Item
-from confgen.tables.frames import fold
 
 Setting = str | Mapping[str, Any] | Callable[..., Any]
 M = TypeVar("M", bound=BaseModel)
@@ -70,23 +69,33 @@ class Task(Process):
 
     kind = "answers"
     client: Client
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    scorer_names: ClassVar[Collection[str]] = scorers.SCORERS.keys()
+    judge_prompt = ANSWER_PROMPT
 
     def __init__(self, model: Setting, **sections: Any) -> None:
-        file = parsed(_File, {"model": model, **sections})
+        file = parsed(_File, {"model": model, **self.defaults, **sections})
         self.budget, self.rule, self.template = file.budget, file.rule, file.prompt
         self.client = Client(file.model, file.sampling)
-        self.judge = Judge.of(file.judge, self.client)
+        self.judge = Judge.of(file.judge, self.client, self.judge_prompt)
         self.scoring, self.looks_ahead = file.scorer, file.scorer.looks_ahead
         self.seeded = file.sampling.seed is not None
         if not file.scorer.code:
-            check_choice("scorer", file.scorer.name, scorers.SCORERS)
-        self._scorer = scorers.OWN if file.scorer.code else scorers.SCORERS[file.scorer.name]
+            check_choice("scorer", file.scorer.name, self.scorer_names)
         requirement_of(file.rule.require)
         named(file.rule.select, **file.rule.described("select", "require"))
 
+    @property
+    def _scorer(self) -> scorers.Scorer:
+        return scorers.OWN if self.scoring.code else scorers.SCORERS[self.scoring.name]
+
     @classmethod
-    def load(cls, path: PathLike) -> Task:
-        """Read a task file. It may name functions, so load only files that you would run."""
+    def load(cls, path: PathLike, kinds: Mapping[str, type[Task]] | None = None) -> Task:
+        """Read a task file. It may name functions, so load only files that you would run.
+
+        Its `kind`, if it has one, must be this class's or among `kinds`.
+        """
+        kinds = kinds or {cls.kind: cls}
         try:
             sections = tomllib.loads(read_text(path))
         except tomllib.TOMLDecodeError as error:
@@ -97,7 +106,8 @@ class Task(Process):
         if "model" not in sections:
             raise Error(f"{path} has no [model] section.")
         try:
-            return cls(**sections)
+            check_choice("kind of task", kind := sections.pop("kind", cls.kind), kinds)
+            return kinds[kind](**sections)
         except Error as error:
             raise Error(f"{path}: {error}") from None
 
@@ -114,6 +124,9 @@ class Task(Process):
     def prompt(self, fields: Fields) -> Messages:
         return self.template.messages(fields)
 
+    def depends_on(self, fields: Fields) -> Any:
+        return self.prompt(fields)
+
     def input_of(self, fields: Fields) -> Any:
         given = column(fields, "input", required=False)
         return self.prompt(fields)[-1]["content"] if given is None else given
@@ -122,20 +135,15 @@ class Task(Process):
         names = self.template.columns
         return {names[0] if len(names) == 1 else "input": text}
 
-    def calls_left(self, stored: Mapping[str, Any]) -> tuple[int, int]:
-        samples = len(self._batches(stored))
+    def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
+        samples = len(self.batches(stored))
         return samples, samples + self.budget * self._scorer.asks
 
     async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
         messages, replies = self.prompt(fields), []
         if whole or self.looks_ahead:
-            await self._draw_all(messages, calls)
-        # Production has no reference, so a scorer must not see one.
-        known = {
-            name: value
-            for name, value in fields.items()
-            if fold(name) not in ("reference", "admissible")
-        }
+            await self.draw_all(messages, calls, self._scorer.logprobs)
+        known = in_production(fields)
         for step in range(self.budget):
             replies += await self.client.sample(calls, messages, [step], self._scorer.logprobs)
             reply, context = replies[-1], replies
@@ -161,16 +169,16 @@ class Task(Process):
             columns |= {"logprob": logprob, "mean_logprob": logprob / columns["tokens"]}
         return columns
 
-    def _batches(self, stored: Mapping[str, Any]) -> list[list[int]]:
+    def batches(self, stored: Mapping[str, Any]) -> list[list[int]]:
         """Fixed stretches of steps, so that a resumed run draws with a clean run's seeds."""
         size = self.client.batch(self.budget)
         spans = (range(at, min(at + size, self.budget)) for at in range(0, self.budget, size))
         missing = ([step for step in span if f"sample {step}" not in stored] for span in spans)
         return [steps for steps in missing if steps]
 
-    async def _draw_all(self, messages: Messages, calls: Calls) -> None:
-        batches = self._batches(calls.results)
-        logprobs = self._scorer.logprobs
+    async def draw_all(self, messages: Messages, calls: Calls, logprobs: bool = False) -> None:
+        """Draw the whole budget of samples, in batches and side by side."""
+        batches = self.batches(calls.results)
         if batches and not calls.meter.calls:
             # An endpoint that cannot do the job should cost one call.
             await self.client.sample(calls, messages, batches.pop(0), logprobs)

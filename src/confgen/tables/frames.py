@@ -42,7 +42,7 @@ def series(name: str, values: Sequence[Any]) -> pl.Series:
     cells = [value.tolist() if hasattr(value, "tolist") else value for value in values]
     present = [cell for cell in cells if cell is not None]
     if present and all(isinstance(cell, list | tuple) for cell in present):
-        items = _plain([item for cell in present for item in cell])
+        items = series(name, [item for cell in present for item in cell])
         rest = iter(items.to_list())
         lists = [None if cell is None else [next(rest) for _ in cell] for cell in cells]
         return pl.Series(name, lists, pl.List(items.dtype))

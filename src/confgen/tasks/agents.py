@@ -1,0 +1,90 @@
+"""An agent that tries again until a scorer is convinced by the trajectory."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any
+
+from confgen.core.accumulators import function_name
+from confgen.live import scorers, threads
+from confgen.live.calls import Calls
+from confgen.live.judges import Judge
+from confgen.live.process import Fields, Process, in_production
+from confgen.live.settings import JudgeSettings, RuleSettings, ScorerSettings
+from confgen.live.task import Setting, parsed
+from confgen.store import Item
+
+
+class Retrying(Process):
+    """Each item is one attempt. Attempts must be safe to repeat: collecting makes all of them.
+
+    Args:
+        attempt: from the example to a trajectory, as text or anything that JSON can hold.
+        scorer: from (example, trajectory) to a verdict; higher is better.
+        judge: from (example, trajectory as text) to a label, or a built-in judge's name.
+        timeout: seconds. An attempt that overruns or raises is an item with label 0 and the score
+            `lowest`. A blocking function cannot be stopped, and is left to end by itself.
+        rule: `calibrate`'s defaults: "prefix" for "some attempt", "first" for "the one returned".
+
+    All three functions may be blocking or asynchronous.
+    """
+
+    kind = "attempts"
+
+    def __init__(
+        self,
+        attempt: Callable[[dict[str, Any]], Any],
+        scorer: Callable[[dict[str, Any], Any], Any],
+        judge: Setting | None = None,
+        *,
+        budget: int = 4,
+        timeout: float | None = None,
+        lowest: float = -1e6,
+        concurrency: int = 1,
+        rule: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.attempt, self.scoring = attempt, parsed(ScorerSettings, scorer)
+        self.judge = None if judge is None else Judge.of(parsed(JudgeSettings, judge))
+        self.budget, self.timeout, self.lowest, self.concurrency = (
+            budget,
+            timeout,
+            lowest,
+            concurrency,
+        )
+        self.rule = parsed(RuleSettings, rule or {})
+
+    def generator(self) -> dict[str, Any]:
+        return {"attempt": function_name(self.attempt), "timeout": self.timeout}
+
+    def scorer(self) -> dict[str, Any]:
+        return self.scoring.described() | {"lowest": self.lowest}
+
+    def depends_on(self, fields: Fields) -> Any:
+        return in_production(fields)
+
+    def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
+        left = sum(f"attempt {step}" not in stored for step in range(self.budget))
+        return left, left
+
+    async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
+        example = in_production(fields)
+        for step in range(self.budget):
+            result = await calls.once(f"attempt {step}", lambda: self._try(example))
+            if "crash" in result:
+                yield Item("", self.lowest, {"failed": True, "crash": result["crash"]})
+                continue
+            trajectory = result["trajectory"]
+            score = await scorers.own_score(self.scoring, calls, example, trajectory)
+            yield Item(trajectory if isinstance(trajectory, str) else json.dumps(trajectory), score)
+
+    async def _try(self, example: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            trajectory = await asyncio.wait_for(
+                threads.call(self.attempt, dict(example)), self.timeout
+            )
+        except Exception as error:
+            return {"crash": type(error).__name__}  # The message could hold a key.
+        # Through JSON now, so that the scorer sees the same whether or not the run was resumed.
+        return {"trajectory": json.loads(json.dumps(trajectory, default=str))}

@@ -1,0 +1,76 @@
+"""Factual long answers (Mohri and Hashimoto 2024): keep the claims that further samples support."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Mapping
+from statistics import fmean
+from typing import Any, ClassVar
+
+from confgen import text
+from confgen.live import scorers
+from confgen.live.calls import Calls
+from confgen.live.process import Fields, in_production
+from confgen.live.settings import fill
+from confgen.live.task import Task
+from confgen.store import Item
+
+_SUPPORT = "Text: {sample}\nClaim: {output}\nDoes the text support the claim? Reply Yes or No."
+_USUAL_CLAIMS = 20
+
+
+class Claims(Task):
+    """The first sample is the answer, and its sentences are the claims.
+
+    A claim's score is its mean support in the other `budget - 1` samples: by "overlap" of words, by
+    "entailment", by the model's "self-assessment", or by a function of (example, claim, samples).
+    """
+
+    kind = "claims"
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "budget": 6,
+        "scorer": "overlap",
+        "rule": {"select": "filter", "require": "all"},
+    }
+    scorer_names = ("overlap", "entailment", "self-assessment")
+    judge_prompt = (
+        "Facts: {reference}\nClaim: {output}\nIs the claim true, given the facts? Reply Yes or No."
+    )
+
+    def most_items(self, fields: Fields) -> int:
+        """An estimate, since the answer is not written yet."""
+        return _USUAL_CLAIMS
+
+    def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
+        samples, asks = len(self.batches(stored)), self.scoring.name == "self-assessment"
+        return samples, samples + asks * _USUAL_CLAIMS * (self.budget - 1)
+
+    async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
+        messages = self.prompt(fields)
+        await self.draw_all(messages, calls)
+        answer, *others = await self.client.sample(calls, messages, range(self.budget))
+        samples = [reply.text for reply in others]
+        for claim in text.sentences(answer.text):
+            yield Item(claim, await self._support(in_production(fields), claim, samples, calls))
+        if not answer.text.strip():
+            yield Item("", scorers.LOWEST_LOGPROB, {"failed": True})
+
+    async def _support(self, fields: Fields, claim: str, samples: list[str], calls: Calls) -> float:
+        scoring = self.scoring
+        if scoring.code:
+            return await scorers.own_score(scoring, calls, fields, claim, samples)
+        if scoring.name == "entailment":
+            return fmean(await scorers.by_meaning(scoring, claim, samples) or [0])
+        if scoring.name == "overlap":
+            # Words of the question are no evidence: every sample repeats them.
+            own = set(text.words(claim)) - set(text.words(str(self.input_of(fields))))
+            return fmean(
+                [len(own & set(text.words(one))) / max(len(own), 1) for one in samples] or [0]
+            )
+        chances = []
+        for sample in samples:
+            question = fill(
+                scoring.prompt or _SUPPORT, {**fields, "sample": sample, "output": claim}
+            )
+            messages = [{"role": "user", "content": question}]
+            chances.append(await scorers.chance_of_yes(self.client, calls, messages))
+        return fmean(chances or [0])

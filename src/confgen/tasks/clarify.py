@@ -1,0 +1,157 @@
+"""A chatbot that asks until the request is clear, and only then answers."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from confgen.core.policy import Policy
+from confgen.core.selectors import First
+from confgen.errors import Error
+from confgen.live import scorers, threads
+from confgen.live.calls import Calls, digest
+from confgen.live.process import Fields, Process, in_production
+from confgen.live.running import Runner
+from confgen.live.settings import Messages, fill, listed
+from confgen.live.task import Setting, Task
+from confgen.store import Item
+
+_CLEAR = "{conversation}\n\nIs it clear exactly what the user wants? Reply with Yes or No."
+_ASK = "{conversation}\n\nAsk the user one short question that would make the request clearer."
+
+
+class Clarifier(Task):
+    """Item t is the conversation after t clarifying exchanges, scored by how clear it is.
+
+    To collect, each input needs its `exchanges`, as [question, reply] pairs, or else the model asks
+    and `user(example, messages)` replies. `budget` counts the request and the exchanges.
+    """
+
+    kind = "clarify"
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "budget": 4,
+        "scorer": "self-assessment",
+        "rule": {"select": "first", "exhausted": "keep"},
+    }
+    scorer_names = ("self-assessment",)
+    judge_prompt = (
+        "{input}\n\nWhat the user really wants: {reference}\n"
+        "Could that be told from the conversation alone? Reply with Yes or No."
+    )
+
+    def __init__(
+        self,
+        model: Setting,
+        *,
+        user: Callable[[Fields, Messages], Any] | None = None,
+        **sections: Any,
+    ) -> None:
+        super().__init__(model, **sections)
+        self.user = user
+
+    def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
+        return 0, 2 * self.budget - 1
+
+    def depends_on(self, fields: Fields) -> Any:
+        exchanges = listed(fields, "exchanges", required=self.user is None)
+        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in exchanges):
+            raise Error("`exchanges` must be a list of [question, reply] pairs.")
+        return self.prompt(fields), exchanges
+
+    async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
+        if not whole:
+            raise Error("A conversation goes turn by turn. Use `confgen chat`, or Chat in Python.")
+        turns, recorded = self.opening(fields), listed(fields, "exchanges", required=False)
+        for step in range(self.budget):
+            if step and (recorded or self.user is None):
+                if step > len(recorded):
+                    return
+                turns += _exchange(*recorded[step - 1])
+            elif step:
+                turns += await self._simulated(fields, turns, calls)
+            score = await self.score(fields, turns, calls)
+            yield Item(None, score, {"input": transcript(turns), "position": step})
+
+    def opening(self, fields: Fields) -> Messages:
+        return self.prompt(fields)[-1:]
+
+    async def score(self, fields: Fields, turns: Messages, calls: Calls) -> float:
+        if self.scoring.code:
+            return await scorers.own_score(self.scoring, calls, in_production(fields), list(turns))
+        known = {**in_production(fields), "conversation": transcript(turns)}
+        messages = [{"role": "user", "content": fill(self.scoring.prompt or _CLEAR, known)}]
+        return await scorers.chance_of_yes(self.client, calls, messages)
+
+    async def question(self, turns: Messages, calls: Calls) -> str:
+        messages = [{"role": "user", "content": fill(_ASK, {"conversation": transcript(turns)})}]
+        return (await self.client.sample(calls, messages, [len(turns)]))[0].text
+
+    async def answer(self, fields: Fields, turns: Messages, calls: Calls) -> str:
+        return (await self.client.sample(calls, self.prompt(fields) + turns[1:], [0]))[0].text
+
+    async def _simulated(self, fields: Fields, turns: Messages, calls: Calls) -> Messages:
+        user, question = self.user, await self.question(turns, calls)
+        assert user is not None
+        asked = [*turns, {"role": "assistant", "content": question}]
+        key = f"user {digest(asked)}"
+        reply = await calls.once(key, lambda: threads.call(user, dict(fields), asked), paid=False)
+        return _exchange(question, reply)
+
+
+@dataclass(frozen=True)
+class Turn:
+    kind: str
+    """One of "question", "answer" and "abstain"."""
+    text: str
+    state: dict[str, Any] | None
+    """After a question: plain JSON, to be kept on the server and passed in with the reply."""
+
+
+class Chat:
+    """Runs a calibrated `Clarifier` one turn at a time. It keeps no state of its own."""
+
+    def __init__(self, policy: Policy, task: Process | None) -> None:
+        selector = policy.selector
+        if not isinstance(task, Clarifier):
+            raise Error("A chat needs a policy that was calibrated on a task of kind 'clarify'.")
+        if not isinstance(selector, First) or selector.exhausted == "best":
+            raise Error(
+                "A past turn cannot be returned to. Calibrate `first` with keep or abstain."
+            )
+        self.task, self.runner = task, Runner(policy, task)
+
+    def reply(self, text: str | Fields, state: Mapping[str, Any] | None = None) -> Turn:
+        """The bot's next turn. Without `state`, `text` is a new request."""
+        return threads.blocking(self.areply(text, state))
+
+    async def areply(self, text: str | Fields, state: Mapping[str, Any] | None = None) -> Turn:
+        task = self.task
+        if state is None:
+            fields = task.fields_of(text) if isinstance(text, str) else dict(text)
+            state = {"fields": fields, "scores": [], "key": secrets.token_hex(8)}
+            turns = task.opening(fields)
+        else:
+            turns = [*state["turns"], {"role": "user", "content": str(text)}]
+        fields, calls = state["fields"], Calls(self.runner.meter, state["key"])
+        scores = [*state["scores"], await task.score(fields, turns, calls)]
+        picked = self.runner.policy.step(scores, key=state["key"], **self.runner.needs(fields))
+        if picked is None:
+            question = await task.question(turns, calls)
+            asked = [*turns, {"role": "assistant", "content": question}]
+            return Turn("question", question, {**state, "turns": asked, "scores": scores})
+        if picked.abstained:
+            return Turn("abstain", "", None)
+        return Turn("answer", await task.answer(fields, turns, calls), None)
+
+
+def transcript(turns: Sequence[Mapping[str, str]]) -> str:
+    return "\n".join(f"{turn['role'].title()}: {turn['content']}" for turn in turns)
+
+
+def _exchange(question: Any, reply: Any) -> Messages:
+    return [
+        {"role": "assistant", "content": str(question)},
+        {"role": "user", "content": str(reply)},
+    ]

@@ -1,0 +1,208 @@
+"""Images that are not memorized: change the prompt until the guidance term is small."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import io
+import random
+import threading
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from confgen.core.accumulators import function_name
+from confgen.errors import Error, needing
+from confgen.live import threads
+from confgen.live.calls import Calls, digest
+from confgen.live.judges import Judge
+from confgen.live.process import Fields, Process
+from confgen.live.settings import JudgeSettings, RuleSettings
+from confgen.live.task import Setting, parsed
+from confgen.store import Item
+
+with needing("images"):
+    import diffusers
+    import torch
+    from PIL import Image
+
+Replacer = Callable[[str, random.Random], str]
+
+
+class _Enough(Exception):
+    """Ends a generation after its first steps."""
+
+
+class Unmemorized(Process):
+    """Image t comes from the prompt with its t − 1 most influential tokens replaced.
+
+    Tokens are the prompt's words. A word's influence is how far replacing it lowers the guidance
+    norm at the first step. The score is minus the mean norm of the guidance term.
+
+    Args:
+        pipeline: a diffusers text-to-image pipeline, or the name or folder to load one from.
+        judge: a function of (example, image as a data URI), such as `dissimilar_to(references)`.
+        score_steps: score from this many denoising steps, so that rejected images are not finished.
+        replacer: from (word, random generator) to another word; by default, any in the vocabulary.
+        options: passed to the pipeline, such as `num_inference_steps` and `guidance_scale`.
+    """
+
+    kind = "images"
+
+    def __init__(
+        self,
+        pipeline: Any,
+        judge: Setting | None = None,
+        *,
+        budget: int = 5,
+        score_steps: int | None = None,
+        replacer: Replacer | None = None,
+        **options: Any,
+    ) -> None:
+        if isinstance(pipeline, str):
+            pipeline = diffusers.DiffusionPipeline.from_pretrained(pipeline, use_safetensors=True)  # type: ignore[no-untyped-call]
+            pipeline.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        self.pipeline, self.options, self.budget = pipeline, options, budget
+        self.score_steps, self.replacer = score_steps, replacer or _any_word(pipeline.tokenizer)
+        self.judge = None if judge is None else Judge.of(parsed(JudgeSettings, judge))
+        self.rule, self._lock = RuleSettings(select="first"), threading.Lock()
+        pipeline.set_progress_bar_config(disable=True)
+
+    def generator(self) -> dict[str, Any]:
+        parts = {
+            "pipeline": self.pipeline.name_or_path,
+            "scheduler": type(self.pipeline.scheduler).__name__,
+        }
+        return parts | {"replacer": function_name(self.replacer), "options": self.options}
+
+    def scorer(self) -> dict[str, Any]:
+        return {"name": "guidance norm", "steps": self.score_steps}
+
+    def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
+        count = min(self.budget, len(str(self.input_of(fields)).split()) + 1)
+        left = sum(f"image {step}" not in stored for step in range(count))
+        return left, left
+
+    async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
+        original = str(self.input_of(fields)).split()
+        words = list(original)
+        for step in range(min(self.budget, len(words) + 1)):
+            if step:
+                ranked = await calls.once(
+                    "changes", lambda: self._changes(original, calls), paid=False
+                )
+                place, word = ranked[step - 1]
+                words[place] = word
+            prompt = " ".join(words)
+            made = await self._made(prompt, step, calls, None if whole else self.score_steps)
+            yield Item(made["image"], -fmean(made["norms"][: self.score_steps]), {"prompt": prompt})
+
+    async def deliver(
+        self, fields: Fields, calls: Calls, items: Sequence[Item], picked: Sequence[int]
+    ) -> tuple[Any, ...]:
+        made = [
+            await self._made(items[step].columns["prompt"], step, calls, None) for step in picked
+        ]
+        return tuple(one["image"] for one in made)
+
+    async def _made(self, prompt: str, step: int, calls: Calls, steps: int | None) -> Any:
+        key = f"image {step}" if steps is None else f"start {step}"
+        return await calls.once(
+            key, lambda: threads.call(self._generate, prompt, calls.seed(step), steps)
+        )
+
+    async def _changes(self, words: list[str], calls: Calls) -> list[tuple[int, str]]:
+        """Each word's place and replacement, the most influential first."""
+        rng, tried = random.Random(calls.seed("words")), []
+        for place, word in enumerate(words):
+            other = self.replacer(word, rng)
+            prompt = " ".join([*words[:place], other, *words[place + 1 :]])
+            start = await threads.call(self._generate, prompt, calls.seed(0), 1)
+            tried.append((start["norms"][0], place, other))
+        return [(place, other) for _, place, other in sorted(tried)]
+
+    def _generate(self, prompt: str, seed: int, steps: int | None) -> dict[str, Any]:
+        pipeline, image = self.pipeline, None
+        denoiser = getattr(pipeline, "unet", None) or pipeline.transformer
+        norms: list[float] = []
+
+        def watch(_: Any, arguments: Any, keywords: Any, output: Any) -> None:
+            if len(output[0]) != 2:
+                raise Error("The score needs one image a prompt, with guidance_scale above 1.")
+            unguided, guided = output[0].float()
+            norms.append(float((guided - unguided).norm()) * self._to_noise(arguments, keywords))
+            if len(norms) == steps:
+                raise _Enough
+
+        hooked = denoiser.register_forward_hook
+        with self._lock, hooked(watch, with_kwargs=True), contextlib.suppress(_Enough):
+            generator = torch.Generator().manual_seed(seed)
+            made = pipeline(prompt, generator=generator, **self.options).images
+            if isinstance(made, torch.Tensor):
+                made = pipeline.image_processor.postprocess(made)
+            image = data_uri(made[0])
+        return {"image": image, "norms": norms}
+
+    def _to_noise(self, arguments: Any, keywords: Any) -> float:
+        """What turns a difference of the denoiser's outputs into one of predicted noise."""
+        scheduler = self.pipeline.scheduler
+        if scheduler.config.get("prediction_type") != "v_prediction":
+            return 1.0
+        timestep = arguments[1] if len(arguments) > 1 else keywords["timestep"]
+        return float(scheduler.alphas_cumprod[int(timestep.flatten()[0])].sqrt())
+
+
+def data_uri(image: Image.Image) -> str:
+    image.save(buffer := io.BytesIO(), "PNG")
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def open_image(uri: str) -> Image.Image:
+    """The image in a data URI, as items and answers hold it."""
+    return Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
+
+
+def dissimilar_to(
+    references: Iterable[Image.Image],
+    below: float = 0.95,
+    embed: Callable[[Image.Image], Any] | None = None,
+) -> Callable[[Any, str], bool]:
+    """A judge that accepts an image whose cosine with every reference is under `below`.
+
+    Without `embed`, small grey copies are compared, which finds near copies but not crops.
+    """
+
+    def unit(image: Image.Image) -> Any:
+        if embed:
+            vector = np.ravel(embed(image)).astype(float)
+        else:
+            vector = np.asarray(
+                image.convert("L").resize((32, 32), Image.Resampling.BOX), float
+            ).ravel()
+            vector -= vector.mean()
+        return vector / (np.linalg.norm(vector) or 1)
+
+    known = np.array([unit(image) for image in references])
+
+    def judge(_: Any, output: str) -> bool:
+        return bool((known @ unit(open_image(output))).max() < below)
+
+    judge.__name__ = (
+        f"cosine < {below:g} to {len(known)} references ({digest(known.round(3).tolist())[:6]})"
+    )
+    return judge
+
+
+def _any_word(tokenizer: Any) -> Replacer:
+    decoded = (
+        tokenizer.decode([id], skip_special_tokens=True).strip()
+        for id in tokenizer.get_vocab().values()
+    )
+    vocabulary = sorted({word for word in decoded if word.isalpha() and len(word) > 2})
+
+    def any_word(word: str, rng: random.Random) -> str:
+        return next(str(other) for other in rng.sample(vocabulary, 2) if other != word)
+
+    return any_word

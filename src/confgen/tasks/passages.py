@@ -1,0 +1,106 @@
+"""Summaries, retrieval and finding an error: picking among the parts that an input already has."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from confgen import text
+from confgen.errors import Error, check_choice
+from confgen.live import scorers
+from confgen.live.calls import Calls
+from confgen.live.judges import Judge
+from confgen.live.models import Client
+from confgen.live.process import Fields, Process, in_production
+from confgen.live.settings import (
+    JudgeSettings,
+    ModelSettings,
+    RuleSettings,
+    Sampling,
+    ScorerSettings,
+    column,
+    fill,
+    listed,
+)
+from confgen.live.task import Setting, parsed
+from confgen.store import Item
+
+_IMPORTANT = "{input}\n\nPassage: {output}\nIs this passage important here? Reply with Yes or No."
+
+
+class Passages(Process):
+    """The items are an input's `passages`, or else the sentences of its `input`.
+
+    Args:
+        scorer: "embedding", for closeness to the `input` (the query, or the whole text);
+            "self-assessment", for `model`'s probability that the passage is important; or a
+            function of (example, passage).
+        judge: "given" takes the labels from each input's `labels`, one for each passage.
+        rule: `calibrate`'s defaults; `cover` with `recall` unless given.
+        budget: the most passages that an input may have.
+    """
+
+    kind = "passages"
+
+    def __init__(
+        self,
+        scorer: Setting = "embedding",
+        judge: Setting | None = "given",
+        *,
+        model: Setting | None = None,
+        rule: Mapping[str, Any] | None = None,
+        budget: int = 2000,
+    ) -> None:
+        self.scoring, self.budget = parsed(ScorerSettings, scorer), budget
+        self.client = None if model is None else Client(parsed(ModelSettings, model), Sampling())
+        if not self.scoring.code:
+            check_choice("scorer", self.scoring.name, ["embedding", "self-assessment"])
+            if self.scoring.name == "self-assessment" and model is None:
+                raise Error("The scorer 'self-assessment' needs a `model`.")
+        self.judge = (
+            None
+            if judge is None
+            else Judge.of(parsed(JudgeSettings, judge), self.client, _IMPORTANT)
+        )
+        self.rule = parsed(RuleSettings, rule or {"select": "cover", "require": "recall"})
+
+    def generator(self) -> dict[str, Any]:
+        return {}
+
+    def scorer(self) -> dict[str, Any]:
+        return self.scoring.described() | {"by": self.client and self.client.settings.identity}
+
+    def passages(self, fields: Fields) -> list[str]:
+        found = listed(fields, "passages", required=False) or text.sentences(
+            column(fields, "input")
+        )
+        if not 0 < len(found) <= self.budget:
+            raise Error(f"An input needs from 1 to {self.budget:,} passages, not {len(found):,}.")
+        if (labels := listed(fields, "labels", required=False)) and len(labels) != len(found):
+            raise Error(f"There are {len(labels)} labels for {len(found)} passages.")
+        return [str(passage) for passage in found]
+
+    def depends_on(self, fields: Fields) -> Any:
+        return self.input_of(fields), self.passages(fields)
+
+    def most_items(self, fields: Fields) -> int:
+        return len(self.passages(fields))
+
+    def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
+        return 0, self.most_items(fields) if self.client else 0
+
+    async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
+        passages, example = self.passages(fields), in_production(fields)
+        if self.scoring.code:
+            scores = [
+                await scorers.own_score(self.scoring, calls, example, one) for one in passages
+            ]
+        elif self.client and self.scoring.name == "self-assessment":
+            template, scores = self.scoring.prompt or _IMPORTANT, []
+            for passage in passages:
+                asked = [{"role": "user", "content": fill(template, example | {"output": passage})}]
+                scores.append(await scorers.chance_of_yes(self.client, calls, asked))
+        else:
+            scores = await scorers.by_meaning(self.scoring, str(self.input_of(fields)), passages)
+        for position, (passage, score) in enumerate(zip(passages, scores, strict=True)):
+            yield Item(passage, score, {"position": position})
