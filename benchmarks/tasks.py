@@ -94,6 +94,7 @@ def forest():
             "at most 59 picked",
             "accuracy",
             "whole forest's",
+            "unreachable",
         ]
     ]
     for name in ("digits", "breast_cancer"):
@@ -104,7 +105,10 @@ def forest():
                 inputs, classes, train_size=0.5, random_state=seed
             )
             whole = RandomForestClassifier(100, random_state=seed).fit(x_train, y_train)
-            pruned = PrunedForestClassifier(whole, 30, 0.9).fit(x[:100], y[:100])
+            try:
+                pruned = PrunedForestClassifier(whole, 30, 0.9).fit(x[:100], y[:100])
+            except confgen.Unreachable:
+                continue
             picked, samples = pruned.select_trees(x[100:]), forest_samples(whole, x[100:], y[100:])
             sizes, right = (
                 picked.sum(axis=1),
@@ -113,7 +117,9 @@ def forest():
             scores = (model.score(x[100:], y[100:]) for model in (pruned, whole))
             seen.append([sizes.mean(), (right >= 30).mean(), (sizes <= 59).mean(), *scores])
         trees, *shares = np.mean(seen, axis=0)
-        lines.append([name, f"{trees:.1f}", *(f"{share:.3f}" for share in shares)])
+        lines.append(
+            [name, f"{trees:.1f}", *(f"{share:.3f}" for share in shares), f"{100 - len(seen)}%"]
+        )
         if name == "digits":
             sweep = confgen.evaluate(
                 forest_samples(whole, x, y), select="top", require="at-least:30", test_share=8 / 9

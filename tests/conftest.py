@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -96,3 +97,25 @@ def fake():
 def llama():
     """The address of a real llama-server with SmolLM2-135M; `.ci/llama-server` starts one."""
     return os.environ.get("CONFGEN_LLAMA_URL") or absent("a llama-server in CONFGEN_LLAMA_URL")
+
+
+@pytest.fixture
+def server(tmp_path, needs):
+    """Start a confgen command that listens on loopback, and return its process and address."""
+    needs("fastapi", "uvicorn")
+    started = []
+
+    def start(*arguments, port=0):
+        command = [sys.executable, "-m", "confgen", *map(str, arguments), "--port", str(port)]
+        started.append(
+            subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, encoding="utf-8")
+        )
+        address = next(
+            found for line in started[-1].stdout if (found := re.search(r"http://[\d.:]+", line))
+        )
+        return started[-1], address[0]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()

@@ -104,6 +104,9 @@ class Store:
     @contextmanager
     def together(self) -> Iterator[None]:
         """Commit the writes inside the block all at once, or not at all."""
+        if self.db.in_transaction:
+            yield
+            return
         self.db.execute("BEGIN IMMEDIATE")
         with self.db:
             yield
@@ -259,7 +262,7 @@ def as_columns(store: Store) -> tuple[dict[str, list[Any]], dict[str, Any] | Non
 
 def judge_name(process: Mapping[str, Any] | None) -> str:
     """The rater under whose name a process's automatic labels are stored."""
-    return JUDGE + ((process or {}).get("judged_by") or "none")
+    return JUDGE + ((process or {}).get("judged_by") or "given")
 
 
 def _json(value: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import confgen
-from confgen.cli import apply, audit, calibrate, collect, demo, evaluate
+from confgen.cli import apply, audit, calibrate, collect, demo, evaluate, web
 from confgen.cli.printing import complain
 
 STATUSES = {confgen.CallFailed: 1, confgen.Unreachable: 3, confgen.Error: 2}
@@ -22,10 +22,12 @@ app = typer.Typer(
 for command in (
     demo.demo,
     collect.collect,
+    web.label,
     calibrate.calibrate,
     apply.apply,
     collect.run,
     collect.chat,
+    web.serve,
     evaluate.evaluate,
     audit.plan,
     audit.audit,

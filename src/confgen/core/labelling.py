@@ -105,8 +105,6 @@ def _walk(
     for trace in paths:
         examples = trace.block.examples
         at[examples], until[examples], undecided[examples] = _open_stretch(trace, span, upward)
-    if upward and threshold is None:
-        at[at > lowest] = np.nan
     unknown = np.isnan(samples.labels)
     open_items = select_all(samples, rule.selector, at, draws).picked & unknown
     items, examples = _best_of_each(samples, open_items)
@@ -115,8 +113,9 @@ def _walk(
     elif upward:
         # Examples that have taken the fewest labels so far are the likeliest to be settled by one.
         tried = np.add.reduceat(~unknown, samples.offsets[:-1], dtype=np.int64)[examples]
-        order = np.lexsort((-samples.scores[items], tried))
-        sure = math.ceil((bar - int(sums.low.value(lowest))) / ONE)
+        order = np.lexsort((-samples.scores[items], tried, at[examples]))
+        short = math.ceil((bar - int(sums.low.value(lowest))) / ONE)
+        sure = min(short, int((at[examples] == lowest).sum()))
     else:
         order = np.argsort(-until[examples], kind="stable")
         room = sums.high.value(np.nextafter(until[examples][order], -np.inf)) - bar

@@ -16,6 +16,8 @@ from confgen.tables.frames import Frame, fold
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 30
 """Rows of titles and notes that may stand above the header."""
+FORMULA = r"('*(?:\s*[=+\-@]|[\t\r]))"
+"""Text that begins like this is written after an apostrophe, which reading takes off again."""
 _CHUNK = 50_000
 
 
@@ -36,7 +38,7 @@ def read(text: str, source: str, expected: Collection[str]) -> Frame:
         numbers, cells = zip(*chunk, strict=True)
         rows += numbers
         parts.append(pl.DataFrame(dict(zip(names, zip(*cells, strict=True), strict=True))))
-    data = pl.concat(parts)
+    data = pl.concat(parts).select(pl.all().str.replace(f"^'{FORMULA}", "$1"))
     unnamed = (name for name, cell in zip(names, header, strict=True) if not cell.strip())
     data = data.drop(name for name in unnamed if (data[name] == "").all())
     return Frame(data, np.array(rows), source, decimal_comma=separator == ";")

@@ -13,12 +13,12 @@ import polars as pl
 from confgen.core.selections import Selections
 from confgen.errors import Error
 from confgen.files import PathLike, replacing
+from confgen.tables.delimited import FORMULA
 from confgen.tables.frames import fold
 from confgen.tables.sources import format_of, open_frame
 from confgen.tables.table import STANDARD, Table, find
 
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
 
 def picked_rows(table: Table, selections: Selections) -> pl.DataFrame:
@@ -59,7 +59,7 @@ def export_picked(log: PathLike, path: PathLike) -> None:
     write(picked_rows(replace(table, frame=replace(table.frame, data=data)), chosen), path)
 
 
-def write(data: pl.DataFrame, path: PathLike) -> None:
+def write(data: pl.DataFrame, path: PathLike, *, for_people: bool = False) -> None:
     """Write a table, all of it or none."""
     kind = format_of(Path(path))
     if kind == "store":
@@ -72,18 +72,20 @@ def write(data: pl.DataFrame, path: PathLike) -> None:
         elif kind == "jsonl":
             data.write_ndjson(scratch)
         else:
-            for_spreadsheets(data).write_csv(scratch, separator="\t" if kind == "tsv" else ",")
+            safe, separator = for_spreadsheets(data, for_people), "\t" if kind == "tsv" else ","
+            # A sheet for people gets the mark by which spreadsheets know UTF-8.
+            safe.write_csv(scratch, separator=separator, include_bom=for_people)
 
 
-def for_spreadsheets(data: pl.DataFrame) -> pl.DataFrame:
+def for_spreadsheets(data: pl.DataFrame, numbers_too: bool = False) -> pl.DataFrame:
     """The table with lists as JSON, and an apostrophe before text that would run as a formula."""
     names = _as_text(pl.Series(data.columns))
     return pl.DataFrame(
-        [_cells(column).alias(name) for column, name in zip(data, names, strict=True)]
+        [_cells(column, numbers_too).alias(name) for column, name in zip(data, names, strict=True)]
     )
 
 
-def _cells(column: pl.Series) -> pl.Series:
+def _cells(column: pl.Series, numbers_too: bool) -> pl.Series:
     if column.dtype.is_nested():
         cells = (
             None if cell is None else json.dumps(cell, ensure_ascii=False, default=str)
@@ -95,9 +97,9 @@ def _cells(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Duration:
         return column.dt.to_string()
     is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum)
-    return _as_text(column.cast(pl.String)) if is_text else column
+    return _as_text(column.cast(pl.String), numbers_too) if is_text else column
 
 
-def _as_text(text: pl.Series) -> pl.Series:
-    risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+def _as_text(text: pl.Series, numbers_too: bool = False) -> pl.Series:
+    risky = text.str.contains(f"^{FORMULA}") & (~text.str.contains(_NUMBER) | numbers_too)
     return ("'" + text).zip_with(risky.fill_null(False), text)

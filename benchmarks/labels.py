@@ -1,0 +1,61 @@
+"""How many labels `confgen label --gamma` asks for, with the data's own labels as the rater."""
+
+import copy
+
+import numpy as np
+from tables import markdown, public
+
+import confgen
+from confgen.core.calibration import rule_of
+from confgen.core.labelling import wanted
+from confgen.core.targets import Target
+
+CASES = [
+    ("triviaqa_llama13b", "count_so_far", 0.7, "prefix", "any"),
+    ("nq_gpt35", "logprob", 0.55, "prefix", "any"),
+    ("claims_gpt4", "frequency", 0.8, "filter", "all"),
+    ("nq_gpt35", "logprob", 0.8, confgen.First(exhausted="abstain"), "any"),
+]
+
+
+def labels_asked(samples, gamma, select, require, claim=False):
+    """The number asked for, and the samples with only those labels."""
+    rule, target = (
+        rule_of(samples, select, require, "enforce", 0),
+        Target.of(gamma, None, False, None),
+    )
+    answers = np.arange(len(samples.scores))
+    if samples.columns.has("output"):
+        owners, seen = np.repeat(np.arange(len(samples)), samples.lengths), {}
+        pairs = zip(owners, samples.columns.values("output"), strict=True)
+        answers = np.array([seen.setdefault(pair, len(seen)) for pair in pairs])
+    partial, asked = copy.copy(samples), np.zeros(len(answers), bool)
+    while True:
+        partial.labels = np.where(asked[answers], samples.labels, np.nan)
+        plan = wanted(partial, rule, target, claim=claim)
+        if not len(plan.items):
+            return int(asked.sum()), partial
+        asked[answers[plan.items[: plan.sure]]] = True
+
+
+def sections(docs):
+    lines = [["data and rule", "γ", "all labels", "asked", "asked with `--claim`"]]
+    for name, score, gamma, select, require in CASES:
+        samples, counts = public(name, score), []
+        whole = confgen.calibrate(samples, gamma, select=select, require=require)
+        for claim in (False, True):
+            count, partial = labels_asked(samples, gamma, select, require, claim)
+            assert (
+                confgen.calibrate(partial, gamma, select=select, require=require).threshold
+                == whole.threshold
+            )
+            counts.append(f"{count:,}")
+        lines.append(
+            [
+                f"`{name}`: {whole.selector.name}, {require}",
+                gamma,
+                f"{len(samples.scores):,}",
+                *counts,
+            ]
+        )
+    return {"labels": markdown(lines)}

@@ -1,0 +1,1 @@
+"""The labelling page and the gateway. They need the extra `web`."""

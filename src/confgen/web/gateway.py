@@ -1,0 +1,121 @@
+"""A calibrated model behind OpenAI's chat API, and the bare policy behind /v1/select."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import random
+import secrets
+import warnings
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from pydantic import BaseModel, ConfigDict
+
+from confgen.core.policy import Policy
+from confgen.errors import Error
+from confgen.live.running import Answer, Runner
+from confgen.live.task import Task
+from confgen.store import Store
+from confgen.web.admission import admit
+from confgen.web.completions import as_events, completion
+from confgen.web.server import new_app, refusal
+
+_LOGGER = logging.getLogger("confgen")
+_CLIENT_LEFT = 499
+
+
+class Scores(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    scores: list[float] | list[dict[str, float]]
+    outputs: list[str] | None = None
+    complete: bool = False
+    group: str | int | None = None
+    weight: float | None = None
+    key: str | int | None = None
+
+
+def gateway_app(
+    policy: Policy, runner: Runner | None, log: Store | None = None, log_share: float = 1
+) -> FastAPI:
+    """Without a runner there is no model to sample from, and only /v1/select is served."""
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        if runner:
+            await runner.task.close()
+
+    app, promise = new_app(), policy.promise
+    app.router.lifespan_context = lifespan
+
+    @app.post("/v1/select")
+    async def select(given: Scores) -> dict[str, Any]:
+        whole = given.complete or policy.selector.stop_score is None
+        with warnings.catch_warnings(record=True) as uncovered:
+            warnings.simplefilter("always", UserWarning)
+            picked = (policy.select if whole else policy.step)(
+                given.scores, given.outputs, group=given.group, weight=given.weight, key=given.key
+            )
+        if uncovered:
+            raise Error(str(uncovered[0].message))
+        return (
+            {"go_on": True}
+            if picked is None
+            else {"go_on": False, **asdict(picked), "promise": promise}
+        )
+
+    if runner is None:
+        return app
+    task = runner.task
+    if not isinstance(task, Task) or task.kind == "clarify":
+        raise Error(f"A task of kind {task.kind!r} cannot be served as a chat model.")
+    model = task.client.settings.name
+
+    @app.get("/v1/models")
+    async def models() -> dict[str, Any]:
+        listed = {"id": model, "object": "model", "created": 0, "owned_by": "confgen"}
+        return {"object": "list", "data": [listed | {"confgen": {"promise": promise}}]}
+
+    @app.post("/v1/chat/completions")
+    async def complete(body: dict[str, Any], request: Request) -> Response:
+        fields = admit(body, policy, task)
+        task.prompt(fields)
+        runner.needs(fields)
+        try:
+            answer = await _unless_client_leaves(request, asyncio.create_task(runner.arun(fields)))
+        except Exception as error:
+            _LOGGER.warning("A request failed: %r", error)
+            return refusal(
+                502, "A call to the model failed, so there is no answer that the promise covers."
+            )
+        if answer is None:
+            return Response(status_code=_CLIENT_LEFT)
+        id = f"chatcmpl-{secrets.token_hex(12)}"
+        if log and answer.items and random.random() < log_share:
+            with log.together():
+                question = log.add(id, fields | {"input": task.input_of(fields)}, "")
+                log.finish(question, answer.logged(), "", {})
+        whole = completion(id, model, answer, promise, joined=task.kind == "claims")
+        if not body.get("stream"):
+            return Response(json.dumps(whole), media_type="application/json")
+        options = body.get("stream_options")
+        with_usage = isinstance(options, dict) and bool(options.get("include_usage"))
+        return Response(as_events(whole, with_usage=with_usage), media_type="text/event-stream")
+
+    return app
+
+
+async def _unless_client_leaves(request: Request, work: asyncio.Task[Answer]) -> Answer | None:
+    left = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)
+        return work.result() if work.done() else None
+    finally:
+        work.cancel()
+        left.cancel()

@@ -1,0 +1,65 @@
+"""The labelling page and the one call that it makes."""
+
+from __future__ import annotations
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal
+
+from fastapi import FastAPI, Response
+from pydantic import BaseModel
+
+from confgen.labels.desk import Desk, check_rater
+from confgen.labels.views import QUESTIONS, panels
+from confgen.live.calls import digest
+from confgen.web.server import new_app
+
+_FILES = {
+    "/": ("page.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+class Action(BaseModel):
+    rater: str
+    action: Literal["next", "yes", "no", "later", "undo"]
+    item: int = -1
+    run: str = ""
+
+
+def labelling_app(desk: Desk, folder: Path, question: str | None = None) -> FastAPI:
+    """Requests are handled one at a time, on one thread, so the desk needs no lock."""
+    app = new_app()
+    asked = question or QUESTIONS.get(
+        (desk.samples.process or {}).get("kind", ""), "Is this admissible?"
+    )
+    run = digest(str(desk.store.path.resolve()), desk.samples.lengths.tolist())
+
+    for path, (name, kind) in _FILES.items():
+        content = (files("confgen.web") / "page" / name).read_bytes()
+        app.add_route(path, Response(content, media_type=kind, headers=_HEADERS))  # type: ignore[arg-type]
+
+    @app.post("/act")
+    async def act(given: Action) -> dict[str, Any]:
+        rater, item = given.rater.strip(), None
+        check_rater(rater)
+        # A page left open from another run must not label this one's item of the same number.
+        if given.run == run:
+            if given.action in ("yes", "no"):
+                desk.vote(rater, given.item, float(given.action == "yes"))
+            elif given.action == "later":
+                desk.later(rater, given.item)
+            elif given.action == "undo":
+                item = desk.undo(rater)
+        item = desk.next(rater) if item is None else item
+        view = [] if item is None else panels(desk.samples, item, folder)
+        return {"run": run, "item": item, "question": asked, "panels": view, **desk.status()}
+
+    return app

@@ -1,0 +1,135 @@
+"""Listening, and the checks that every request passes first."""
+
+from __future__ import annotations
+
+import contextlib
+import hmac
+import os
+import socket
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from confgen.errors import Error
+from confgen.live.running import is_loopback
+
+TOKEN_VARIABLE = "CONFGEN_TOKEN"
+LARGEST_BODY = 1_000_000
+OPEN_PATHS = ("/", "/page.css", "/page.js", "/health")
+"""These hold no data, so they need no token."""
+
+
+def refusal(status: int, message: str, param: str | None = None) -> JSONResponse:
+    """An error in OpenAI's form."""
+    kind = "invalid_request_error" if status < 500 else "upstream_error"
+    printable = message.encode(errors="replace").decode()
+    return JSONResponse(
+        {"error": {"message": printable, "type": kind, "param": param, "code": None}}, status
+    )
+
+
+def new_app() -> FastAPI:
+    """An app with no pages of its own, whose errors all have OpenAI's form."""
+    app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
+
+    @app.exception_handler(Error)
+    async def bad_input(_: Request, error: Error) -> JSONResponse:
+        return refusal(400, str(error), getattr(error, "param", None))
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
+        problem = error.errors()[0]
+        return refusal(400, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}")
+
+    @app.exception_handler(HTTPException)
+    async def unknown(_: Request, error: HTTPException) -> JSONResponse:
+        return refusal(error.status_code, error.detail)
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    return app
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Keeps out other sites' pages, names that merely resolve here, strangers, and huge bodies."""
+
+    app: ASGIApp
+    hosts: Collection[str]
+    token: str | None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        if problem := self._problem(scope):
+            return await problem(scope, receive, send)
+        body, more = b"", True
+        while more:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return None
+            body, more = body + message.get("body", b""), message.get("more_body", False)
+            if len(body) > LARGEST_BODY:
+                too_large = refusal(413, f"The body is larger than {LARGEST_BODY:,} bytes.")
+                return await too_large(scope, receive, send)
+        waiting: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return waiting.pop() if waiting else await receive()
+
+        return await self.app(scope, replay, send)
+
+    def _problem(self, scope: Scope) -> JSONResponse | None:
+        headers = Headers(scope=scope)
+        host = headers.get("host", "").lower()
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        if not (is_loopback(name) or name in self.hosts or name == scope["server"][0]):
+            return refusal(403, "This Host is not allowed. Start the server with --allow-host.")
+        if headers.get("origin", f"http://{host}").lower() not in (
+            f"http://{host}",
+            f"https://{host}",
+        ):
+            return refusal(403, "Requests from another site's pages are not allowed.")
+        given, wanted = headers.get("authorization", "").encode(), f"Bearer {self.token}".encode()
+        if (
+            self.token
+            and scope["path"] not in OPEN_PATHS
+            and not hmac.compare_digest(given, wanted)
+        ):
+            return refusal(401, "This server needs its token, as 'Authorization: Bearer …'.")
+        return None
+
+
+def listen(
+    app: ASGIApp, host: str, port: int, hosts: Collection[str], ready: Callable[[str], None]
+) -> None:
+    """Serve until Ctrl-C. `ready` is told the address once it accepts connections."""
+    token = os.environ.get(TOKEN_VARIABLE) or None
+    if not is_loopback(host) and len(token or "") < 16:
+        raise Error(
+            f"Others could reach {host!r}, so it needs a token. Set {TOKEN_VARIABLE} to a secret "
+            "of 16 characters or more."
+        )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise Error(f"Cannot listen on {host}, port {port}: {error}. Try another --port.") from None
+    # Accepted connections inherit this. Without it, each reply waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    guarded = Guard(app, {name.lower() for name in (host, *hosts)}, token)
+    config = uvicorn.Config(
+        guarded, log_level="warning", ws="none", timeout_graceful_shutdown=10, timeout_keep_alive=75
+    )
+    ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+    with listener, contextlib.suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
