@@ -5,7 +5,7 @@ from tables import STORES, markdown, public_table
 
 import confgen
 from confgen import text
-from confgen.live.judges import by_reference
+from confgen.text import by_reference
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 

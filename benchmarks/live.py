@@ -7,7 +7,7 @@ import numpy as np
 from tables import ROOT, STORES, markdown, public_table
 
 import confgen
-from confgen.live.judges import by_reference
+from confgen.text import by_reference
 
 sys.path.append(str(ROOT / "recording"))
 from questions import questions

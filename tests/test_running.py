@@ -10,7 +10,7 @@ from fake_endpoint import Fake
 
 import confgen
 from confgen import text
-from confgen.live.judges import by_reference
+from confgen.text import by_reference
 
 
 @pytest.fixture

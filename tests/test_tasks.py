@@ -55,7 +55,7 @@ def test_images(example):
 
     def norm_with(place, word):
         prompt = " ".join([*words[:place], word, *words[place + 1 :]])
-        return task._generate(prompt, calls.seed(0), 1)["norms"][0]
+        return task.paint(prompt, calls.seed(0), 1)["norms"][0]
 
     norms = [norm_with(*change) for change in asyncio.run(task._changes(words, calls))]
     assert norms == sorted(set(norms))

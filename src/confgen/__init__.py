@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from confgen.errors import CallFailed, Error, Unreachable
 
 if TYPE_CHECKING:
+    from confgen.cluster.shards import Shards
+    from confgen.cluster.workers import on_ray
     from confgen.core.accumulators import Auto
     from confgen.core.bounds import examples_needed
     from confgen.core.calibration import calibrate
@@ -44,6 +46,7 @@ __all__ = [
     "Samples",
     "Selection",
     "Selections",
+    "Shards",
     "Span",
     "Task",
     "Top",
@@ -56,11 +59,14 @@ __all__ = [
     "examples_needed",
     "export",
     "load",
+    "on_ray",
     "read",
 ]
 
 # Each name is imported on first use, so that `import confgen` and `confgen --help` are instant.
 _HOMES = {
+    "cluster.shards": ["Shards"],
+    "cluster.workers": ["on_ray"],
     "core.accumulators": ["Auto"],
     "core.bounds": ["examples_needed"],
     "core.calibration": ["calibrate"],

@@ -6,9 +6,12 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
+
+LOWEST_LOGPROB = -1000.0
+"""The log-probability that a refusal or an empty answer counts as having."""
 
 _NUMBER = r"(?:(?<![\w-])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<!\w)(?=\.\d))(?:\.\d+)?"
 _WORD = re.compile(rf"{_NUMBER}(?!\w)|[\w]+[+#]*")
@@ -83,3 +86,28 @@ def sentences(text: str) -> list[str]:
     short = r"(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs|al)\.)(?<!\b(?:e\.g|i\.e|Mrs)\.)(?<!^\d\.)"
     parts = re.split(rf"(?m){short}(?<=[.!?])\s+(?![a-z\s])|\n", text)
     return [part.strip() for part in parts if part.strip()]
+
+
+def _numeric(output: str, reference: str, tolerance: float) -> bool:
+    ours, theirs = last_number(output), last_number(reference)
+    return ours is not None and theirs is not None and abs(ours - theirs) <= tolerance * abs(theirs)
+
+
+BY_REFERENCE: dict[str, tuple[str, float, Callable[[str, str, float], bool]]] = {
+    "match": ("normalised match with a reference", 0, lambda a, b, _: matches(a, b)),
+    "contains": ("containing a reference", 0, lambda a, b, _: contains(a, b)),
+    "f1": ("token F1 ≥ {:g} with a reference", 0.5, lambda a, b, bar: token_f1(a, b) >= bar),
+    "numeric": ("numeric equality with a reference, to a relative {:g}", 0, _numeric),
+}
+"""Each judge's description, its default `threshold`, and its test of (output, reference, that)."""
+
+
+def by_reference(name: str, output: str, reference: Any, threshold: float | None = None) -> float:
+    _, default, test = BY_REFERENCE[name]
+    bar = default if threshold is None else threshold
+    return float(any(test(output, alias, bar) for alias in references(reference)))
+
+
+def judge_in_words(name: str, threshold: float | None = None) -> str:
+    template, default, _ = BY_REFERENCE[name]
+    return template.format(default if threshold is None else threshold)

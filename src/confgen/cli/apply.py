@@ -27,6 +27,8 @@ def apply(
     key_by_id: Annotated[
         bool, Option("--key-by-id", help="Break ties by each example's id, the same on every run.")
     ] = False,
+    references: o.References = None,
+    ray: o.Ray = None,
     json: o.Json = False,
 ) -> None:
     """Pick items from scored examples with a policy."""
@@ -35,26 +37,31 @@ def apply(
 
     refuse_overwrite(output, policy_file, file)
     policy = confgen.load(policy_file)
-    table = Table.open(file, policy.columns.score, id or policy.columns.other_id)
-    samples = table.samples(policy.columns.score, labelled=False)
-    chosen = policy.apply(samples, keys=samples.ids if key_by_id else None)
-    rows = picked_rows(table, chosen)
-    if output:
-        write(rows, output)
-    summary = {
-        "examples": len(chosen),
-        "picked": int(chosen.picked.sum()),
-        "mean_used": float(chosen.used.mean()),
-        "abstained": int(chosen.abstained.sum()),
-        "empty": int((chosen.sizes == 0).sum()),
-    }
+    id, rows = id or policy.columns.other_id, None
+    if file.is_dir():
+        if output is None:
+            raise confgen.Error("A folder of shards needs -o, with a new folder's name.")
+        shards = confgen.Shards(file, id=id or "id", ray=ray)
+        found = shards.apply(policy, output, key_by_id=key_by_id)
+        counts = {
+            name: found[name] for name in ("examples", "picked", "used", "abstained", "empty")
+        }
+    elif ray:
+        raise confgen.Error("--ray is for a folder of Parquet shards.")
+    else:
+        table = Table.open(file, policy.columns.score, id, references=references)
+        samples = table.samples(policy.columns.score, labelled=False)
+        chosen = policy.apply(samples, keys=samples.ids if key_by_id else None)
+        rows, counts = picked_rows(table, chosen), chosen.counts()
+        if output:
+            write(rows, output)
     if json:
-        as_json(summary if output else summary | {"rows": rows.to_dicts()})
-    elif output:
+        as_json(counts if output or rows is None else {**counts, "rows": rows.to_dicts()})
+    elif output or rows is None:
         say(
-            f"Picked {summary['picked']:,} items from {len(chosen):,} examples, using "
-            f"{summary['mean_used']:.2f} an example; {summary['empty']:,} got nothing. "
-            f"Saved to {output}."
+            f"Picked {counts['picked']:,} items from {counts['examples']:,} examples, using "
+            f"{counts['used'] / counts['examples']:.2f} an example; {counts['empty']:,} got "
+            f"nothing. Saved to {output}."
         )
     else:
         text = for_spreadsheets(rows).write_csv()

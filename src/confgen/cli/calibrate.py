@@ -1,7 +1,7 @@
 """`confgen calibrate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -23,6 +23,7 @@ def calibrate(
     score: o.Score = "score",
     label: o.Label = None,
     id: o.Id = None,
+    references: o.References = None,
     select: o.Select = None,
     accumulate: o.Accumulate = None,
     exhausted: o.Exhausted = None,
@@ -42,6 +43,7 @@ def calibrate(
     max_abstain: o.MaxAbstain = None,
     trust_lengths: o.TrustLengths = False,
     seed: o.Seed = 0,
+    ray: o.Ray = None,
     json: o.Json = False,
 ) -> None:
     """Make a policy from labelled examples."""
@@ -49,24 +51,27 @@ def calibrate(
 
     refuse_overwrite(output, file)
     accumulator = accumulator_of(accumulate, feature, answers, cost, prune)
-    samples = confgen.read(file, score=score, label=label or "admissible", id=id)
-    selector = selector_of(samples, select, accumulator, exhausted, distinct, among_answered)
-    policy = confgen.calibrate(
-        samples,
-        gamma,
-        select=selector,
-        require=require,
-        monotone=monotone,
-        floor=floor,
-        confidence=confidence,
-        group=group,
-        cluster=cluster,
-        weight=weight,
-        among_answered=among_answered,
-        max_abstain=max_abstain,
-        trust_lengths=trust_lengths,
-        seed=seed,
-    )
+    rule: dict[str, Any] = {"require": require, "monotone": monotone, "floor": floor}
+    rule |= {"confidence": confidence, "trust_lengths": trust_lengths}
+    whole: dict[str, Any] = {"group": group, "cluster": cluster, "weight": weight}
+    whole |= {"among_answered": among_answered, "max_abstain": max_abstain}
+    needs_all = any(whole.values()) or references or accumulate in ("auto", "mix")
+    samples = None
+    if file.is_dir() and not needs_all:
+        shards = confgen.Shards(file, score, label or "admissible", id or "id", ray)
+        policy = shards.calibrate(
+            gamma, select=selector_of(None, select, accumulator, exhausted, distinct), **rule
+        )
+    elif ray:
+        raise confgen.Error(
+            "--ray is for a folder of Parquet shards, with one threshold, and without auto or mix."
+        )
+    else:
+        samples = confgen.read(
+            file, score=score, label=label or "admissible", id=id, references=references
+        )
+        selector = selector_of(samples, select, accumulator, exhausted, distinct, among_answered)
+        policy = confgen.calibrate(samples, gamma, select=selector, seed=seed, **rule, **whole)
     if output:
         policy.save(output)
     if json:
@@ -88,7 +93,7 @@ def accumulator_of(
 
 
 def selector_of(
-    samples: "confgen.Samples",
+    samples: "confgen.Samples | None",
     name: str | None,
     accumulate: "str | confgen.Auto | None",
     exhausted: str | None,
@@ -112,7 +117,7 @@ def selector_of(
     )
 
 
-def _describe(policy: "confgen.Policy", samples: "confgen.Samples") -> None:
+def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None") -> None:
     from confgen.core.promise import rule_name
 
     paragraph(policy.promise)
@@ -126,9 +131,9 @@ def _describe(policy: "confgen.Policy", samples: "confgen.Samples") -> None:
             level = "" if cutoff.level is None else f", 95% level {cutoff.level:.3f}"
             rows[f"threshold, {cutoff.group}"] = f"{threshold} (n = {cutoff.n:,}{level})"
     rows["calibrated on"] = f"{policy.n:,} {'clusters' if policy.columns.cluster else 'examples'}"
-    if policy.selector.random and policy.n < len(samples) and not policy.columns.cluster:
-        rows["calibrated on"] += f"; {len(samples) - policy.n:,} others were set aside for fitting"
-    if samples.lengths.min() >= policy.shortest:
+    if samples and policy.n < len(samples) and not policy.columns.cluster:
+        rows["calibrated on"] += f"; {len(samples) - policy.n:,} others were set aside"
+    if samples and samples.lengths.min() >= policy.shortest:
         chosen = policy.apply(samples, keys=samples.ids)
         rows["items generated"] = (
             f"{chosen.used.mean():.2f} an example, of {samples.lengths.mean():.3g}"

@@ -1,7 +1,7 @@
 """`confgen collect`, `confgen run`, `confgen chat` and `confgen export`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -33,6 +33,10 @@ def collect(
         float | None,
         Option(metavar="P", help="Have a paid judge label only what this target needs."),
     ] = None,
+    ray: o.Ray = None,
+    workers: Annotated[
+        int | None, Option(min=1, metavar="N", help="With --ray. [default: the free GPUs, or CPUs]")
+    ] = None,
     json: o.Json = False,
 ) -> None:
     """Sample, score and judge answers into a run store.
@@ -52,9 +56,10 @@ def collect(
             more = f", and up to {most - least:,} more to score and judge" if most > least else ""
             say(f"This would make {least:,} calls to sample{more}.")
         return
-    with _progress_bar() as watch:
+    placed = confgen.on_ray(task, ray, workers) if ray else nullcontext(task)
+    with placed as process, _progress_bar() as watch:
         done = confgen.collect(
-            task, questions, output, max_calls=max_calls, gamma=gamma, watch=watch
+            process, questions, output, max_calls=max_calls, gamma=gamma, watch=watch
         )
     then = f"confgen calibrate {output} --gamma {gamma or 0.9:g} -o policy.json"
     _finish(done, json, f"Next: {then if task.judge else f'confgen label {output}'}")

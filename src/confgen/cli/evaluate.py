@@ -34,6 +34,7 @@ def evaluate(
     score: o.Scores = None,
     label: o.Label = None,
     id: o.Id = None,
+    references: o.References = None,
     select: o.Selects = None,
     accumulate: o.Accumulates = None,
     exhausted: o.Exhausted = None,
@@ -69,7 +70,9 @@ def evaluate(
         for name in asked
     ]
     scores = score or ["score"]
-    samples = confgen.read(file, score=scores[0], label=label or "admissible", id=id)
+    samples = confgen.read(
+        file, score=scores[0], label=label or "admissible", id=id, references=references
+    )
     names: list[str | None] = [*select] if select else [None]
     stopping = [name for name in names if name in ("prefix", "first")] or names
     selectors = [
@@ -86,7 +89,7 @@ def evaluate(
         seed=seed,
         test_share=test_share,
         select=selectors,
-        scores=scores,
+        scores=scores if len(scores) > 1 else (),
         require=require,
         monotone=monotone,
         floor=floor,

@@ -25,12 +25,19 @@ ACCUMULATE = (
 
 File = Annotated[
     Path,
-    Argument(metavar="FILE", help="A CSV, TSV, JSON, JSON Lines or Parquet table, or a run store."),
+    Argument(
+        metavar="FILE", help="A table, a run store, another tool's log, or a folder of shards."
+    ),
 ]
 PolicyFile = Annotated[Path, Argument(metavar="POLICY", help="A policy from `confgen calibrate`.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="Seeds the random splits and draws.")]
 
+References = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A table of each id's reference, for a log that has none."),
+]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Do the work on this Ray cluster.")]
 TaskFile = Annotated[
     Path | None, Option(metavar="FILE", help="Your task file, for its functions, address and key.")
 ]

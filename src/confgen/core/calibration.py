@@ -22,7 +22,7 @@ from confgen.core.selectors import Selector, named
 from confgen.core.targets import Search, Target
 from confgen.core.traces import Rule, cut_error, cut_short, traces
 from confgen.core.units import Units
-from confgen.core.unreachable import explain
+from confgen.core.unreachable import explain, within
 from confgen.errors import Error, Unreachable
 
 
@@ -104,8 +104,8 @@ def calibrate_rule(
     examples = _Examples(samples, units, cut, draws)
     parts = list(units.by_group())
     if fitting.request_of(rule):
-        if cut is not None and cut.any():
-            raise cut_error(cut)
+        if cut is not None:
+            raise cut_error(cut.sum())
         aside = fitting.set_aside(samples.ranks if units.clusters is None else units.clusters, rng)
         rule = fitting.fit(samples, aside, rule, rng)(float(target.gamma))
         parts = [(name, members[~aside[members]]) for name, members in parts]
@@ -164,9 +164,10 @@ def rule_of(
     return Rule(selector, requirement_of(require), monotone, typed(floor, "floor"))
 
 
-def usual_rule(samples: Samples) -> dict[str, Any]:
+def usual_rule(samples: Samples | None) -> dict[str, Any]:
     """The rule that a run was collected for; else `prefix` with `any`."""
-    return {"select": "prefix", "require": "any", **(samples.process or {}).get("rule", {})}
+    process = samples.process if samples else None
+    return {"select": "prefix", "require": "any", **(process or {}).get("rule", {})}
 
 
 @dataclass(frozen=True)
@@ -192,9 +193,8 @@ def _cutoff(
     groups: int,
     rng: np.random.Generator,
 ) -> Cutoff:
-    where = "" if group is None else f" in group {group!r}"
     if len(members) <= target.among_answered:
-        raise Unreachable(f"Too few examples are left to calibrate on{where}. Label more.")
+        raise Unreachable(f"Too few examples are left to calibrate on{within(group)}. Label more.")
     aside = None
     if target.among_answered:
         apart = answered.set_aside(everything.samples.ranks[members], rng)
@@ -207,33 +207,38 @@ def _cutoff(
     traced = traces(samples, rule, examples.draws, examples.cut)
     sums = add_up(traced, rule, units.shares(), target.among_answered)
     search = Search(sums, rule, target, groups, aside)
-    if sums.high is not sums.low and not _settled(search, weighted=units.weights is not None):
+    if sums.high is not sums.low and not settled(search, weighted=units.weights is not None):
         raise _unknown_error(examples)
     if units.weights is not None:
-        return _weighted_cutoff(examples, search, group, where)
+        return _weighted_cutoff(examples, search, group)
+    return cutoff_of(search, group, "examples" if units.clusters is None else "clusters")
+
+
+def cutoff_of(search: Search, group: str | None = None, units: str = "examples") -> Cutoff:
+    """The search's threshold with what is known of it, or the error that says why there is none."""
     threshold = search.threshold()
     if threshold is None:
-        raise explain(search, where, "examples" if units.clusters is None else "clusters")
+        raise explain(search, group, units)
     return Cutoff(
         threshold,
-        sums.n,
+        search.sums.n,
         search.level(),
         search.ceiling(),
         search.near_ceiling(),
         search.abstention(threshold),
-        sums.low.shape.binary,
+        search.sums.low.shape.binary,
         group,
     )
 
 
-def _weighted_cutoff(examples: _Examples, search: Search, group: str | None, where: str) -> Cutoff:
+def _weighted_cutoff(examples: _Examples, search: Search, group: str | None) -> Cutoff:
     weights = examples.units.weights
     assert weights is not None
     if not search.bounded:
         raise Error("A promise with weights needs admissibilities of at most 1.")
     thresholds, limits = search.weight_limits(search.sums.low)
     if not len(limits):
-        raise explain(search, where, "examples")
+        raise explain(search, group, "examples")
     # Kish's effective sample size: a guard against luck, not a proof, so there is no level.
     effective = max(1, int(weights.sum() ** 2 / (weights**2).sum()))
     cutoff = Cutoff(
@@ -251,11 +256,11 @@ def _weighted_cutoff(examples: _Examples, search: Search, group: str | None, whe
         examples.samples, search.rule.selector, cutoff.thresholds(weights), examples.draws
     )
     if not chosen.picked.any():
-        raise explain(search, where, "examples")
+        raise explain(search, group, "examples")
     return replace(cutoff, abstention_rate=float(np.average(chosen.sizes == 0, weights=weights)))
 
 
-def _settled(search: Search, weighted: bool) -> bool:
+def settled(search: Search, weighted: bool = False) -> bool:
     """Whether the result is the same however the unknown admissibilities turn out."""
     low, high = search.sums.low, search.sums.high
     if weighted:
@@ -268,7 +273,7 @@ def _settled(search: Search, weighted: bool) -> bool:
 def _unknown_error(examples: _Examples) -> Error:
     samples = examples.samples
     if examples.cut is not None and examples.cut.any():
-        return cut_error(examples.cut)
+        return cut_error(examples.cut.sum())
     missing = np.flatnonzero(np.isnan([] if samples.labels is None else samples.labels))
     if not len(missing):
         return Error("The requirement gave no value for a selection that the threshold depends on.")

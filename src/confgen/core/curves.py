@@ -155,7 +155,7 @@ def add_up(
         for steps, values in ((low, trace.low), (high, trace.high)):
             if steps is not None:
                 top = max(top, float(values.max()))
-                _check_room(top - float(rule.floor), len(trace.block.samples))
+                check_room(top - float(rule.floor), len(trace.block.samples))
                 summed, monotone = counted(trace, values, rule, among_answered)
                 steps.add(trace.start, fixed(summed, rule.floor, share), monotone)
         answered.add(trace.start, fixed(trace.size > 0, share=share))
@@ -172,7 +172,7 @@ def _drain(parts: list[Array]) -> Array:
     return joined
 
 
-def _check_room(height: float, examples: int) -> None:
+def check_room(height: float, examples: int) -> None:
     if height * examples >= 2**31:
         raise Error(
             f"Admissibilities of up to {height:g} above the floor, over {examples:,} examples, "

@@ -213,6 +213,8 @@ class Policy:
         if (
             ours
             and theirs
+            and "generator" in ours
+            and "generator" in theirs
             and any(ours.get(part) != theirs[part] for part in ("generator", "scorer"))
         ):
             raise Error(

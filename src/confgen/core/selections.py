@@ -42,6 +42,16 @@ class Selections:
         """How many items each example gets back."""
         return np.asarray(np.add.reduceat(self.picked, self.samples.offsets[:-1], dtype=np.int64))
 
+    def counts(self) -> dict[str, int]:
+        """Totals over the examples."""
+        flags = {
+            "picked": self.picked,
+            "used": self.used,
+            "abstained": self.abstained,
+            "empty": self.sizes == 0,
+        }
+        return {"examples": len(self)} | {name: int(values.sum()) for name, values in flags.items()}
+
     def __len__(self) -> int:
         return len(self.used)
 

@@ -96,21 +96,31 @@ def cut_short(samples: Samples) -> Array | None:
             "These sequences were cut short by a policy: they have its columns picked, used and "
             "abstained. They can be audited, but calibration needs whole sequences."
         )
-    short = samples.lengths < samples.budget
-    if samples.labels is None or not short.any():
+    if samples.labels is None or samples.lengths.min() == samples.budget:
         return None
+    return visibly_cut(samples.lengths, *endings(samples), np.ones(len(samples), int))
+
+
+def endings(samples: Samples) -> tuple[Array, Array]:
+    """Whether each example has an admissible item, and whether it ends at the first one."""
+    assert samples.labels is not None
     good = samples.labels >= 0.5
     count = np.add.reduceat(good, samples.offsets[:-1], dtype=np.int64)
-    stopped = (count == 1) & good[samples.offsets[1:] - 1]
-    for suspects in (short, count > 0):
-        if suspects.sum() >= CUT_EVIDENCE and stopped[suspects].all():
-            return np.asarray(stopped & short)
+    return count > 0, (count == 1) & good[samples.offsets[1:] - 1]
+
+
+def visibly_cut(lengths: Array, good: Array, stopped: Array, counts: Array) -> Array | None:
+    """`cut_short` for kinds of example, of which there are `counts`."""
+    short = lengths < lengths.max()
+    for suspects in (short, good):
+        if short.any() and counts[suspects].sum() >= CUT_EVIDENCE and stopped[suspects].all():
+            return np.asarray(stopped & short) if (stopped & short).any() else None
     return None
 
 
-def cut_error(cut: Array) -> Error:
+def cut_error(count: int) -> Error:
     return Error(
-        f"These sequences look cut short by their labels: lengths differ, and {cut.sum():,} "
+        f"These sequences look cut short by their labels: lengths differ, and {count:,} "
         "examples all end at their first admissible item, as in a log of 'retry until it works'. "
         "Production cannot see labels, so the result would flatter it. Generate every sequence to "
         "its full length. If production really does end them there, pass trust_lengths "

@@ -14,10 +14,14 @@ from confgen.errors import Unreachable
 _DIGITS = 10_000
 
 
-def explain(search: Search, where: str, units: str) -> Unreachable:
+def within(group: str | None) -> str:
+    return "" if group is None else f" in group {group!r}"
+
+
+def explain(search: Search, group: str | None, units: str) -> Unreachable:
     """The error for a search that found no threshold."""
     target, n = search.target, search.sums.n
-    head = f"γ = {float(target.gamma):g} cannot be reached{where}"
+    head = f"γ = {float(target.gamma):g} cannot be reached{within(group)}"
     highest = _highest_gamma(search)
     lower = f"lower γ to {highest:g}, the highest within reach; " if highest else ""
     crossing = search.crossing(search.sums.low)

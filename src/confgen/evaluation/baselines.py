@@ -43,8 +43,10 @@ def baselines(selector: Selector) -> dict[str, Selector]:
     """The fixed-count rules that return the same kind of thing as `selector`."""
     if isinstance(selector, Filter):
         return {FIXED: Leading(distinct=selector.distinct)}
-    kind = BestOf if isinstance(selector, First) else Prefix
-    fixed = kind("count", distinct=selector.distinct)
+    fixed: Stopping = Prefix("count", distinct=selector.distinct)
+    if isinstance(selector, First):
+        # A rule that keeps its last item may be unable to go back to a better one.
+        fixed = First("count", "keep") if selector.exhausted == "keep" else BestOf("count")
     if selector.stop_score is None:
         return {FIXED: fixed}
     return {FIXED: fixed, MIX: replace(fixed, accumulate="mix")}

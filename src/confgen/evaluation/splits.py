@@ -71,7 +71,7 @@ def evaluate(
     rules = [rule_of(samples, one, require, monotone, floor) for _, one in given]
     cut = None if trust_lengths or isinstance(samples, Measured) else cut_short(samples)
     if cut is not None:
-        raise cut_error(cut)
+        raise cut_error(cut.sum())
     units = Units.of(samples, group, cluster, weight)
     if cost is not None:
         samples.check_finite(samples.columns.numbers(cost), repr(cost))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,26 +20,6 @@ ANSWER_PROMPT = (
 )
 
 
-def _numeric(output: str, reference: str, tolerance: float) -> bool:
-    ours, theirs = text.last_number(output), text.last_number(reference)
-    return ours is not None and theirs is not None and abs(ours - theirs) <= tolerance * abs(theirs)
-
-
-BY_REFERENCE: dict[str, tuple[str, float, Callable[[str, str, float], bool]]] = {
-    "match": ("normalised match with a reference", 0, lambda a, b, _: text.matches(a, b)),
-    "contains": ("containing a reference", 0, lambda a, b, _: text.contains(a, b)),
-    "f1": ("token F1 ≥ {:g} with a reference", 0.5, lambda a, b, bar: text.token_f1(a, b) >= bar),
-    "numeric": ("numeric equality with a reference, to a relative {:g}", 0, _numeric),
-}
-"""Each judge's description, its default `threshold`, and its test of (output, reference, that)."""
-
-
-def by_reference(name: str, output: str, reference: Any, threshold: float | None = None) -> float:
-    _, default, test = BY_REFERENCE[name]
-    bar = default if threshold is None else threshold
-    return float(any(test(output, alias, bar) for alias in text.references(reference)))
-
-
 @dataclass(frozen=True)
 class Judge:
     settings: JudgeSettings
@@ -54,9 +34,9 @@ class Judge:
         """The judge that `settings` describe. Without a model of its own, it uses `own`."""
         if settings is None or (settings.name == "none" and not settings.code):
             return None
-        if settings.code or settings.name in (*BY_REFERENCE, "given"):
+        if settings.code or settings.name in (*text.BY_REFERENCE, "given"):
             return cls(settings)
-        check_choice("judge", settings.name, [*BY_REFERENCE, "model", "given", "none"])
+        check_choice("judge", settings.name, [*text.BY_REFERENCE, "model", "given", "none"])
         if settings.model:
             own = Client(settings.model, settings.sampling or Sampling(temperature=0))
         if own is None:
@@ -77,8 +57,7 @@ class Judge:
             return f"the model {self.client.settings.name} (prompt {prompt})"
         if settings.name == "given":
             return "the labels given with the inputs"
-        words, default, _ = BY_REFERENCE[settings.name]
-        return words.format(default if settings.threshold is None else settings.threshold)
+        return text.judge_in_words(settings.name, settings.threshold)
 
     def check(self, fields: Mapping[str, Any]) -> None:
         """Refuse an input that could not be judged, before anything is paid for."""
@@ -115,7 +94,7 @@ class Judge:
             labels, position = _given(fields), fields.get("position", math.inf)
             return labels[position] if position < len(labels) else None
         if self.client is None:
-            return by_reference(settings.name, output, reference, settings.threshold)
+            return text.by_reference(settings.name, output, reference, settings.threshold)
         shown = {**fields, "reference": " or ".join(text.references(reference)), "output": output}
         question = fill(settings.prompt or self.default_prompt, shown)
         reply = await self.client.ask(calls, [{"role": "user", "content": question}], 4)

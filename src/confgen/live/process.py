@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from confgen.errors import Error
@@ -71,6 +71,14 @@ class Process(ABC):
 
     def most_items(self, fields: Fields) -> int:
         return self.budget
+
+    def local_model(self) -> Callable[..., Any] | None:
+        """The heavy part that runs on this machine, if it can be pickled and run on another."""
+        return None
+
+    def use_model(self, model: Callable[..., Awaitable[Any]], copies: int) -> None:
+        """Call `model`, of which so many copies are at work, in place of `local_model()`."""
+        raise NotImplementedError
 
     def meter(self) -> Meter:
         if self.client is None:

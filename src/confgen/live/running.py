@@ -71,7 +71,7 @@ class Runner:
         self, policy: Policy, task: Process | None = None, *, base_url: str | None = None
     ) -> None:
         recorded = policy.process
-        if recorded is None:
+        if recorded is None or "generator" not in recorded:
             raise Error(
                 "This policy was calibrated from a table, so it names no model to run. Calibrate "
                 "from a run store, or pass your own generator to `Policy.run`."

@@ -15,7 +15,6 @@ from confgen.live.calls import Calls, digest
 from confgen.live.models import WITHOUT_LOGPROBS, Client, Reply, Unusable
 from confgen.live.settings import Messages, ScorerSettings, fill
 
-LOWEST_LOGPROB = -1000.0
 _SELF_ASSESSMENT = "Is that answer correct? Reply with Yes or No."
 _STATED = "How likely is it that that answer is correct? Reply with a percentage alone."
 
@@ -56,7 +55,7 @@ class Scorer:
 async def _likelihood(seen: Seen) -> float:
     if (logprob := seen.replies[-1].logprob) is None:
         raise Unusable(f"The stored samples have no log-probabilities. {WITHOUT_LOGPROBS}")
-    return max(logprob, LOWEST_LOGPROB)
+    return max(logprob, text.LOWEST_LOGPROB)
 
 
 async def _mean_likelihood(seen: Seen) -> float:
@@ -132,8 +131,8 @@ def _finite(score: Any, scorer: str) -> float:
 
 
 SCORERS = {
-    "likelihood": Scorer(_likelihood, LOWEST_LOGPROB, logprobs=True),
-    "mean-likelihood": Scorer(_mean_likelihood, LOWEST_LOGPROB, logprobs=True),
+    "likelihood": Scorer(_likelihood, text.LOWEST_LOGPROB, logprobs=True),
+    "mean-likelihood": Scorer(_mean_likelihood, text.LOWEST_LOGPROB, logprobs=True),
     "self-assessment": Scorer(_self_assessment, asks=True),
     "stated-confidence": Scorer(_stated_confidence, asks=True),
     "agreement": Scorer(_agreement),

@@ -6,9 +6,11 @@ import asyncio
 import pkgutil
 import sys
 import tomllib
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from types import SimpleNamespace
+from typing import Any, ClassVar, TypeVar, cast
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
@@ -20,7 +22,7 @@ from confgen.files import PathLike, read_text
 from confgen.live import scorers
 from confgen.live.calls import Calls
 from confgen.live.judges import ANSWER_PROMPT, Judge
-from confgen.live.models import Client, Reply
+from confgen.live.models import Client, Model, Reply
 from confgen.live.process import Fields, Process, in_production
 from confgen.live.settings import (
     JudgeSettings,
@@ -34,6 +36,7 @@ from confgen.live.settings import (
     column,
 )
 from confgen.store import Item
+from confgen.text import LOWEST_LOGPROB
 
 Setting = str | Mapping[str, Any] | Callable[..., Any]
 M = TypeVar("M", bound=BaseModel)
@@ -111,6 +114,16 @@ class Task(Process):
         except Error as error:
             raise Error(f"{path}: {error}") from None
 
+    def local_model(self) -> Callable[..., Any] | None:
+        return None if self.client.settings.provider == "openai" else self.client.model.generate
+
+    def use_model(self, model: Callable[..., Awaitable[Any]], copies: int) -> None:
+        settings = self.client.settings.model_copy(update={"concurrency": copies})
+        here, self.client = self.client, Client(settings, self.client.sampling)
+        self.client.model = cast(Model, SimpleNamespace(generate=model))
+        if self.judge and self.judge.client is here:
+            self.judge = replace(self.judge, client=self.client)
+
     def generator(self) -> dict[str, Any]:
         return {
             "model": self.client.settings.identity,
@@ -165,7 +178,7 @@ class Task(Process):
             "failed": failed,
         }
         if self._scorer.logprobs:
-            logprob = scorers.LOWEST_LOGPROB if failed or reply.logprob is None else reply.logprob
+            logprob = LOWEST_LOGPROB if failed or reply.logprob is None else reply.logprob
             columns |= {"logprob": logprob, "mean_logprob": logprob / columns["tokens"]}
         return columns
 

@@ -23,6 +23,8 @@ class Frame:
     """Whether a comma in a number can only be a decimal mark."""
     process: Mapping[str, Any] | None = None
     """How the items were made and judged, if the source says."""
+    is_log: bool = False
+    """Whether another tool wrote it, so that it cannot be expected to have a score or a label."""
 
     def where(self, index: int) -> str:
         return f"{self.source}, {self.unit} {self.rows[index]}"

@@ -15,7 +15,7 @@ import polars as pl
 from confgen import store
 from confgen.errors import Error
 from confgen.files import read_text
-from confgen.tables import delimited
+from confgen.tables import delimited, logs
 from confgen.tables.frames import Frame, from_columns
 
 FORMATS = {
@@ -28,6 +28,7 @@ FORMATS = {
     ".ndjson": "jsonl",
     ".parquet": "parquet",
     ".pq": "parquet",
+    ".eval": "inspect",
     **dict.fromkeys(store.SUFFIXES, "store"),
 }
 
@@ -41,30 +42,50 @@ def format_of(path: Path) -> str:
     return FORMATS[path.suffix.lower()]
 
 
-def open_frame(source: Any, expected: Collection[str]) -> Frame:
-    """Open a path or a table. `expected` are column names that help to find a header."""
+def shard_files(folder: Path) -> list[Path]:
+    """The Parquet files in and below a folder, less those that writers mark as not data."""
+    found = (path for path in folder.rglob("*") if FORMATS.get(path.suffix.lower()) == "parquet")
+    files = [
+        path
+        for path in sorted(found)
+        if path.is_file() and not any(part[0] in "._" for part in path.relative_to(folder).parts)
+    ]
+    if not files:
+        raise Error(f"There are no Parquet files in {folder}.")
+    return files
+
+
+def open_frame(source: Any, expected: Collection[str], known: Collection[str] = ()) -> Frame:
+    """Open a path or a table.
+
+    `expected` column names help to find a header. `known` are the ids that a batch should have.
+    """
     is_path = isinstance(source, str | os.PathLike)
-    frame = _file(Path(source), expected) if is_path else _table(source, "the table")
+    frame = _file(Path(source), expected, known) if is_path else _table(source, "the table")
     if frame.data.is_empty():
         raise Error(f"There are no rows in {frame.source}.")
     return frame
 
 
-def _file(path: Path, expected: Collection[str]) -> Frame:
-    if not path.is_file():
+def _file(path: Path, expected: Collection[str], known: Collection[str]) -> Frame:
+    if not path.exists():
         raise Error(f"Cannot read {path}: there is no such file.")
-    match format_of(path):
+    match "parquet" if path.is_dir() else format_of(path):
         case "parquet":
             try:
-                return _table(pl.read_parquet(path, glob=False), str(path))
+                files = shard_files(path) if path.is_dir() else [path]
+                shards = [pl.read_parquet(file, glob=False) for file in files]
+                return _table(pl.concat(shards, how="diagonal_relaxed"), str(path))
             except (pl.exceptions.PolarsError, OSError) as error:
                 raise Error(f"Cannot read {path} as Parquet: {error}") from None
         case "store":
             with store.Store(path) as opened:
                 columns, process = store.as_columns(opened)
             return replace(_table(columns, str(path)), process=process)
+        case "inspect":
+            return _log(logs.inspect(path), str(path), "sample")
         case "json" | "jsonl":
-            return _json(read_text(path), str(path))
+            return _json(read_text(path), str(path), known)
         case _:
             return delimited.read(read_text(path), str(path), expected)
 
@@ -116,7 +137,7 @@ def _from_mapping(columns: Mapping[Any, Any], source: str) -> pl.DataFrame:
     return from_columns(lists)
 
 
-def _json(text: str, source: str) -> Frame:
+def _json(text: str, source: str, known: Collection[str]) -> Frame:
     """One JSON document, or one after another, as in JSON Lines."""
     decoder, documents, lines = json.JSONDecoder(), [], []
     at, counted, line = 0, 0, 1
@@ -129,6 +150,18 @@ def _json(text: str, source: str) -> Frame:
             raise Error(f"{source} is not valid JSON: {error}.") from None
         documents.append(document)
         lines.append(line)
+    if (
+        len(documents) == 1
+        and isinstance(documents[0], dict)
+        and {"eval", "plan"} <= set(documents[0])
+    ):
+        return _log(logs.inspect(Path(source)), source, "sample")
+    if len(documents) == 1 and _holds_records(documents[0]):
+        logged = logs.from_records(documents[0], range(1, len(documents[0]) + 1), source, known)
+    else:
+        logged = logs.from_records(documents, lines, source, known)
+    if logged is not None:
+        return _log(logged, source, "line")
     if len(documents) != 1 or not isinstance(documents[0], list | dict):
         return _from_records(documents, np.array(lines), source, "line")
     (document,) = documents
@@ -136,6 +169,11 @@ def _json(text: str, source: str) -> Frame:
         wrapped = [value for value in document.values() if _holds_records(value)]
         document = wrapped[0] if len(wrapped) == 1 else document
     return _table(document, source)
+
+
+def _log(numbered: list[tuple[int, logs.Row]], source: str, unit: str) -> Frame:
+    places, rows = np.array([place for place, _ in numbered]), [row for _, row in numbered]
+    return replace(_from_records(rows, places, source, unit), is_log=True)
 
 
 def _holds_records(value: Any) -> bool:

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from confgen import text
 from confgen.core.policy import ColumnNames
 from confgen.core.samples import Array, Samples
 from confgen.errors import Error
-from confgen.tables import cells
+from confgen.tables import cells, derived
 from confgen.tables.frames import Frame, fold, series
 from confgen.tables.sources import open_frame
 
@@ -22,17 +23,26 @@ STANDARD = ("id", "step", "score", "admissible", "input", "output", "reference")
 
 
 def read(
-    source: Any, *, score: str = "score", label: str | None = None, id: str | None = None
+    source: Any,
+    *,
+    score: str = "score",
+    label: str | None = None,
+    id: str | None = None,
+    references: Any = None,
 ) -> Samples:
     """Read examples from a file, or from a pandas, Polars or Arrow table.
 
     The table has one row an item, or one row an example with lists in its columns. `score`, `label`
     and `id` name columns; the last two are "admissible" and "id" by default. Labels may be absent.
 
+    Where no such column exists, the score "agreement" is worked out from the outputs, and the
+    labels "match", "contains", "f1" and "numeric" from the references. `references` is a table of
+    the examples' further columns, by `id`, for a source that lacks them.
+
     >>> read({"id": ["a", "a", "b"], "score": [0.2, 0.9, 0.7], "admissible": ["no", "yes", "yes"]})
     <Samples: 2 labelled examples, 3 items>
     """
-    return Table.open(source, score, id, label).samples(score, label)
+    return Table.open(source, score, id, label, references=references).samples(score, label)
 
 
 def read_results(
@@ -41,7 +51,7 @@ def read_results(
     """Labelled production results, and whether they lack scores: one label for each example."""
     label, id = label or columns.label, id or columns.other_id
     frame = open_frame(source, [*STANDARD, columns.score, label, id or "id"])
-    if find(frame, columns.score):
+    if find(frame, columns.score) or (columns.score in derived.NAMES and find(frame, "output")):
         samples = Table.of(frame, columns.score, id).samples(columns.score, label)
         return _labelled_so_far(samples) if frame.process and samples.logged else samples, False
     if id is None and find(frame, "id") is None:
@@ -77,15 +87,29 @@ class Table:
     parsed: dict[tuple[str, str], Array] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, source: Any, lead: str, id: str | None = None, *others: str | None) -> Table:
+    def open(
+        cls,
+        source: Any,
+        lead: str,
+        id: str | None = None,
+        *others: str | None,
+        references: Any = None,
+    ) -> Table:
         """Open a table in which column `lead` has a value for each item."""
         expected = [name for name in (*STANDARD, lead, id, *others) if name]
-        return cls.of(open_frame(source, expected), lead, id)
+        if references is None:
+            return cls.of(open_frame(source, expected), lead, id)
+        given = open_frame(references, ["id", "input", "reference"])
+        ids = cells.texts(given, require(given, "id"))
+        return cls.of(
+            _joined(open_frame(source, expected, ids.to_list()), given, ids, id), lead, id
+        )
 
     @classmethod
     def of(cls, frame: Frame, lead: str, id: str | None) -> Table:
-        lead = require(frame, lead)
-        frame = _lists_from_text(frame, lead)
+        from_text = lead in derived.NAMES or (frame.is_log and lead == "score")
+        lead = require(frame, "output" if from_text and not find(frame, lead) else lead)
+        frame = frame if frame.is_log else _lists_from_text(frame, lead)
         if frame.data[lead].dtype.is_nested():
             if id is None and find(frame, "id") is None:
                 frame = replace(frame, data=frame.data.with_row_index("id"))
@@ -119,8 +143,24 @@ class Table:
 
     def numbers(self, name: str) -> Array:
         if ("numbers", name) not in self.parsed:
-            self.parsed["numbers", name] = cells.numbers(self.frame, require(self.frame, name))
+            self.parsed["numbers", name] = self._numbers(name)
         return self.parsed["numbers", name]
+
+    def _numbers(self, name: str) -> Array:
+        if not self._is_derived(name):
+            return cells.numbers(self.frame, require(self.frame, name))
+        for needed in ["output"] if name == "agreement" else ["output", "reference"]:
+            if not self.has(needed):
+                raise Error(
+                    f"{name!r} is worked out from the column {needed!r}, which {self.frame.source} "
+                    "lacks. References can come from another table, with --references."
+                )
+        if name == "agreement":
+            return derived.agreement(self.values("output"), self.lengths)
+        return derived.judged(name, self.values("output"), self.values("reference"))
+
+    def _is_derived(self, name: str) -> bool:
+        return name in derived.NAMES and find(self.frame, name) is None
 
     def values(self, name: str) -> Array:
         if ("values", name) not in self.parsed:
@@ -130,6 +170,10 @@ class Table:
 
     def samples(self, score: str, label: str | None = None, *, labelled: bool = True) -> Samples:
         """The checked scores and, if `labelled` and the table has any, the labels."""
+        if self.frame.is_log and score == "score" and not self.has("score"):
+            score = "logprob" if self.has("logprob") else "agreement"
+        if self.frame.is_log and label in (None, "admissible") and not self.has("admissible"):
+            label = "match" if label or self.has("reference") else None
         scores = self.numbers(score)
         self._refuse(~np.isfinite(scores), score, "every item needs a finite score")
         labels = None
@@ -137,6 +181,8 @@ class Table:
             labels = self.labels(label or "admissible")
         names = {"score": score, "label": label or "admissible", "id": self.id_name}
         process = self.frame.process
+        if labelled and label and self._is_derived(label):
+            process = {**(process or {}), "judged_by": text.judge_in_words(label)}
         return Samples.from_flat(scores, labels, self.lengths, self.ids, self, names, process)
 
     def labels(self, name: str) -> Array:
@@ -191,6 +237,19 @@ def require(frame: Frame, name: str) -> str:
         advice = f" Say which one to use with --{option} ({option}= in Python)." if option else ""
         raise Error(f"There is no column {name!r} in {frame.source}. It has: {columns}.{advice}")
     return column
+
+
+def _joined(frame: Frame, given: Frame, ids: pl.Series, id: str | None) -> Frame:
+    """The frame, with those columns of `given` that it lacks; `ids` are `given`'s."""
+    if (repeated := ~ids.is_first_distinct()).any():
+        raise Error(f"{given.where(repeated.arg_true()[0])}: this id is repeated.")
+    rows = cells.texts(frame, require(frame, id or "id")).replace_strict(
+        ids, pl.int_range(len(ids), eager=True), default=None
+    )
+    if rows.null_count():
+        raise Error(f"{frame.where(rows.is_null().arg_true()[0])}: {given.source} lacks this id.")
+    new = [column.gather(rows) for column in given.data if find(frame, column.name) is None]
+    return replace(frame, data=frame.data.with_columns(new))
 
 
 def _steps(frame: Frame, name: str) -> Array:

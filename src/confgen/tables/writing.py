@@ -62,7 +62,7 @@ def export_picked(log: PathLike, path: PathLike) -> None:
 def write(data: pl.DataFrame, path: PathLike, *, for_people: bool = False) -> None:
     """Write a table, all of it or none."""
     kind = format_of(Path(path))
-    if kind == "store":
+    if kind in ("store", "inspect"):
         raise Error(f"Cannot write a table as {path}. Use .csv, .tsv, .json, .jsonl or .parquet.")
     with replacing(path) as scratch:
         if kind == "parquet":

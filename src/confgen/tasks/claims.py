@@ -52,7 +52,7 @@ class Claims(Task):
         for claim in text.sentences(answer.text):
             yield Item(claim, await self._support(in_production(fields), claim, samples, calls))
         if not answer.text.strip():
-            yield Item("", scorers.LOWEST_LOGPROB, {"failed": True})
+            yield Item("", text.LOWEST_LOGPROB, {"failed": True})
 
     async def _support(self, fields: Fields, claim: str, samples: list[str], calls: Calls) -> float:
         scoring = self.scoring

@@ -7,7 +7,8 @@ import contextlib
 import io
 import random
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -28,11 +29,64 @@ with needing("images"):
     import torch
     from PIL import Image
 
+_ONE_AT_A_TIME = threading.Lock()
 Replacer = Callable[[str, random.Random], str]
 
 
 class _Enough(Exception):
     """Ends a generation after its first steps."""
+
+
+class Painter:
+    """Makes an image, or only its first steps, and measures the guidance term on the way."""
+
+    def __init__(self, source: Any, options: Mapping[str, Any]) -> None:
+        self.source, self.options = source, options
+
+    def __reduce__(self) -> Any:
+        return Painter, (
+            self.source,
+            self.options,
+        )  # A pipeline with a name is loaded where it runs.
+
+    @cached_property
+    def pipeline(self) -> Any:
+        pipeline = self.source
+        if isinstance(pipeline, str):
+            pipeline = diffusers.DiffusionPipeline.from_pretrained(pipeline, use_safetensors=True)  # type: ignore[no-untyped-call]
+            pipeline.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        pipeline.set_progress_bar_config(disable=True)
+        return pipeline
+
+    def __call__(self, prompt: str, seed: int, steps: int | None) -> dict[str, Any]:
+        pipeline, image = self.pipeline, None
+        denoiser = getattr(pipeline, "unet", None) or pipeline.transformer
+        norms: list[float] = []
+
+        def watch(_: Any, arguments: Any, keywords: Any, output: Any) -> None:
+            if len(output[0]) != 2:
+                raise Error("The score needs one image a prompt, with guidance_scale above 1.")
+            unguided, guided = output[0].float()
+            norms.append(float((guided - unguided).norm()) * self._to_noise(arguments, keywords))
+            if len(norms) == steps:
+                raise _Enough
+
+        hooked = denoiser.register_forward_hook
+        with _ONE_AT_A_TIME, hooked(watch, with_kwargs=True), contextlib.suppress(_Enough):
+            generator = torch.Generator().manual_seed(seed)
+            made = pipeline(prompt, generator=generator, **self.options).images
+            if isinstance(made, torch.Tensor):
+                made = pipeline.image_processor.postprocess(made)
+            image = data_uri(made[0])
+        return {"image": image, "norms": norms}
+
+    def _to_noise(self, arguments: Any, keywords: Any) -> float:
+        """What turns a difference of the denoiser's outputs into one of predicted noise."""
+        scheduler = self.pipeline.scheduler
+        if scheduler.config.get("prediction_type") != "v_prediction":
+            return 1.0
+        timestep = arguments[1] if len(arguments) > 1 else keywords["timestep"]
+        return float(scheduler.alphas_cumprod[int(timestep.flatten()[0])].sqrt())
 
 
 class Unmemorized(Process):
@@ -61,14 +115,21 @@ class Unmemorized(Process):
         replacer: Replacer | None = None,
         **options: Any,
     ) -> None:
-        if isinstance(pipeline, str):
-            pipeline = diffusers.DiffusionPipeline.from_pretrained(pipeline, use_safetensors=True)  # type: ignore[no-untyped-call]
-            pipeline.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
-        self.pipeline, self.options, self.budget = pipeline, options, budget
-        self.score_steps, self.replacer = score_steps, replacer or _any_word(pipeline.tokenizer)
+        self.painter = Painter(pipeline, options)
+        self.pipeline, self.options, self.budget = self.painter.pipeline, options, budget
+        self.paint: Callable[..., Any] = self.painter
+        self.score_steps, self.replacer = (
+            score_steps,
+            replacer or _any_word(self.pipeline.tokenizer),
+        )
         self.judge = None if judge is None else Judge.of(parsed(JudgeSettings, judge))
-        self.rule, self._lock = RuleSettings(select="first"), threading.Lock()
-        pipeline.set_progress_bar_config(disable=True)
+        self.rule = RuleSettings(select="first")
+
+    def local_model(self) -> Callable[..., Any]:
+        return self.painter
+
+    def use_model(self, model: Callable[..., Awaitable[Any]], copies: int) -> None:
+        self.paint, self.concurrency = model, copies
 
     def generator(self) -> dict[str, Any]:
         parts = {
@@ -110,7 +171,7 @@ class Unmemorized(Process):
     async def _made(self, prompt: str, step: int, calls: Calls, steps: int | None) -> Any:
         key = f"image {step}" if steps is None else f"start {step}"
         return await calls.once(
-            key, lambda: threads.call(self._generate, prompt, calls.seed(step), steps)
+            key, lambda: threads.call(self.paint, prompt, calls.seed(step), steps)
         )
 
     async def _changes(self, words: list[str], calls: Calls) -> list[tuple[int, str]]:
@@ -119,39 +180,9 @@ class Unmemorized(Process):
         for place, word in enumerate(words):
             other = self.replacer(word, rng)
             prompt = " ".join([*words[:place], other, *words[place + 1 :]])
-            start = await threads.call(self._generate, prompt, calls.seed(0), 1)
+            start = await threads.call(self.paint, prompt, calls.seed(0), 1)
             tried.append((start["norms"][0], place, other))
         return [(place, other) for _, place, other in sorted(tried)]
-
-    def _generate(self, prompt: str, seed: int, steps: int | None) -> dict[str, Any]:
-        pipeline, image = self.pipeline, None
-        denoiser = getattr(pipeline, "unet", None) or pipeline.transformer
-        norms: list[float] = []
-
-        def watch(_: Any, arguments: Any, keywords: Any, output: Any) -> None:
-            if len(output[0]) != 2:
-                raise Error("The score needs one image a prompt, with guidance_scale above 1.")
-            unguided, guided = output[0].float()
-            norms.append(float((guided - unguided).norm()) * self._to_noise(arguments, keywords))
-            if len(norms) == steps:
-                raise _Enough
-
-        hooked = denoiser.register_forward_hook
-        with self._lock, hooked(watch, with_kwargs=True), contextlib.suppress(_Enough):
-            generator = torch.Generator().manual_seed(seed)
-            made = pipeline(prompt, generator=generator, **self.options).images
-            if isinstance(made, torch.Tensor):
-                made = pipeline.image_processor.postprocess(made)
-            image = data_uri(made[0])
-        return {"image": image, "norms": norms}
-
-    def _to_noise(self, arguments: Any, keywords: Any) -> float:
-        """What turns a difference of the denoiser's outputs into one of predicted noise."""
-        scheduler = self.pipeline.scheduler
-        if scheduler.config.get("prediction_type") != "v_prediction":
-            return 1.0
-        timestep = arguments[1] if len(arguments) > 1 else keywords["timestep"]
-        return float(scheduler.alphas_cumprod[int(timestep.flatten()[0])].sqrt())
 
 
 def data_uri(image: Image.Image) -> str:

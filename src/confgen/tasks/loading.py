@@ -23,4 +23,5 @@ def task_for(policy: Policy, file: PathLike | None, base_url: str | None) -> Tas
         raise Error("Give the address either in the task file or as --base-url, not both.")
     if file is not None:
         return load_task(file)
-    return None if policy.process is None else recorded_task(policy.process, base_url, KINDS)
+    recorded = policy.process or {}
+    return recorded_task(recorded, base_url, KINDS) if "generator" in recorded else None

@@ -1,0 +1,177 @@
+"""Calibrating and applying on a folder of Parquet shards, one part at a time."""
+
+from __future__ import annotations
+
+import pickle
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from confgen.cluster.connection import connected
+from confgen.core.calibration import cutoff_of, rule_of, settled
+from confgen.core.curves import Sums, add_up
+from confgen.core.merging import merged
+from confgen.core.policy import ColumnNames, Policy
+from confgen.core.requirements import Require
+from confgen.core.samples import Samples
+from confgen.core.selectors import Selector
+from confgen.core.targets import Target
+from confgen.core.traces import Rule, cut_error, endings, traces, visibly_cut
+from confgen.errors import Error
+from confgen.files import PathLike
+from confgen.tables.shards import PART, Layout
+from confgen.tables.table import Table
+from confgen.tables.writing import picked_rows
+
+
+@dataclass(frozen=True)
+class Shards:
+    """A folder of Parquet files with one row an item, and a `step` column.
+
+    An example's rows may lie in any of the files. With `ray`, the address of a cluster that sees
+    the same folder, the parts are worked on there. Otherwise they pass through the temporary
+    folder, which needs room for the columns in use.
+    """
+
+    folder: PathLike
+    score: str = "score"
+    label: str = "admissible"
+    id: str = "id"
+    ray: str | None = None
+
+    def calibrate(
+        self,
+        gamma: float,
+        *,
+        select: Selector | str | None = None,
+        require: Require | None = None,
+        monotone: str = "enforce",
+        floor: float = 0,
+        confidence: float | None = None,
+        trust_lengths: bool = False,
+    ) -> Policy:
+        """What `confgen.calibrate` would return for the same rows, bit for bit."""
+        rule = rule_of(Samples([[0]]), select, require, monotone, floor)
+        target = Target.of(gamma, confidence, False, None)
+        target.check(rule, clusters=False, weights=False)
+        if rule.selector.random:
+            raise Error(
+                "`auto` and `mix` need all the examples at once. Use a sample that fits in memory."
+            )
+        texts = rule.selector.distinct or rule.selector.post or rule.requirement.kind == "judgement"
+        layout = Layout.of(
+            Path(self.folder), self.id, [self.score, self.label], all_columns=bool(texts)
+        )
+        ends: Counter[tuple[int, bool, bool]] = Counter()
+        firsts = set()
+        with tempfile.TemporaryDirectory() as scratch:
+            paths: list[Path] = []
+            for sums, seen, first in self._each(
+                layout, partial(_reduce, self.score, self.label, rule)
+            ):
+                paths.append(Path(scratch, f"{len(paths)}.sums"))
+                paths[-1].write_bytes(pickle.dumps(sums))
+                ends += seen
+                firsts.add(first)
+            if len(firsts) > 1:
+                raise Error(f"In {self.folder}, some examples lack step 0, which others have.")
+            lengths, good, stopped = np.array(list(ends)).T
+            cut = visibly_cut(lengths, good > 0, stopped > 0, np.array(list(ends.values())))
+            if cut is not None and not trust_lengths:
+                raise cut_error(int(np.array(list(ends.values()))[cut].sum()))
+            search = merged(
+                lambda: (pickle.loads(path.read_bytes()) for path in paths), rule, target
+            )
+        if search.sums.high is not search.sums.low and not settled(search):
+            raise Error(
+                f"The threshold depends on labels that are missing in {self.folder}. Fill them in."
+            )
+        columns = ColumnNames(self.score, self.label, layout.id)
+        return Policy(
+            rule, target, (cutoff_of(search),), int(lengths.max()), int(lengths.min()), columns
+        )
+
+    def apply(self, policy: Policy, output: PathLike, *, key_by_id: bool = False) -> Counter[str]:
+        """Write the picked rows to a new folder of Parquet files, and return their counts."""
+        target = Path(output).resolve()
+        if target.exists() or target.suffix or target.is_relative_to(Path(self.folder).resolve()):
+            raise Error(
+                f"The output for a folder is a new folder outside it, which {output} is not."
+            )
+        layout = Layout.of(Path(self.folder), self.id, [policy.columns.score], all_columns=True)
+        scratch = target.with_name(f".{target.name}.unfinished")
+        try:
+            scratch.mkdir()
+        except OSError as error:
+            raise Error(f"Cannot make {scratch}: {error.strerror}.") from None
+        try:
+            counts = sum(
+                self._each(layout, partial(_pick, policy, key_by_id, scratch)), Counter[str]()
+            )
+            scratch.rename(target)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        return counts
+
+    def _each(self, layout: Layout, work: Callable[[Layout, pl.DataFrame], Any]) -> Iterator[Any]:
+        if self.ray is None:
+            with tempfile.TemporaryDirectory() as scratch:
+                yield from (work(layout, part) for part in layout.parts_on_disk(Path(scratch)))
+            return
+        with connected(self.ray):
+            for result in _on_ray(layout, work):
+                if isinstance(result, Error):
+                    raise result
+                yield result
+
+
+def _on_ray(layout: Layout, work: Callable[[Layout, pl.DataFrame], Any]) -> Iterator[Any]:
+    import ray.data
+
+    def number(rows: Any) -> Any:
+        return layout.numbered(pl.DataFrame(rows)).to_arrow()
+
+    def reduce(rows: Any) -> Any:
+        try:
+            result = work(layout, pl.DataFrame(rows))
+        except Error as error:
+            result = error  # It is about the input, so Ray should not wrap it or try again.
+        return pl.DataFrame({"result": [pickle.dumps(result)]}).to_arrow()
+
+    ray.data.DataContext.get_current().enable_progress_bars = False
+    rows = ray.data.read_parquet([str(path.resolve()) for path in layout.files], partitioning=None)
+    numbered = rows.select_columns(layout.columns).map_batches(number, batch_format="pyarrow")
+    for row in (
+        numbered.groupby(PART, layout.parts).map_groups(reduce, batch_format="pyarrow").iter_rows()
+    ):
+        yield pickle.loads(row["result"])
+
+
+def _reduce(
+    score: str, label: str, rule: Rule, layout: Layout, part: pl.DataFrame
+) -> tuple[Sums, Any, int]:
+    table: Table = layout.table(part, score)
+    samples = table.samples(score, label)
+    kinds = (
+        pl.DataFrame([samples.lengths, *endings(samples)], orient="col").group_by(pl.all()).len()
+    )
+    seen = Counter({row[:3]: row[3] for row in kinds.iter_rows()})
+    return add_up(traces(samples, rule), rule), seen, int(table.numbers("step").min())
+
+
+def _pick(
+    policy: Policy, key_by_id: bool, folder: Path, layout: Layout, part: pl.DataFrame
+) -> Counter[str]:
+    table = layout.table(part, policy.columns.score)
+    samples = table.samples(policy.columns.score, labelled=False)
+    chosen = policy.apply(samples, keys=samples.ids if key_by_id else None)
+    picked_rows(table, chosen).write_parquet(folder / f"part-{part[PART][0]:05}.parquet")
+    return Counter(chosen.counts())

@@ -1,0 +1,91 @@
+"""One model for each Ray actor. The store, the limits and the resuming stay with the caller."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import copy
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from confgen.cluster.connection import connected
+from confgen.errors import CallFailed, Error
+from confgen.live import threads
+from confgen.live.process import Process
+
+TRIES = 4
+"""A call that has outlived this many workers is probably what kills them."""
+
+
+class _Worker:
+    def __init__(self, model: Callable[..., Any]) -> None:
+        self.model = model
+
+    def run(self, *arguments: Any) -> tuple[Any, Exception | None]:
+        try:
+            return threads.blocking(threads.call(self.model, *arguments)), None
+        except Exception as error:
+            return None, error
+
+    def ready(self) -> None:
+        pass
+
+
+class _Pool:
+    def __init__(self, ray: Any, actors: list[Any]) -> None:
+        self.lost = (ray.exceptions.ActorDiedError, ray.exceptions.ActorUnavailableError)
+        self.actors, self.restarting = actors, set[asyncio.Task[None]]()
+        self.idle: asyncio.Queue[Any] = asyncio.Queue()
+        for actor in actors:
+            self.idle.put_nowait(actor)
+
+    async def call(self, *arguments: Any) -> Any:
+        for _ in range(TRIES):
+            actor = await self.idle.get()
+            try:
+                result, error = await actor.run.remote(*arguments)
+            except self.lost:
+                # Ray restarts it. Meanwhile the call, with its seeds, goes to another.
+                self.restarting.add(task := asyncio.create_task(self._return(actor)))
+                task.add_done_callback(self.restarting.discard)
+                continue
+            self.idle.put_nowait(actor)
+            if error is not None:
+                raise error
+            return result
+        raise CallFailed(f"A call ended {TRIES} Ray workers in a row; they may be out of memory.")
+
+    async def _return(self, actor: Any) -> None:
+        with contextlib.suppress(*self.lost):
+            await actor.ready.options(max_task_retries=-1).remote()
+        self.idle.put_nowait(actor)
+
+
+@contextlib.contextmanager
+def on_ray(task: Process, address: str, workers: int | None = None) -> Iterator[Process]:
+    """The same task, with its model on a Ray cluster, to hand to `collect`.
+
+    Each actor holds one copy of the model, on a GPU of its own if the cluster has any. By default
+    there is one for each free GPU, or else for each free CPU.
+    """
+    model = task.local_model()
+    if model is None:
+        raise Error(
+            "Only a model that runs locally can go on Ray. For a server, raise `concurrency`."
+        )
+    with connected(address) as ray:
+        kind = "GPU" if ray.cluster_resources().get("GPU") else "CPU"
+        count = workers or max(1, int(ray.available_resources().get(kind, 0)))
+        own = inspect.getmodule(task.client.settings.function) if task.client else None
+        if own and own.__name__ != "__main__":
+            ray.cloudpickle.register_pickle_by_value(own)  # Workers cannot import it.
+        actor = ray.remote(num_cpus=1, num_gpus=int(kind == "GPU"), max_restarts=-1)(_Worker)
+        pool = _Pool(ray, [actor.remote(model) for _ in range(count)])
+        try:
+            remote = copy.copy(task)
+            remote.use_model(pool.call, count)
+            yield remote
+        finally:
+            for one in pool.actors:
+                ray.kill(one)

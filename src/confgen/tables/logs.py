@@ -1,0 +1,198 @@
+"""Other tools' logs, as rows of items. A sample that errored is refused, never dropped."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from confgen.errors import Error, needing
+from confgen.text import LOWEST_LOGPROB
+
+Row = dict[str, Any]
+Record = Mapping[str, Any]
+_INSPECT_MARKS = {
+    "C": 1.0,
+    "I": 0.0,
+    "P": 0.5,
+    "N": 0.0,
+    "yes": 1.0,
+    "no": 0.0,
+    "true": 1.0,
+    "false": 0.0,
+}
+_NUMBERED = re.compile(r"(.+?)[-_#:/](?:sample[-_]?)?(\d{1,6})")
+
+
+def errored(where: str, what: str, error: object) -> Error:
+    return Error(
+        f"{where}: {what} ended in an error ({str(error)[:200]!r}). That is not a wrong answer, "
+        "and leaving it out would bias the result. Run it again, and then read the log."
+    )
+
+
+def harness(record: Record) -> Iterator[Row]:
+    """lm-evaluation-harness: the repeats of a document's one request."""
+    (repeats, *others), doc = record["resps"], record.get("doc") or {}
+    if others or not all(isinstance(text, str) for text in repeats):
+        raise Error(
+            "these are log-likelihoods of given choices. Only generate_until tasks have samples."
+        )
+    question = next(
+        (doc[key] for key in ("question", "problem", "prompt", "input") if key in doc), None
+    )
+    for text in repeats:
+        yield {
+            "id": record["doc_id"],
+            "input": question,
+            "output": text.strip(),
+            "reference": record.get("target"),
+        }
+
+
+def humaneval(record: Record) -> Iterator[Row]:
+    """HumanEval results, where a time-out or an exception of the program is a failed test."""
+    usual = {"id": "task_id", "output": "completion", "admissible": "passed"}
+    yield {ours: record[theirs] for ours, theirs in usual.items() if theirs in record} | dict(
+        record
+    )
+
+
+def batch(record: Record) -> Iterator[Row]:
+    """OpenAI Batch output, for chat completions."""
+    response = record.get("response") or {}
+    if record.get("error") or response.get("status_code", 200) != 200:
+        raise errored(
+            "the batch",
+            f"request {record['custom_id']!r}",
+            record.get("error") or response.get("body"),
+        )
+    for choice in sorted(response["body"]["choices"], key=lambda choice: choice.get("index", 0)):
+        tokens = (choice.get("logprobs") or {}).get("content") or []
+        text = (choice["message"].get("content") or "").strip()
+        yield {
+            "id": record["custom_id"],
+            "output": text,
+            **likelihoods([one["logprob"] for one in tokens]),
+        }
+
+
+READERS: dict[frozenset[str], Callable[[Record], Iterator[Row]]] = {
+    frozenset({"doc_id", "resps"}): harness,
+    frozenset({"task_id", "completion"}): humaneval,
+    frozenset({"custom_id", "response"}): batch,
+}
+
+
+def likelihoods(logprobs: Sequence[float]) -> Row:
+    return (
+        {"logprob": sum(logprobs), "mean_logprob": sum(logprobs) / len(logprobs)}
+        if logprobs
+        else {}
+    )
+
+
+def from_records(
+    records: Sequence[Any], lines: Sequence[int], source: str, known: Collection[str]
+) -> list[tuple[int, Row]] | None:
+    """Each item with its line, if the records are a log that is known here."""
+    first = set(records[0]) if records and isinstance(records[0], Mapping) else set()
+    reader = next((one for keys, one in READERS.items() if keys <= first), None)
+    if reader is None:
+        return None
+    rows: list[tuple[int, Row]] = []
+    for line, record in zip(lines, records, strict=True):
+        try:
+            # The harness writes each document once for every filter, with the same samples.
+            if reader is not harness or record.get("filter") == records[0].get("filter"):
+                rows += [(line, row) for row in reader(record)]
+        except Error as error:
+            raise Error(f"{source}, line {line}: {error}") from None
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise Error(
+                f"{source}, line {line}: this is not a whole {reader.__name__} record ({error!r})."
+            ) from None
+    return _unlikely_if_empty(
+        _regrouped(rows, set(known), source) if reader is batch and rows else rows
+    )
+
+
+def _unlikely_if_empty(rows: list[tuple[int, Row]]) -> list[tuple[int, Row]]:
+    """A refusal has no log-probabilities, and gets the lowest score, as it does in `collect`."""
+    if any("logprob" in row for _, row in rows):
+        for _, row in rows:
+            if not row["output"] and "logprob" not in row:
+                row |= likelihoods([LOWEST_LOGPROB])
+    return rows
+
+
+def _regrouped(rows: list[tuple[int, Row]], known: set[str], source: str) -> list[tuple[int, Row]]:
+    """Requests "q7-0" and "q7-1" as the samples of a known example "q7"; none may be absent."""
+
+    def place(row: Row) -> tuple[str, int]:
+        numbered = _NUMBERED.fullmatch(name := str(row["id"]))
+        return (
+            (numbered[1], int(numbered[2]))
+            if numbered and name not in known and numbered[1] in known
+            else (name, 0)
+        )
+
+    rows = [
+        (line, row | {"id": place(row)[0]})
+        for line, row in sorted(rows, key=lambda one: place(one[1]))
+    ]
+    counts = Counter(row["id"] for _, row in rows)
+    most = max(counts.values())
+    if short := [name for name in sorted(known | set(counts)) if counts[name] < most]:
+        raise Error(
+            f"{source} has {counts[short[0]]} of {most} samples for {short[0]!r}. A batch's failed "
+            "requests are in its error file: run them again, and add their lines."
+        )
+    return rows
+
+
+def inspect(path: Path) -> list[tuple[int, Row]]:
+    """An Inspect AI log: the epochs are the items, and the first scorer gives the label."""
+    with needing("inspect"):
+        from inspect_ai.log import read_eval_log
+    try:
+        log = read_eval_log(path, resolve_attachments=True)
+    except Exception as error:
+        raise Error(f"Cannot read {path} as an Inspect log: {str(error)[:200]}") from None
+    rows: list[tuple[int, Row]] = []
+    for number, sample in enumerate(log.samples or (), 1):
+        if sample.error:
+            raise errored(
+                str(path), f"epoch {sample.epoch} of sample {sample.id!r}", sample.error.message
+            )
+        scores = {
+            f"{name}.{part}" if part else name: _INSPECT_MARKS.get(value, value)
+            if isinstance(value, str)
+            else value
+            for name, score in (sample.scores or {}).items()
+            for part, value in (
+                score.value.items() if isinstance(score.value, Mapping) else [("", score.value)]
+            )
+        }
+        logprobs = sample.output.choices[0].logprobs if sample.output.choices else None
+        own = {
+            "id": sample.id,
+            "step": sample.epoch,
+            "input": sample.input if isinstance(sample.input, str) else sample.input[-1].text,
+            "output": sample.output.completion.strip(),
+            "reference": sample.target or None,
+        }
+        own |= likelihoods([token.logprob for token in logprobs.content] if logprobs else [])
+        rows.append((number, (sample.metadata or {}) | scores | own | {"scores": list(scores)}))
+    if log.status != "success":
+        raise Error(
+            f"{path} is the log of an evaluation that did not finish ({log.status}). Retry it."
+        )
+    # One scorer labels all the samples, so that one which it failed on has a missing label.
+    judge = next((row["scores"][0] for _, row in rows if row["scores"]), None)
+    for _, row in rows:
+        del row["scores"]
+        row["admissible"] = row.get(judge) if judge else None
+    return _unlikely_if_empty(rows)

@@ -1,0 +1,88 @@
+"""A folder of Parquet shards, regrouped on disk so that each part holds whole examples."""
+
+from __future__ import annotations
+
+import math
+import pickle
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from confgen.errors import Error
+from confgen.tables import cells
+from confgen.tables.frames import Frame
+from confgen.tables.sources import shard_files
+from confgen.tables.table import Table, require
+
+PART = "confgen part"
+ROWS_AT_ONCE = 2_000_000
+BYTES_AT_ONCE = 200_000_000
+"""A part is kept to about this many rows and, where all the columns are read, bytes on disk."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What is known of a folder from its files' footers."""
+
+    folder: Path
+    files: list[Path]
+    rows: list[int]
+    columns: list[str]
+    id: str
+    parts: int
+
+    @classmethod
+    def of(cls, folder: Path, id: str, needed: Sequence[str], *, all_columns: bool) -> Layout:
+        files, rows = shard_files(folder), []
+        columns: list[str] = []
+        for path in files:
+            try:
+                frame = Frame(
+                    pl.DataFrame(schema=pl.read_parquet_schema(path)), np.arange(0), str(path)
+                )
+                rows.append(pl.scan_parquet(path, glob=False).select(pl.len()).collect().item())
+            except (pl.exceptions.PolarsError, OSError) as error:
+                raise Error(f"Cannot read {path} as Parquet: {error}") from None
+            names = [require(frame, name) for name in (id, "step", *needed)]
+            if all_columns:
+                names += frame.data.columns
+            if path != files[0] and set(names) != set(columns):
+                raise Error(f"{path} has other columns than {files[0]}.")
+            columns = list(dict.fromkeys(names))
+        if not sum(rows):
+            raise Error(f"There are no rows in {folder}.")
+        size = sum(path.stat().st_size for path in files) if all_columns or len(needed) > 2 else 0
+        parts = math.ceil(max(sum(rows) / ROWS_AT_ONCE, size / BYTES_AT_ONCE))
+        return cls(folder, files, rows, columns, columns[0], parts)
+
+    def numbered(self, data: pl.DataFrame) -> pl.DataFrame:
+        """The rows, each with the part that its example belongs to."""
+        ids = cells.texts(Frame(data, np.arange(0), str(self.folder)), self.id)
+        return data.with_columns((ids.hash() % self.parts).alias(PART))
+
+    def table(self, data: pl.DataFrame, score: str) -> Table:
+        """One part as a table. Its rows have lost their places, so errors name the step instead."""
+        frame = Frame(data.drop(PART), np.arange(0), str(self.folder), "step")
+        steps = data[require(frame, "step")].to_numpy()
+        return Table.of(Frame(frame.data, steps, frame.source, frame.unit), score, self.id)
+
+    def parts_on_disk(self, scratch: Path) -> Iterator[pl.DataFrame]:
+        """Read the shards once, a slice at a time, and then yield each part."""
+        size = math.ceil(sum(self.rows) / self.parts)
+        for path, rows in zip(self.files, self.rows, strict=True):
+            shard = pl.scan_parquet(path, glob=False).select(self.columns)
+            for start in range(0, rows, size):
+                sliced = self.numbered(shard.slice(start, size).collect())
+                for (part,), piece in sliced.partition_by(PART, as_dict=True).items():
+                    with (scratch / f"{part}.rows").open("ab") as file:
+                        pickle.dump(piece, file)
+        for path in sorted(scratch.glob("*.rows")):
+            with path.open("rb") as file:
+                pieces = []
+                while file.peek(1):
+                    pieces.append(pickle.load(file))
+            path.unlink()
+            yield pl.concat(pieces, how="vertical_relaxed")
