@@ -149,6 +149,34 @@ def equal_admissibility(table):
     return markdown(lines)
 
 
+def small_sets():
+    """Other scores, with 500 examples: `auto`'s calls over those of the best simple rule."""
+    rng = np.random.default_rng(0)
+    sources = [
+        ("triviaqa_five_systems", "agreement"),
+        ("triviaqa_llama13b", "frequency"),
+        ("nq_gpt35", "agreement"),
+        ("nq_gpt35", "mean_logprob"),
+        ("nq_gpt35", "logprob"),
+        ("triviaqa_gpt35_scores", "verbalized_confidence"),
+    ]
+    lines = [["500 examples of", "20% of the way", "50%", "70%"]]
+    for name, score in sources:
+        whole = public(name, score)
+        samples = whole.take(rng.permutation(len(whole))[:500])
+        labels = samples.labels.reshape(500, -1)
+        gammas = np.interp(
+            [0.2, 0.5, 0.7], [0, 1], [labels[:, 0].mean(), labels.max(axis=1).mean()]
+        ).round(3)
+        rules = {rule: Prefix(rule) for rule in ("auto", "max", "sum", "count")}
+        calls = confgen.evaluate(samples, gammas, select=rules, splits=SPLITS)["calls"].to_numpy()
+        own, *simple = calls[:12].reshape(4, 3)
+        lines.append(
+            [f"`{name}`, `{score}`", *(f"{ratio:.2f}" for ratio in own / np.min(simple, axis=0))]
+        )
+    return markdown(lines)
+
+
 def plot(path):
     ranges = [(0.5, 0.76), (0.47, 0.59), (0.8, 0.865), (0.65, 0.92)]
     looks = {
@@ -177,4 +205,9 @@ def plot(path):
 def sections(docs):
     table = pl.concat(map(measure, CASES))
     plot(docs / "images" / "calls.png")
-    return {"ratios": ratios(table), "calls": by_data(table), "sets": equal_admissibility(table)}
+    return {
+        "ratios": ratios(table),
+        "calls": by_data(table),
+        "sets": equal_admissibility(table),
+        "small-sets": small_sets(),
+    }

@@ -19,7 +19,12 @@ def measure(name, task, rows, gamma):
     confgen.collect(task, rows[:300], STORES / f"{name}.db")
     samples = confgen.read(STORES / f"{name}.db")
     policy = confgen.calibrate(samples, gamma, select=confgen.Prefix("auto", distinct=True))
-    fixed = confgen.calibrate(samples, gamma, select=confgen.Prefix("count"))
+    fixed, mixed = (
+        confgen.calibrate(samples, gamma, select=confgen.Prefix(rule))
+        .apply(samples, keys=samples.ids)
+        .used.sum()
+        for rule in ("count", "mix")
+    )
     confgen.Runner(policy).run_all(rows[300:600], STORES / f"{name}-live.db")
     log = confgen.read(STORES / f"{name}-live.db")
     texts, references = (log.columns.values(column) for column in ("output", "reference"))
@@ -29,7 +34,7 @@ def measure(name, task, rows, gamma):
     figures = (
         f"{samples.labels[samples.offsets[:-1]].mean():.2f} {policy.cutoffs[0].ceiling:.2f} "
         f"{gamma} {policy.level:.3f} {achieved:.3f} {len(log.scores):,} "
-        f"{300 * fixed.select([0] * 10).used:,}"
+        f"{fixed:,} {mixed:,}"
     )
     return [name, *figures.split()]
 
@@ -48,7 +53,8 @@ def sections(docs):
         "95% level",
         "achieved",
         "calls made",
-        "with fixed k",
+        "fixed k would make",
+        "the random mix",
     ]
     lines = [
         measure("demo", confgen.Task(**RECORDING), own, 0.9),

@@ -28,8 +28,8 @@ def shown(name, samples, gammas, cost, **options):
     sweep = confgen.evaluate(samples, splits=500, **options)
     sweep.plot("admissibility", cost).savefig(IMAGES / f"{name}.png", dpi=90)
     result = confgen.evaluate(samples, gammas, splits=2000, **options)
-    table = result.table.filter(~result["rule"].str.starts_with("random"))
-    return f"{markdown(cells(table, 'rule'))}\n\nThe score's AUROC is {Study(result).auroc:.2f}."
+    table = markdown(cells(result.table, "rule"))
+    return f"{table}\n\nThe score's AUROC is {Study(result).auroc:.2f}."
 
 
 def example(name):

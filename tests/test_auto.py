@@ -30,18 +30,18 @@ def test_fitting_cannot_leak_into_the_promise():
 
     true, leaked = [], []
     for seed in range(400):
-        (data, own), (fresh, labels) = simulate(150), simulate(600)
+        (data, own), (fresh, labels) = simulate(200), simulate(600)
         policy = calibrate(data, 0.7, select=Prefix(Auto(names)), seed=seed)
-        aside = fitting.set_aside(data.ranks, after_draws(seed, 150))
+        aside = fitting.set_aside(data.ranks, after_draws(seed, 200))
         true.append(
             (policy.apply(fresh, keys=rng.random(600)).picked.reshape(-1, 4) & labels).any(1).mean()
         )
         leaked.append(
-            (policy.apply(data, keys=rng.random(150)).picked.reshape(-1, 4) & own)
+            (policy.apply(data, keys=rng.random(200)).picked.reshape(-1, 4) & own)
             .any(1)[aside]
             .mean()
         )
-    assert policy.n == 99
+    assert policy.n == 159
     assert np.mean(true) == pytest.approx(0.7, abs=0.007)
     assert np.mean(leaked) > 0.73
 

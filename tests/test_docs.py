@@ -2,10 +2,13 @@
 
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 from conftest import ROOT
 
@@ -20,8 +23,13 @@ def name(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=name)
-def test_examples_run(page, tmp_path):
+def test_examples_run(page, tmp_path, request, monkeypatch):
     (tmp_path / "answers.csv").write_bytes(demo.ANSWERS.read_bytes())
+    answers = pl.read_csv(tmp_path / "answers.csv", infer_schema=False)
+    answers.drop("admissible").write_csv(tmp_path / "unlabelled.csv")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    if page.name == "live.md":
+        monkeypatch.setenv("OPENAI_BASE_URL", request.getfixturevalue("llama"))
     steps = [
         code if language == "python" else f"subprocess.run(['sh', '-ec', {code!r}], check=True)\n"
         for language, code in BLOCK.findall(page.read_text("utf-8"))
@@ -36,6 +44,18 @@ def test_examples_run(page, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_local_task_file_runs_as_its_comment_says(needs, cli, tmp_path):
+    needs("transformers")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    written = (ROOT / "examples" / "one-answer.toml").read_text("utf-8")
+    *_, last = (
+        cli(*shlex.split(line)) for line in re.findall(r"^#   confgen (.*)", written, re.MULTILINE)
+    )
+    assert len(last.stdout.splitlines()) <= 1
+    assert "calls" in last.stderr
+    assert "abstains on" in (tmp_path / "one.json").read_text("utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

@@ -24,12 +24,12 @@ def inspect_log(tmp_path, needs, monkeypatch):
     from inspect_ai.scorer import exact, includes
     from inspect_ai.solver import solver
 
-    def run(log_format="eval", fails=None):
+    def run(log_format="eval", fails=None, fault=None):
         @solver
         def scripted():
             async def solve(state, generate):
                 if (state.sample_id, state.epoch) == fails:
-                    raise TimeoutError("the provider timed out")
+                    raise fault("the provider failed")
                 right = state.epoch > state.sample_id % 3
                 state.output = ModelOutput.from_content(
                     "scripted", str(state.sample_id) if right else "no"
@@ -65,9 +65,10 @@ def test_inspect(inspect_log, cli, log_format):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_an_errored_inspect_sample_is_neither_wrong_nor_dropped(inspect_log):
+@pytest.mark.parametrize("fault", [RuntimeError, TimeoutError])
+def test_an_errored_inspect_sample_is_neither_wrong_nor_dropped(inspect_log, fault):
     with pytest.raises(confgen.Error, match="epoch 2 of sample 5 ended in an error"):
-        confgen.read(inspect_log(fails=(5, 2)))
+        confgen.read(inspect_log(fails=(5, 2), fault=fault))
 
 
 def test_the_evaluation_harness(tmp_path, cli):

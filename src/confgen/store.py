@@ -20,6 +20,9 @@ SUFFIXES = (".db", ".sqlite", ".sqlite3")
 JUDGE = "judge: "
 """Begins the name of a rater that is not a person."""
 
+_ITEM_LISTS = ("passages", "exchanges", "labels")
+"""An input's columns that became its items, and need not stand again in each row."""
+
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -236,6 +239,7 @@ def as_columns(store: Store) -> tuple[dict[str, list[Any]], dict[str, Any] | Non
     wanted, raters, rows = store.get("raters") or 1, set(), []
     for question in store.questions(done=True):
         items = store.items(question)
+        fields = {name: value for name, value in question.fields.items() if name not in _ITEM_LISTS}
         for step, (item, first) in enumerate(zip(items, first_copies(items), strict=True)):
             votes = people.get((question.number, first), {})
             label = 0.0 if item.columns.get("failed") else judged.get((question.number, first))
@@ -244,14 +248,7 @@ def as_columns(store: Store) -> tuple[dict[str, list[Any]], dict[str, Any] | Non
                 label, given = sum(votes.values()) / len(votes), {"labelled_by": ", ".join(votes)}
                 raters |= set(votes)
             own = {"id": question.id, "step": step, "output": item.output, "score": item.score}
-            rows.append(
-                own
-                | dict(question.fields)
-                | dict(item.columns)
-                | own
-                | {"admissible": label}
-                | given
-            )
+            rows.append(own | fields | dict(item.columns) | own | {"admissible": label} | given)
     if process is not None and raters:
         by = f"people ({', '.join(sorted(raters))})"
         both = any(row["labelled_by"] == judge for row in rows) and process["judged_by"]

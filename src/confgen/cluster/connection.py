@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +28,7 @@ def connected(address: str) -> Iterator[Any]:
     except (ConnectionError, ValueError) as error:
         raise Error(f"Cannot reach Ray at {address!r}: {error}") from None
     try:
-        yield ray
+        with contextlib.redirect_stdout(sys.stderr):  # Ray prints its own warnings there.
+            yield ray
     finally:
         ray.shutdown()

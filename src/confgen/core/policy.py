@@ -7,6 +7,7 @@ import json
 import warnings
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -119,10 +120,13 @@ class Policy:
         cutoff = self.cutoff_for(None if group is None else key_text(group))
         return float(cutoff.thresholds(np.array([weight or 0.0]))[0])
 
+    @cached_property
+    def _by_group(self) -> dict[str | None, Cutoff]:
+        return {cutoff.group: cutoff for cutoff in self.cutoffs}
+
     def cutoff_for(self, group: str | None) -> Cutoff:
-        for cutoff in self.cutoffs:
-            if cutoff.group == group:
-                return cutoff
+        if group in self._by_group:
+            return self._by_group[group]
         known = ", ".join(repr(cutoff.group) for cutoff in self.cutoffs[:20])
         raise Error(
             f"Group {group!r} was not among the calibration examples, so nothing is promised for "

@@ -44,6 +44,14 @@ def _not_nan(value: float) -> float:
     return value
 
 
+def _usable(fitted: Fitted) -> Fitted:
+    try:
+        fitted.check()
+    except (ValueError, LookupError):
+        raise ValueError("its numbers do not fit together") from None
+    return fitted
+
+
 Threshold = Annotated[
     float,
     BeforeValidator(lambda value: float(value) if value in ("-inf", "inf") else value),
@@ -104,7 +112,7 @@ class _File(Record):
     rule: _Rule
     columns: ColumnNames
     cutoffs: Annotated[list[_Cutoff], Field(min_length=1)]
-    fitted: Fitted | None = None
+    fitted: Annotated[Fitted, AfterValidator(_usable)] | None = None
     process: dict[str, Any] | None = None
 
 

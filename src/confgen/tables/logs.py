@@ -163,10 +163,14 @@ def inspect(path: Path) -> list[tuple[int, Row]]:
         raise Error(f"Cannot read {path} as an Inspect log: {str(error)[:200]}") from None
     rows: list[tuple[int, Row]] = []
     for number, sample in enumerate(log.samples or (), 1):
-        if sample.error:
-            raise errored(
-                str(path), f"epoch {sample.epoch} of sample {sample.id!r}", sample.error.message
-            )
+        # Inspect lets some faults pass as a sample with no output, and scores that as wrong.
+        silent = not (sample.output.choices or sample.output.completion or sample.limit)
+        if (
+            fault := (sample.error and (sample.error.message or "unknown"))
+            or sample.output.error
+            or (silent and "no output")
+        ):
+            raise errored(str(path), f"epoch {sample.epoch} of sample {sample.id!r}", fault)
         scores = {
             f"{name}.{part}" if part else name: _INSPECT_MARKS.get(value, value)
             if isinstance(value, str)

@@ -20,9 +20,9 @@ from confgen.core.traces import Rule, traces
 from confgen.core.units import random_part
 from confgen.errors import Error
 
-FEWEST = 150
+FEWEST = 200
 """With fewer examples, fitting costs more than it saves, and a simple rule is used."""
-SHARE, MOST = 0.28, 20_000
+MOST = 20_000
 _PRUNING = (0.0, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.45)
 _READING = 8.0
 """When pruning, an item that is returned counts as this many calls."""
@@ -47,9 +47,10 @@ def set_aside(units: Array, rng: np.random.Generator) -> Array:
     count = len(np.unique(units))
     if count < FEWEST:
         return np.zeros(len(units), bool)
+    # Where examples are scarce, a steady threshold saves more than a better model would.
+    share, round_to = (0.3, 100) if count >= 1500 else (0.2, 20)
     # With n + 1 a round number, (n + 1)γ is whole for the usual γ, and nothing is overshot.
-    round_to = 100 if count >= 1500 else 20
-    calibrating = round((count - min(SHARE * count, MOST)) / round_to) * round_to - 1
+    calibrating = round((count - min(share * count, MOST)) / round_to) * round_to - 1
     return random_part(units, count - calibrating, rng)
 
 
@@ -119,7 +120,8 @@ class _Trial:
             first = 0 if labels is None else int(np.isnan(labels).argmax())
             raise Error(
                 "`auto` needs every label of the examples that it sets aside for fitting, and that "
-                f"of {self.samples.name_item(first)} is missing."
+                f"of {self.samples.name_item(first)} is missing. To have `collect` judge them all, "
+                "set accumulate = 'auto' under [rule]."
             )
         base = Fitted("count", self.budget, self.features)
         sums = Scale.of(self._flat(scan(np.add, block.scores) for block in self.blocks))

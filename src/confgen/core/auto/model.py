@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from confgen.core.auto.features import Features, Numbers, Scale, linear
-from confgen.core.blocks import Block, scan
-from confgen.core.samples import Array
+from confgen.core.blocks import Block, blocks, scan
+from confgen.core.samples import Array, Samples
 
 _RESOLUTION = 1e4
 
@@ -62,6 +62,14 @@ class Fitted:
     scale: Scale | None = None
     cost: Cost | None = None
     prune_below: float = 0.0
+
+    def check(self) -> None:
+        """Raise an error if the numbers, perhaps from an edited file, do not fit together."""
+        names = [*self.features.columns, *([self.cost.column] if self.cost else [])]
+        one = Samples([[1]], outputs=[[1]], columns={name: [1] for name in names})
+        (block,) = blocks(one, np.zeros(1))
+        self.along(block)
+        self.likely(block)
 
     @property
     def name(self) -> str:
