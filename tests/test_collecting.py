@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 import pytest
 from cases import fake_task, numbers
+from conftest import ROOT
 from fake_endpoint import Fake
 
 import confgen
@@ -310,3 +311,12 @@ def test_other_files_are_not_taken_for_stores(fake, db):
     with pytest.raises(confgen.Error, match="as a run store"):
         confgen.collect(fake_task(fake), numbers(1), db)
     assert db.read_text() == "precious"
+
+
+def test_a_stored_run_still_opens_and_resumes_without_a_call(fake, db):
+    with closing(sqlite3.connect(db)) as store:
+        store.executescript((ROOT / "tests" / "stored" / "run-1.sql").read_text("utf-8"))
+    assert confgen.collect(fake_task(fake, budget=2), numbers(2), db).calls == 0
+    data = confgen.read(db)
+    assert (data.ids.tolist(), data.lengths.tolist()) == (["q0", "q1"], [2, 2])
+    assert (data.labels[0], data.columns.values("labelled_by")[0]) == (0.25, "ana")

@@ -165,3 +165,15 @@ def test_any_table_can_be_scored_and_judged_from_its_text():
     data = confgen.read(table, score="agreement", label="match")
     assert data.scores.tolist() == [1, 2, 1]
     np.testing.assert_array_equal(data.labels, [1, 1, np.nan])
+
+
+def test_a_score_from_the_text_never_stands_in_for_a_column_of_that_name():
+    table = {
+        "id": list(range(20)),
+        "output": ["x"] * 20,
+        "agreement": [0.5] * 20,
+        "admissible": [1] * 20,
+    }
+    policy = confgen.calibrate(confgen.read(table, score="agreement"), 0.5)
+    with pytest.raises(confgen.Error, match="needs the column 'agreement'"):
+        policy.apply(confgen.read({"id": [1], "output": ["x"]}, score="agreement"))

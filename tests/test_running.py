@@ -59,6 +59,12 @@ def test_another_process_is_refused(policy, fake, change):
         confgen.Runner(policy, fake_task(fake, **change))
 
 
+def test_items_of_another_process_are_refused_by_apply(policy, fake, tmp_path):
+    confgen.collect(fake_task(fake, scorer="agreement"), numbers(3), tmp_path / "other.db")
+    with pytest.raises(confgen.Error, match="another model, prompt or scorer"):
+        policy.apply(confgen.read(tmp_path / "other.db"))
+
+
 def test_a_policy_cannot_send_the_key_anywhere(policy, fake, tmp_path, cli, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-mine")
     monkeypatch.setenv("OTHER_SECRET", "other")

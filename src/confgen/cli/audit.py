@@ -36,7 +36,7 @@ def audit(
     items with scores and labels, or one row an example with just a label. Run it again whenever
     the file has grown. The exit status is 4 once admissibility has fallen below the level.
     """
-    from confgen.tables.table import read_results
+    from confgen.tables.results import read_results
 
     policy = confgen.load(policy_file)
     samples, as_shown = read_results(file, policy.columns, label, id)

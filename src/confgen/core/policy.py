@@ -213,22 +213,23 @@ class Policy:
             samples = Samples(samples)
         if samples.names.get("score", self.columns.score) != self.columns.score != "score":
             samples = samples.scored_by(self.columns.score)
-        ours, theirs = self.process, samples.process
-        if (
-            ours
-            and theirs
-            and "generator" in ours
-            and "generator" in theirs
-            and any(ours.get(part) != theirs[part] for part in ("generator", "scorer"))
-        ):
-            raise Error(
-                "These items come from another model, prompt or scorer than the policy was "
-                "calibrated on, so its promise would not hold."
-            )
+        self.check_source(samples)
         if keys is not None and len(keys) != len(samples):
             raise Error(f"There are {len(keys)} keys for {len(samples)} examples.")
         draws = self.draws(len(samples), keys)
         return self._select_all(samples, self.thresholds_for(samples, group, weight), draws)
+
+    def check_source(self, samples: Samples) -> None:
+        """Refuse items that are known to come from another process than calibration saw."""
+        ours, theirs = self.process or {}, samples.process or {}
+        if theirs.get("score_from_text") and not ours.get("score_from_text"):
+            raise Error(f"The policy needs the column {self.columns.score!r}, which is not there.")
+        known = "generator" in ours and "generator" in theirs
+        if known and any(ours.get(part) != theirs[part] for part in ("generator", "scorer")):
+            raise Error(
+                "These items come from another model, prompt or scorer than the policy was "
+                "calibrated on, so its promise would not hold."
+            )
 
     def thresholds_for(
         self, samples: Samples, group: Column | None = None, weight: Column | None = None

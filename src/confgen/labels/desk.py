@@ -68,7 +68,7 @@ class Desk:
         self._history: dict[str, dict[int, None]] = defaultdict(dict)
         self._later: dict[str, list[int]] = defaultdict(list)
         self._held: dict[str, tuple[int, float]] = {}
-        self._restore(keep_judged or samples.process is None)
+        self._restore(keep_judged or "generator" not in (samples.process or {}))
         self._labels = self._given.copy()
         for item in self.votes:
             self._settle(item)

@@ -13,8 +13,8 @@ from confgen.labels.desk import Desk, check_rater
 from confgen.labels.views import shown
 from confgen.live.calls import digest
 from confgen.tables import cells, writing
+from confgen.tables.frames import require
 from confgen.tables.sources import open_frame
-from confgen.tables.table import require
 
 
 def export_open(desk: Desk, path: Path, rater: str | None = None) -> int:

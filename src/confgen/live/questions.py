@@ -16,9 +16,8 @@ from confgen.live.process import Process
 from confgen.live.settings import column
 from confgen.store import Question
 from confgen.tables import cells
-from confgen.tables.frames import fold
+from confgen.tables.frames import find, fold
 from confgen.tables.sources import open_frame
-from confgen.tables.table import find
 
 _RESERVED = ("step", "score", "admissible", "output", "picked", "used", "abstained")
 

@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from confgen.core.samples import Array
+from confgen.errors import Error
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,26 @@ class Frame:
 def fold(name: object) -> str:
     """Column names are the same whatever their case, and with spaces or underscores."""
     return "_".join(str(name).replace("-", " ").casefold().split())
+
+
+def find(frame: Frame, name: str) -> str | None:
+    """The column called `name`, ignoring case, if there is one."""
+    matches = [column for column in frame.data.columns if fold(column) == fold(name)]
+    if len(matches) > 1:
+        matches = [column for column in matches if column.rstrip() == name] or matches
+    if len(matches) > 1:
+        raise Error(f"In {frame.source}, more than one column is called {name!r}. Rename one.")
+    return matches[0] if matches else None
+
+
+def require(frame: Frame, name: str) -> str:
+    column = find(frame, name)
+    if column is None:
+        columns = ", ".join(repr(column[:60]) for column in frame.data.columns)
+        option = {"score": "score", "admissible": "label", "id": "id"}.get(name)
+        advice = f" Say which one to use with --{option} ({option}= in Python)." if option else ""
+        raise Error(f"There is no column {name!r} in {frame.source}. It has: {columns}.{advice}")
+    return column
 
 
 def from_columns(columns: Mapping[Any, Sequence[Any]]) -> pl.DataFrame:

@@ -13,9 +13,9 @@ import polars as pl
 
 from confgen.errors import Error
 from confgen.tables import cells
-from confgen.tables.frames import Frame
+from confgen.tables.frames import Frame, require
 from confgen.tables.sources import shard_files
-from confgen.tables.table import Table, require
+from confgen.tables.table import Table
 
 PART = "confgen part"
 ROWS_AT_ONCE = 2_000_000

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import json
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from confgen import text
-from confgen.core.policy import ColumnNames
 from confgen.core.samples import Array, Samples
 from confgen.errors import Error
 from confgen.tables import cells, derived
-from confgen.tables.frames import Frame, fold, series
+from confgen.tables.frames import Frame, find, fold, require
+from confgen.tables.nesting import lists_from_text, one_row_an_item
 from confgen.tables.sources import open_frame
 
 STANDARD = ("id", "step", "score", "admissible", "input", "output", "reference")
@@ -45,37 +42,6 @@ def read(
     return Table.open(source, score, id, label, references=references).samples(score, label)
 
 
-def read_results(
-    source: Any, columns: ColumnNames, label: str | None, id: str | None
-) -> tuple[Samples, bool]:
-    """Labelled production results, and whether they lack scores: one label for each example."""
-    label, id = label or columns.label, id or columns.other_id
-    frame = open_frame(source, [*STANDARD, columns.score, label, id or "id"])
-    if find(frame, columns.score) or (columns.score in derived.NAMES and find(frame, "output")):
-        samples = Table.of(frame, columns.score, id).samples(columns.score, label)
-        return _labelled_so_far(samples) if frame.process and samples.logged else samples, False
-    if id is None and find(frame, "id") is None:
-        frame = replace(frame, data=frame.data.with_row_index("id", 1))
-    table = Table.of(frame, label, id)
-    if table.lengths.max() > 1:
-        require(frame, columns.score)
-    labels = table.labels(label)
-    return Samples.from_flat(np.zeros(len(labels)), labels, table.lengths, table.ids, table), True
-
-
-def _labelled_so_far(log: Samples) -> Samples:
-    """A log up to the first request that still waits for a label."""
-    assert log.labels is not None
-    waiting = np.flatnonzero(np.isnan(log.labels) & (log.columns.numbers("picked") == 1))
-    if not len(waiting):
-        return log
-    count = int(np.searchsorted(log.offsets, waiting[0], "right")) - 1
-    if not count:
-        raise Error("The log's first request has no labels yet. Give them with `confgen label`.")
-    warnings.warn(f"The last {len(log) - count:,} requests wait for labels.", stacklevel=1)
-    return log.take(slice(count))
-
-
 @dataclass(frozen=True)
 class Table:
     """Examples stand in the order in which they first appear in the source."""
@@ -85,6 +51,7 @@ class Table:
     lengths: Array
     id_name: str
     parsed: dict[tuple[str, str], Array] = field(default_factory=dict)
+    present: dict[str, bool] = field(default_factory=dict)
 
     @classmethod
     def open(
@@ -109,11 +76,11 @@ class Table:
     def of(cls, frame: Frame, lead: str, id: str | None) -> Table:
         from_text = lead in derived.NAMES or (frame.is_log and lead == "score")
         lead = require(frame, "output" if from_text and not find(frame, lead) else lead)
-        frame = frame if frame.is_log else _lists_from_text(frame, lead)
+        frame = frame if fold(lead) == "output" else lists_from_text(frame, lead)
         if frame.data[lead].dtype.is_nested():
             if id is None and find(frame, "id") is None:
                 frame = replace(frame, data=frame.data.with_row_index("id"))
-            frame = _one_row_an_item(frame, lead, require(frame, id or "id"))
+            frame = one_row_an_item(frame, lead, require(frame, id or "id"))
         return cls._sorted(frame, require(frame, id or "id"))
 
     @classmethod
@@ -134,6 +101,11 @@ class Table:
         return table
 
     def has(self, name: str) -> bool:
+        if name not in self.present:
+            self.present[name] = self._has(name)
+        return self.present[name]
+
+    def _has(self, name: str) -> bool:
         column = find(self.frame, name)
         if column is None:
             return False
@@ -183,6 +155,8 @@ class Table:
         process = self.frame.process
         if labelled and label and self._is_derived(label):
             process = {**(process or {}), "judged_by": text.judge_in_words(label)}
+        if self._is_derived(score):
+            process = {**(process or {}), "score_from_text": True}
         return Samples.from_flat(scores, labels, self.lengths, self.ids, self, names, process)
 
     def labels(self, name: str) -> Array:
@@ -219,26 +193,6 @@ class Table:
             )
 
 
-def find(frame: Frame, name: str) -> str | None:
-    """The column called `name`, ignoring case, if there is one."""
-    matches = [column for column in frame.data.columns if fold(column) == fold(name)]
-    if len(matches) > 1:
-        matches = [column for column in matches if column.rstrip() == name] or matches
-    if len(matches) > 1:
-        raise Error(f"In {frame.source}, more than one column is called {name!r}. Rename one.")
-    return matches[0] if matches else None
-
-
-def require(frame: Frame, name: str) -> str:
-    column = find(frame, name)
-    if column is None:
-        columns = ", ".join(repr(column[:60]) for column in frame.data.columns)
-        option = {"score": "score", "admissible": "label", "id": "id"}.get(name)
-        advice = f" Say which one to use with --{option} ({option}= in Python)." if option else ""
-        raise Error(f"There is no column {name!r} in {frame.source}. It has: {columns}.{advice}")
-    return column
-
-
 def _joined(frame: Frame, given: Frame, ids: pl.Series, id: str | None) -> Frame:
     """The frame, with those columns of `given` that it lacks; `ids` are `given`'s."""
     if (repeated := ~ids.is_first_distinct()).any():
@@ -261,58 +215,3 @@ def _steps(frame: Frame, name: str) -> Array:
             "whole number, 0 or more."
         )
     return steps.astype(np.int64)
-
-
-def _lists_from_text(frame: Frame, lead: str) -> Frame:
-    """Parse cells such as "[0.2, 0.9]", which is how lists come out in a CSV file."""
-
-    def bracketed(column: pl.Series) -> bool:
-        return column.dtype == pl.String and bool(column.str.contains(r"(?s)^\s*\[.*\]\s*$").all())
-
-    if not bracketed(frame.data[lead]):
-        return frame
-    parsed = [
-        series(column.name, [_list(frame, row, cell) for row, cell in enumerate(column)])
-        for column in frame.data
-        if bracketed(column)
-    ]
-    return replace(frame, data=frame.data.with_columns(parsed))
-
-
-def _list(frame: Frame, row: int, cell: str | None) -> Any:
-    if cell is None:
-        return None
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            return parse(cell.strip())
-        except (ValueError, SyntaxError, TypeError, RecursionError):
-            continue
-    raise Error(f"{frame.where(row)}: cannot read {cell[:60]!r} as a list such as [0.2, 0.9].")
-
-
-def _one_row_an_item(frame: Frame, lead: str, id_name: str) -> Frame:
-    data = frame.data.with_columns(
-        column.arr.to_list() for column in frame.data if isinstance(column.dtype, pl.Array)
-    )
-    if not isinstance(data[lead].dtype, pl.List):
-        raise Error(f"{frame.source}: column {lead!r} must hold numbers, or lists of numbers.")
-    ids, lengths = cells.texts(frame, id_name), data[lead].list.len().fill_null(0)
-    if (bad := (lengths == 0) | ~ids.is_first_distinct()).any():
-        row = bad.arg_true()[0]
-        problem = "has no items" if lengths[row] == 0 else "is repeated from an earlier row"
-        raise Error(f"{frame.where(row)}: example {ids[row]!r} {problem}.")
-    per_item = []
-    for column in data:
-        if not isinstance(column.dtype, pl.List) or fold(column.name) == "reference":
-            continue
-        differs = column.list.len().fill_null(0) != lengths
-        if not differs.any():
-            per_item.append(column.name)
-        elif fold(column.name) in ("step", "admissible", "output") or differs.mean() < 0.5:  # type: ignore[operator]
-            row = differs.arg_true()[0]
-            raise Error(
-                f"{frame.where(row)}: example {ids[row]!r} has {lengths[row]} values of {lead!r} "
-                f"but {column.list.len()[row] or 0} of {column.name!r}."
-            )
-    rows = np.repeat(frame.rows, lengths.to_numpy())
-    return replace(frame, data=data.explode(per_item), rows=rows)

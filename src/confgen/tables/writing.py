@@ -14,9 +14,9 @@ from confgen.core.selections import Selections
 from confgen.errors import Error
 from confgen.files import PathLike, replacing
 from confgen.tables.delimited import FORMULA
-from confgen.tables.frames import fold
+from confgen.tables.frames import find, fold
 from confgen.tables.sources import format_of, open_frame
-from confgen.tables.table import STANDARD, Table, find
+from confgen.tables.table import STANDARD, Table
 
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
 

@@ -1,0 +1,49 @@
+"""Labelled production results, for an audit."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from confgen.core.policy import ColumnNames
+from confgen.core.samples import Samples
+from confgen.errors import Error
+from confgen.tables import derived
+from confgen.tables.frames import find, require
+from confgen.tables.sources import open_frame
+from confgen.tables.table import STANDARD, Table
+
+
+def read_results(
+    source: Any, columns: ColumnNames, label: str | None, id: str | None
+) -> tuple[Samples, bool]:
+    """Labelled production results, and whether they lack scores: one label for each example."""
+    id = id or columns.other_id
+    frame = open_frame(source, [*STANDARD, columns.score, label or columns.label, id or "id"])
+    label = label or find(frame, columns.label) or find(frame, "admissible") or columns.label
+    if find(frame, columns.score) or (columns.score in derived.NAMES and find(frame, "output")):
+        samples = Table.of(frame, columns.score, id).samples(columns.score, label)
+        return _labelled_so_far(samples) if frame.process and samples.logged else samples, False
+    if id is None and find(frame, "id") is None:
+        frame = replace(frame, data=frame.data.with_row_index("id", 1))
+    table = Table.of(frame, label, id)
+    if table.lengths.max() > 1:
+        require(frame, columns.score)
+    labels = table.labels(label)
+    return Samples.from_flat(np.zeros(len(labels)), labels, table.lengths, table.ids, table), True
+
+
+def _labelled_so_far(log: Samples) -> Samples:
+    """A log up to the first request that still waits for a label."""
+    assert log.labels is not None
+    waiting = np.flatnonzero(np.isnan(log.labels) & (log.columns.numbers("picked") == 1))
+    if not len(waiting):
+        return log
+    count = int(np.searchsorted(log.offsets, waiting[0], "right")) - 1
+    if not count:
+        raise Error("The log's first request has no labels yet. Give them with `confgen label`.")
+    warnings.warn(f"The last {len(log) - count:,} requests wait for labels.", stacklevel=1)
+    return log.take(slice(count))
