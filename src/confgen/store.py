@@ -223,38 +223,49 @@ def first_copies(items: Sequence[Item]) -> list[int]:
 
 def as_columns(store: Store) -> tuple[dict[str, list[Any]], dict[str, Any] | None]:
     """A finished run with one row an item, and the process that made it."""
-    process, log = store.get("process"), store.get("log")
-    if (pending := store.count(done=False)) and not log:
+    process = store.get("process")
+    if (pending := store.count(done=False)) and not store.get("log"):
         raise Error(
             f"{store.path} is unfinished: {pending:,} examples are still pending. Leaving them out "
             "would bias the result. Run the same `confgen collect` command again."
         )
-    people: dict[tuple[int, int], dict[str, float]] = defaultdict(dict)
-    judged, judge = {}, judge_name(process)
-    for number, step, rater, label in store.labels():
-        if rater == judge:
-            judged[number, step] = label
-        elif not rater.startswith(JUDGE) and label is not None:
-            people[number, step][rater] = label
-    wanted, raters, rows = store.get("raters") or 1, set(), []
+    judge, rows = judge_name(process), []
+    labels, raters = _final_labels(store, judge), set[str]()
     for question in store.questions(done=True):
         items = store.items(question)
         fields = {name: value for name, value in question.fields.items() if name not in _ITEM_LISTS}
         for step, (item, first) in enumerate(zip(items, first_copies(items), strict=True)):
-            votes = people.get((question.number, first), {})
-            label = 0.0 if item.columns.get("failed") else judged.get((question.number, first))
-            given = {"labelled_by": None if label is None else judge}
-            if len(votes) >= wanted:
-                label, given = sum(votes.values()) / len(votes), {"labelled_by": ", ".join(votes)}
-                raters |= set(votes)
-            own = {"id": question.id, "step": step, "output": item.output, "score": item.score}
-            rows.append(own | fields | dict(item.columns) | own | {"admissible": label} | given)
-    if process is not None and raters:
-        by = f"people ({', '.join(sorted(raters))})"
-        both = any(row["labelled_by"] == judge for row in rows) and process["judged_by"]
-        process["judged_by"] = f"{by}, and otherwise {process['judged_by']}" if both else by
+            by_rule = 0.0 if item.columns.get("failed") else None
+            label, by = labels.get((question.number, first), (by_rule, []))
+            raters.update(by)
+            place = {"id": question.id, "step": step}
+            row = place | fields | {"output": item.output, "score": item.score} | dict(item.columns)
+            rows.append(row | place | {"admissible": label, "labelled_by": ", ".join(by) or None})
+    if people := sorted(raters - {judge}):
+        process = process or {}
+        rest = process.get("judged_by") or "the labels that came with the table"
+        otherwise = f", and otherwise {rest}" if judge in raters else ""
+        process["judged_by"] = f"people ({', '.join(people)}){otherwise}"
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: [row.get(name) for row in rows] for name in names}, process
+
+
+def _final_labels(
+    store: Store, judge: str
+) -> dict[tuple[int, int], tuple[float | None, list[str]]]:
+    """Each item's label and raters: the people's mean if enough have rated, else the judge's."""
+    final: dict[tuple[int, int], tuple[float | None, list[str]]] = {}
+    people: dict[tuple[int, int], dict[str, float]] = defaultdict(dict)
+    for number, step, rater, label in store.labels():
+        if rater == judge and label is not None:
+            final[number, step] = label, [judge]
+        elif not rater.startswith(JUDGE) and label is not None:
+            people[number, step][rater] = label
+    wanted = store.get("raters") or 1
+    for item, votes in people.items():
+        if len(votes) >= wanted:
+            final[item] = sum(votes.values()) / len(votes), list(votes)
+    return final
 
 
 def judge_name(process: Mapping[str, Any] | None) -> str:

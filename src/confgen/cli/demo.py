@@ -19,7 +19,7 @@ def demo(
         Path | None, Option(metavar="CSV", help="Only write the demo's data to this new file.")
     ] = None,
 ) -> None:
-    """See the whole idea on one screen, on a small model's recorded answers."""
+    """See the whole idea on one screen."""
     from confgen import demo as recorded
 
     if save:

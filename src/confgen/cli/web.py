@@ -79,7 +79,7 @@ def label(
     port: Port = 8710,
     allow_host: Hosts = None,
 ) -> None:
-    """Label a run store or a table, on a local page or in a spreadsheet.
+    """Label items on a local page, or in a spreadsheet.
 
     With --gamma, give the same rule, score and seed as you will to `confgen calibrate`.
     """

@@ -12,6 +12,8 @@ from confgen.core.traces import Rule
 if TYPE_CHECKING:
     from confgen.core.policy import Policy
 
+_ONE_ITEM = "the picked item is admissible"
+
 
 def rule_name(rule: Rule) -> str:
     """A rule in a few words, such as "first (max, abstain), any"."""
@@ -91,14 +93,15 @@ def _claim(policy: Policy, level: float, exact: bool, each: str = "every") -> st
     if policy.target.among_answered:
         cases = "the new examples that get an answer"
     elif columns.cluster:
-        cases = f"the examples of a new {columns.cluster!r}, taken over such clusters"
+        cases = f"the examples of a typical new cluster (by {columns.cluster!r})"
     elif columns.weight:
         cases = f"new examples from the traffic that the weights in {columns.weight!r} describe"
     if columns.group:
         cases += f" in {each} group of {columns.group!r}"
     if _counts_abstention(policy):
         if _binary(policy):
-            return f"an inadmissible output is shown for {amount} of {cases} (admissible: {event})"
+            meaning = "" if event == _ONE_ITEM else f" (an output is admissible if {event})"
+            return f"an inadmissible output is shown for {amount} of {cases}{meaning}"
         quantity += ", counting an abstention as 1,"
     if _binary(policy):
         return f"{event} for {amount} of {cases}"
@@ -134,7 +137,7 @@ def _subject(rule: Rule) -> tuple[str, str]:
         return f"the selection meets {name}", f"the admissibility under {name}"
     bar = requirement.bar
     if rule.selector.name == "first" and requirement.kind in ("any", "all"):
-        return "the picked item is admissible", "the picked item's label"
+        return _ONE_ITEM, "the picked item's label"
     share = "all" if bar in (None, 1) else f"at least {(bar or 1) * 100:.10g}%"
     return {
         "any": ("at least one picked item is admissible", "the highest picked label"),

@@ -145,7 +145,8 @@ class Search:
         return threshold if cap is None or self.abstention_bound(threshold) <= cap else None
 
     def abstention(self, threshold: float) -> float:
-        return max(0.0, 1 - int(self.sums.answered.value(threshold)) / ONE / self.sums.n)
+        silent = self.sums.n * ONE - int(self.sums.answered.value(threshold))
+        return silent / ONE / self.sums.n if silent > self.sums.examples else 0.0  # Else rounding.
 
     def abstention_bound(self, threshold: float) -> float:
         shown = int(self.sums.answered.value(threshold)) / ONE

@@ -76,7 +76,7 @@ class Desk:
 
     def _restore(self, keep_judged: bool) -> None:
         example_of = {question.number: k for k, question in enumerate(self.questions)}
-        judge = judge_name(self.samples.process)
+        judge = judge_name(self.store.get("process"))
         for number, step, rater, label in self.store.labels():
             example = example_of.get(number)
             if example is None or step >= self.samples.lengths[example] or label is None:

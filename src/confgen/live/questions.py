@@ -12,7 +12,7 @@ from confgen.core.samples import key_text
 from confgen.errors import Error
 from confgen.files import read_text
 from confgen.live.calls import digest
-from confgen.live.process import Process
+from confgen.live.process import Fields, Process
 from confgen.live.settings import column
 from confgen.store import Question
 from confgen.tables import cells
@@ -30,10 +30,10 @@ def read_questions(
     An input without an id gets one from that digest, so the order of the rows does not matter.
     """
     seen: Counter[str] = Counter()
-    for where, id, fields in _rows(source, process):
+    for where, id, given in _rows(source, process):
         try:
+            fields = standard(given, process)
             prompt = digest(process.depends_on(fields))
-            fields = fields | {"input": process.input_of(fields)}
             if isinstance(fields["input"], str) and not fields["input"].strip():
                 raise Error("The input is empty.")
             if judged and process.judge:
@@ -58,16 +58,22 @@ def _rows(source: Any, process: Process) -> Iterator[tuple[str, str | None, dict
             if not isinstance(fields, Mapping):
                 raise Error(f"Input {number} must be a text or a dict, not {one!r}.")
             id = column(fields, "id", required=False)
-            yield f"Input {number}", None if id is None else key_text(id), _named(fields)
+            yield f"Input {number}", None if id is None else key_text(id), dict(fields)
         return
     frame = open_frame(source, ["id", "input", "question", "reference", *process.fields_of("")])
     id_name = find(frame, "id")
     ids = cells.texts(frame, id_name) if id_name else None
     for row, fields in enumerate(frame.data.iter_rows(named=True)):
-        yield frame.where(row), None if ids is None else ids[row], _named(fields)
+        yield frame.where(row), None if ids is None else ids[row], dict(fields)
 
 
-def _named(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Columns under their standard spelling. Those that an item's own would hide get a prefix."""
-    named = {fold(name): value for name, value in fields.items() if fold(name) != "id"}
-    return {f"input_{name}" if name in _RESERVED else name: value for name, value in named.items()}
+def standard(given: Fields, process: Process) -> dict[str, Any]:
+    """An input as a task sees it, the same in `collect` and `run`.
+
+    Names are in lower case with underscores, and get a prefix if an item's own would hide them.
+    """
+    named = {fold(name): value for name, value in given.items() if fold(name) != "id"}
+    fields = {
+        f"input_{name}" if name in _RESERVED else name: value for name, value in named.items()
+    }
+    return fields | {"input": process.input_of(fields)}

@@ -19,7 +19,7 @@ from confgen.live import threads
 from confgen.live.calls import Calls, digest
 from confgen.live.collecting import Progress, calls_of, locked, salt_of
 from confgen.live.process import Fields, Process, refuse_change
-from confgen.live.questions import read_questions
+from confgen.live.questions import read_questions, standard
 from confgen.live.settings import column
 from confgen.live.task import Task
 from confgen.store import Item, Question, Store
@@ -94,7 +94,7 @@ class Runner:
 
     async def arun(self, question: str | Fields, calls: Calls | None = None) -> Answer:
         """`run`, for asynchronous code. A call that fails raises; it never shortens the answer."""
-        fields = self.task.fields_of(question) if isinstance(question, str) else question
+        fields = self.fields_of(question)
         calls = calls or Calls(self.meter, secrets.token_hex(16))
         items: list[Item] = []
 
@@ -114,6 +114,10 @@ class Runner:
             calls.prompt_tokens,
             calls.completion_tokens,
         )
+
+    def fields_of(self, question: str | Fields) -> dict[str, Any]:
+        given = self.task.fields_of(question) if isinstance(question, str) else question
+        return standard(given, self.task)
 
     def needs(self, fields: Fields) -> dict[str, Any]:
         """The input's group and weight, where the policy takes them."""

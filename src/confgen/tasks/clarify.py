@@ -129,7 +129,7 @@ class Chat:
     async def areply(self, text: str | Fields, state: Mapping[str, Any] | None = None) -> Turn:
         task = self.task
         if state is None:
-            fields = task.fields_of(text) if isinstance(text, str) else dict(text)
+            fields = self.runner.fields_of(text)
             state = {"fields": fields, "scores": [], "key": secrets.token_hex(8)}
             turns = task.opening(fields)
         else:

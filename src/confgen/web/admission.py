@@ -21,10 +21,6 @@ class Outside(Error):
         self.param = param
 
 
-def gives_one_output(policy: Policy, task: Task) -> bool:
-    return policy.selector.name == "first" or task.kind == "claims"
-
-
 def admit(body: Mapping[str, Any], policy: Policy, task: Task) -> dict[str, Any]:
     """The columns of the input that the request stands for."""
     sampling = task.client.sampling
@@ -47,7 +43,7 @@ def admit(body: Mapping[str, Any], policy: Policy, task: Task) -> dict[str, Any]
 
 
 def _check_count(n: Any, asks_for_set: bool, policy: Policy, task: Task) -> None:
-    if gives_one_output(policy, task):
+    if policy.selector.name == "first" or task.kind == "claims":
         if n not in (None, 1):
             raise Outside("This policy returns one output. Leave `n` out.", "n")
     elif not (asks_for_set or (isinstance(n, int) and n >= task.budget)):

@@ -84,7 +84,7 @@ def gateway_app(
 
     @app.post("/v1/chat/completions")
     async def complete(body: dict[str, Any], request: Request) -> Response:
-        fields = admit(body, policy, task)
+        fields = runner.fields_of(admit(body, policy, task))
         task.prompt(fields)
         runner.needs(fields)
         try:
@@ -99,7 +99,7 @@ def gateway_app(
         id = f"chatcmpl-{secrets.token_hex(12)}"
         if log and answer.items and random.random() < log_share:
             with log.together():
-                question = log.add(id, fields | {"input": task.input_of(fields)}, "")
+                question = log.add(id, fields, "")
                 log.finish(question, answer.logged(), "", {})
         whole = completion(id, model, answer, promise, joined=task.kind == "claims")
         if not body.get("stream"):
