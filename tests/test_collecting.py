@@ -173,6 +173,17 @@ def test_concurrency_and_rate_are_bounded(fake, db, tmp_path, monkeypatch):
     assert time.monotonic() - start >= 9 * 0.05
 
 
+def test_a_question_that_always_fails_is_left_out_only_on_request(db):
+    task = confgen.Task(lambda messages: str(1 // int(messages[0]["content"])), scorer="agreement")
+    assert confgen.collect(task, ["0", "1", "2"], db).failed == 1
+    assert confgen.collect(task, ["1", "2"], db).pending == 1
+    with pytest.raises(confgen.Error, match="unfinished"):
+        confgen.read(db)
+    assert confgen.collect(task, ["1", "2"], db, withdraw=True).calls == 0
+    assert len(confgen.read(db)) == 2
+    assert confgen.collect(task, ["0"], db).pending == 1
+
+
 def test_one_run_at_a_time(fake, db):
     with locked(db), pytest.raises(confgen.Error, match="Another run"):
         confgen.collect(fake_task(fake), numbers(1), db)

@@ -266,6 +266,7 @@ def test_the_abstention_cap_is_kept_or_refused():
         {"weight": "w", "cluster": "w"},
         {"weight": "w", "monotone": "average"},
         {"among_answered": True, "cluster": "w", "select": ABSTAINING},
+        {"among_answered": True, "max_abstain": 0.5, "select": confgen.Filter(post=max)},
         {"among_answered": True, "weight": "w", "select": ABSTAINING},
     ],
 )

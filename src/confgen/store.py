@@ -20,6 +20,7 @@ SUFFIXES = (".db", ".sqlite", ".sqlite3")
 JUDGE = "judge: "
 """Begins the name of a rater that is not a person."""
 
+_WITHDRAWN = 2
 _ITEM_LISTS = ("passages", "exchanges", "labels")
 """An input's columns that became its items, and need not stand again in each row."""
 
@@ -123,7 +124,7 @@ class Store:
     def add(self, id: str, fields: Mapping[str, Any], prompt: str) -> Question:
         """Add an example, or update its columns. `prompt` stands for what its calls depend on."""
         text = _json(fields)
-        sql = "SELECT number, fields, prompt FROM examples WHERE id = ?"
+        sql = "SELECT number, fields, prompt, done FROM examples WHERE id = ?"
         if (old := self.db.execute(sql, (id,)).fetchone()) is None:
             sql = "INSERT INTO examples (id, fields, prompt) VALUES (?, ?, ?)"
             return Question(id, fields, self.db.execute(sql, (id, text, prompt)).lastrowid or 0)
@@ -132,14 +133,18 @@ class Store:
                 f"Example {id!r} is in {self.path} with another input, and its stored items belong "
                 "to that one. Give the new input a new id, or use a new store."
             )
-        if old[1] != text:
+        if old[1] != text or old[3] == _WITHDRAWN:
             sql = "UPDATE examples SET fields = ?, prompt = ?, done = 0 WHERE number = ?"
             self.db.execute(sql, (text, prompt, old[0]))
         return Question(id, fields, old[0])
 
     def reopen(self) -> None:
         """Have every example's items made again, from the stored calls as far as they go."""
-        self.db.execute("UPDATE examples SET done = 0")
+        self.db.execute("UPDATE examples SET done = 0 WHERE done = 1")
+
+    def withdraw_pending(self) -> None:
+        """Leave the unfinished examples out until they are added again. Their calls stay."""
+        self.db.execute("UPDATE examples SET done = ? WHERE done = 0", (_WITHDRAWN,))
 
     def has_calls(self) -> bool:
         return bool(self._one("SELECT 1 FROM calls"))

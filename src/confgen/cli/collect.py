@@ -33,6 +33,10 @@ def collect(
         float | None,
         Option(metavar="P", help="Have a paid judge label only what this target needs."),
     ] = None,
+    withdraw: Annotated[
+        bool,
+        Option("--withdraw", help="Leave out unfinished examples that QUESTIONS no longer has."),
+    ] = False,
     ray: o.Ray = None,
     workers: Annotated[
         int | None, Option(min=1, metavar="N", help="With --ray. [default: the free GPUs, or CPUs]")
@@ -59,7 +63,13 @@ def collect(
     placed = confgen.on_ray(task, ray, workers) if ray else nullcontext(task)
     with placed as process, _progress_bar() as watch:
         done = confgen.collect(
-            process, questions, output, max_calls=max_calls, gamma=gamma, watch=watch
+            process,
+            questions,
+            output,
+            max_calls=max_calls,
+            gamma=gamma,
+            withdraw=withdraw,
+            watch=watch,
         )
     then = f"confgen calibrate {output} --gamma {gamma or 0.9:g} -o policy.json"
     _finish(done, json, f"Next: {then if task.judge else f'confgen label {output}'}")

@@ -72,6 +72,12 @@ class Target:
                 if asked[option] and asked[other]:
                     raise Error(f"No proof covers {option} together with {other}. Leave one out.")
         selector = rule.selector
+        # The cap's proof needs abstentions that only grow with λ.
+        irregular = not selector.vectorised or getattr(selector.stop_score, "prune", False)
+        if self.max_abstain is not None and irregular:
+            raise Error(
+                "No proof covers max_abstain with pruning, post-processing or your own selector."
+            )
         if self.among_answered and not (
             selector.abstains or selector.name in ("filter", "custom") or selector.post
         ):

@@ -95,6 +95,7 @@ def collect(
     *,
     max_calls: int | None = None,
     gamma: float | None = None,
+    withdraw: bool = False,
     watch: Callable[[Progress], None] | None = None,
 ) -> Progress:
     """Make, score and judge every question's items, and keep all of it in `store`.
@@ -107,9 +108,12 @@ def collect(
         questions: a file, a table, or a list of texts or of dicts.
         max_calls: stop, unfinished, after this many calls.
         gamma: have a paid judge label only what the threshold for this target depends on.
+        withdraw: leave out the unfinished examples that are no longer among `questions`.
         watch: is handed the live `Progress` once the questions are stored.
     """
-    work = acollect(task, questions, store, max_calls=max_calls, gamma=gamma, watch=watch)
+    work = acollect(
+        task, questions, store, max_calls=max_calls, gamma=gamma, withdraw=withdraw, watch=watch
+    )
     return threads.blocking(work)
 
 
@@ -120,13 +124,14 @@ async def acollect(
     *,
     max_calls: int | None = None,
     gamma: float | None = None,
+    withdraw: bool = False,
     watch: Callable[[Progress], None] | None = None,
 ) -> Progress:
     """`collect`, for asynchronous code."""
     progress = Progress(task.meter())
     progress.meter.max_calls = math.inf if max_calls is None else max_calls
     later = gamma is not None and task.judge is not None and task.judge.paid
-    with prepared(task, questions, store, judged_later=later) as opened:
+    with prepared(task, questions, store, judged_later=later, withdraw=withdraw) as opened:
         progress.pending = opened.count(done=False)
         progress.examples = progress.pending + opened.count(done=True)
         if watch:
@@ -175,6 +180,7 @@ def prepared(
     path: PathLike,
     *,
     judged_later: bool = False,
+    withdraw: bool = False,
     name: PathLike | None = None,
 ) -> Iterator[Store]:
     """The store, locked, with the questions in it and the examples that need work marked."""
@@ -191,6 +197,8 @@ def prepared(
                     f"{name or path} holds items made with another {{}}. Use a new store for these."
                 )
                 refuse_change(old, new, ["kind", "generator"], why)
+            if withdraw:
+                store.withdraw_pending()
             if (old, bool(store.get("judged_later"))) != (new, judged_later):
                 store.set("process", new)
                 store.set("judged_later", judged_later)
