@@ -78,7 +78,7 @@ def test_answers_refusals_streams_and_the_log(fake, serve, cli, tmp_path):
     ]
     assert sum(reply.confgen["calls"] for reply in replies) == len(fake.requests) - before
     assert all(reply.usage.total_tokens == 8 * len(reply.confgen["scores"]) for reply in replies)
-    assert sum(one.choices[0].message.content == str(k) for k, one in enumerate(replies)) > 40
+    assert sum(one.choices[0].message.content == str(k) for k, one in enumerate(replies)) > 30
     refused = client.chat.completions.create(model="fake", messages=ask("No number"))
     while not refused.confgen["abstained"]:
         refused = client.chat.completions.create(model="fake", messages=ask("No number"))

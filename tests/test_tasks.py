@@ -31,6 +31,10 @@ def example(tmp_path, monkeypatch, needs):
         needs(*modules)
         monkeypatch.syspath_prepend(ROOT / "examples")
         monkeypatch.chdir(tmp_path)
+        salts = itertools.count()
+        monkeypatch.setattr(
+            "secrets.token_hex", lambda _: f"{next(salts):x}"
+        )  # The same samples each time.
         return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
     return run

@@ -20,7 +20,7 @@ from confgen.errors import CallFailed, Error
 from confgen.files import PathLike
 from confgen.live import threads
 from confgen.live.calls import Calls, Halted, Meter
-from confgen.live.models import Unusable
+from confgen.live.models import NoLogprobs, Unusable
 from confgen.live.process import Process, refuse_change
 from confgen.live.questions import read_questions
 from confgen.store import Item, Question, Store, first_copies, judge_name
@@ -85,7 +85,8 @@ class Progress:
         self.error = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         self._failed_at = [*self._failed_at[-GIVE_UP_AFTER:], self.calls]
         stuck = self._failed_at.count(self.calls) >= GIVE_UP_AFTER
-        return stuck or (first and isinstance(error, Unusable))
+        passing = isinstance(error, NoLogprobs) and self.pending < self.examples
+        return stuck or (first and isinstance(error, Unusable) and not passing)
 
 
 def collect(

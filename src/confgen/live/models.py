@@ -19,6 +19,10 @@ class Unusable(CallFailed):
     """The model cannot do what the task asks, so trying other examples is of no use."""
 
 
+class NoLogprobs(Unusable):
+    """A lasting fault, unless the same model has given them before."""
+
+
 @dataclass(frozen=True)
 class Reply:
     """One generated text. A user's model may return this in place of a string, to give more."""
@@ -136,7 +140,7 @@ class Client:
         for reply in replies:
             given = reply.first_tokens if request.first_tokens else reply.logprob
             if request.logprobs and given is None and reply.text.strip():
-                raise Unusable(f"{name} returned no log-probabilities. {WITHOUT_LOGPROBS}")
+                raise NoLogprobs(f"{name} returned no log-probabilities. {WITHOUT_LOGPROBS}")
         return [asdict(reply) for reply in replies]
 
 

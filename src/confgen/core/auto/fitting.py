@@ -77,7 +77,7 @@ def fit(
         targets = np.clip(gamma + np.linspace(-0.04, 0.04, 5), None, frontiers[0].ceiling)
         prices = np.array([one.price(targets) for one in frontiers])
         # Pruning lowers the ceiling, and must not bring it within luck's reach of the target.
-        margin = 0.65 / np.sqrt(len(part))
+        margin = 0.57 / np.sqrt(len(part))
         prices[1:][[one.ceiling < gamma + margin for one in frontiers[1:]]] = np.inf
         return trial.rule_with(pruned[int(prices.argmin())])
 
