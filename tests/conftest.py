@@ -24,6 +24,14 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PUBLIC_DATA = Path(os.environ.get("CONFGEN_DATA", ROOT.parent / "shared" / "data"))
 
 
+def excerpt(page):
+    """A page's one `py` block, which needs more around it than the docs test can give."""
+    (code,) = re.findall(
+        r"^```(?:py|toml)\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
+    return code
+
+
 def absent(what):
     """Skip a test for want of an optional part. CI installs every part, so there it fails."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")

@@ -9,7 +9,7 @@ from contextlib import closing
 import openai
 import pytest
 from cases import fake_task, numbers
-from conftest import ROOT
+from conftest import ROOT, excerpt
 
 import confgen
 from confgen.labels.desk import Desk
@@ -146,6 +146,16 @@ def test_declared_columns_and_history_may_vary(fake, serve):
     assert fake.requests[-1]["messages"] == messages
     with pytest.raises(openai.BadRequestError, match="needs a column 'context'"):
         client.chat.completions.create(model="fake", messages=messages[-1:])
+
+
+def test_the_example_in_the_docs(fake, serve):
+    client = serve(fake_task(fake, {"name": "gpt-4o-mini"}, rule=ABSTAINING), numbers(40), 0.8)
+    exec(
+        excerpt("docs/serving.md").replace("8711", str(client.base_url.port)),
+        names := {"openai": openai},
+    )
+    names["client"].close()
+    assert names["reply"].confgen["calls"] == len(fake.requests) - 200
 
 
 def test_a_set_goes_only_to_those_who_ask_for_one(fake, serve):

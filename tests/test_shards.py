@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import pytest
 from cases import GAMMAS, NAMES, REQUIREMENTS, datasets, numbers, rules, selector
-from conftest import ROOT, SMALL_MODEL
+from conftest import ROOT, SMALL_MODEL, excerpt
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from local_ray import local_ray
@@ -110,6 +110,8 @@ def test_calibrate_and_apply(address, tmp_path, cli):
     assert shards.apply(policy, tmp_path / "picked")["examples"] == 3000
     picked = pl.read_parquet(tmp_path / "picked").sort("id", "step").select(table.columns)
     assert picked.equals(table.filter(policy.apply(samples).picked))
+    with pytest.raises(confgen.Error, match="cut short by a policy"):
+        confgen.Shards(tmp_path / "picked").calibrate(0.5)
     assert "new folder" in cli("apply", "p.json", "shards", "-o", "picked", status=2).stderr
 
 
@@ -170,6 +172,15 @@ def test_collecting_survives_a_killed_worker(ray_address, tmp_path, cli):
     assert (run.returncode, summary["calls"], summary["pending"]) == (0, 300, 0)
     cli("collect", "qa.toml", "q.csv", "-o", "here.db")
     assert contents(tmp_path / "ray.db") == contents(tmp_path / "here.db")
+
+
+def test_the_example_in_the_docs(ray_address, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    task = confgen.Task({"function": str, "name": "str"}, scorer="agreement", budget=2)
+    exec(excerpt("docs/scale.md"), {"confgen": confgen, "task": task, "prompts": ["a", "b"]})
+    assert confgen.read("run.db").scores.tolist() == [1, 2, 1, 2]
+    with pytest.raises(confgen.Error, match="cluster has 2"), confgen.on_ray(task, "auto", 3):
+        pass
 
 
 def test_real_models_on_ray(ray_address, tmp_path, needs, monkeypatch):

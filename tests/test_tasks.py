@@ -9,7 +9,7 @@ import threading
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import ROOT, excerpt
 
 import confgen
 from confgen import text
@@ -249,5 +249,4 @@ def test_a_span_locates_an_error_even_among_repeated_steps(tmp_path):
 def test_the_code_on_a_tasks_page_is_from_its_example(page):
     written = page.read_text("utf-8")
     source = (ROOT / re.search(r"examples/\w+\.\w+", written)[0]).read_text("utf-8")
-    (excerpt,) = re.findall(r"^```(?:py|toml)\n(.*?)^```", written, re.DOTALL | re.MULTILINE)
-    assert excerpt in source
+    assert excerpt(page) in source

@@ -24,7 +24,7 @@ from confgen.core.requirements import Require
 from confgen.core.samples import Samples
 from confgen.core.selectors import Selector
 from confgen.core.targets import Target
-from confgen.core.traces import Rule, cut_error, endings, traces, visibly_cut
+from confgen.core.traces import Rule, cut_error, endings, logged_error, traces, visibly_cut
 from confgen.errors import Error
 from confgen.files import PathLike
 from confgen.tables.shards import PART, Layout
@@ -70,6 +70,8 @@ class Shards:
         layout = Layout.of(
             Path(self.folder), self.id, [self.score, self.label], all_columns=bool(texts)
         )
+        if layout.logged and not trust_lengths:
+            raise logged_error()
         ends: Counter[tuple[int, bool, bool]] = Counter()
         firsts = set()
         with tempfile.TemporaryDirectory() as scratch:

@@ -77,6 +77,8 @@ def on_ray(task: Process, address: str, workers: int | None = None) -> Iterator[
     with connected(address) as ray:
         kind = "GPU" if ray.cluster_resources().get("GPU") else "CPU"
         count = workers or max(1, int(ray.available_resources().get(kind, 0)))
+        if count > (most := ray.cluster_resources().get(kind, 0)):
+            raise Error(f"{count} workers need as many {kind}s, and the cluster has {most:g}.")
         own = inspect.getmodule(task.client.settings.function) if task.client else None
         if own and own.__name__ != "__main__":
             ray.cloudpickle.register_pickle_by_value(own)  # Workers cannot import it.

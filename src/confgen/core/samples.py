@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 from confgen.errors import Error
 
 Array = NDArray[Any]
+POLICY_COLUMNS = ("picked", "used", "abstained")
+"""What a policy adds to the rows that it was applied to."""
+
 Column = str | Sequence[Any] | Array
 """A column's name, or its values: one for each example."""
 
@@ -108,7 +111,7 @@ class Samples:
     @property
     def logged(self) -> bool:
         """Whether these are what a policy used or returned, rather than whole sequences."""
-        return all(map(self.columns.has, ("picked", "used", "abstained")))
+        return all(map(self.columns.has, POLICY_COLUMNS))
 
     @cached_property
     def ranks(self) -> Array:

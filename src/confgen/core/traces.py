@@ -92,10 +92,7 @@ def traces(
 def cut_short(samples: Samples) -> Array | None:
     """The sequences that visibly ended because of a label, if there are any."""
     if samples.logged:
-        raise Error(
-            "These sequences were cut short by a policy: they have its columns picked, used and "
-            "abstained. They can be audited, but calibration needs whole sequences."
-        )
+        raise logged_error()
     if samples.labels is None or samples.lengths.min() == samples.budget:
         return None
     return visibly_cut(samples.lengths, *endings(samples), np.ones(len(samples), int))
@@ -116,6 +113,13 @@ def visibly_cut(lengths: Array, good: Array, stopped: Array, counts: Array) -> A
         if short.any() and counts[suspects].sum() >= CUT_EVIDENCE and stopped[suspects].all():
             return np.asarray(stopped & short) if (stopped & short).any() else None
     return None
+
+
+def logged_error() -> Error:
+    return Error(
+        "These sequences were cut short by a policy: they have its columns picked, used and "
+        "abstained. They can be audited, but calibration needs whole sequences."
+    )
 
 
 def cut_error(count: int) -> Error:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from confgen.core.samples import key_text
+from confgen.core.samples import POLICY_COLUMNS, key_text
 from confgen.errors import Error
 from confgen.files import read_text
 from confgen.live.calls import digest
@@ -19,7 +19,7 @@ from confgen.tables import cells
 from confgen.tables.frames import find, fold
 from confgen.tables.sources import open_frame
 
-_RESERVED = ("step", "score", "admissible", "output", "picked", "used", "abstained")
+_RESERVED = ("step", "score", "admissible", "output", *POLICY_COLUMNS)
 
 
 def read_questions(

@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from confgen.core.samples import POLICY_COLUMNS
 from confgen.errors import Error
 from confgen.tables import cells
-from confgen.tables.frames import Frame, require
+from confgen.tables.frames import Frame, find, require
 from confgen.tables.sources import shard_files
 from confgen.tables.table import Table
 
@@ -33,6 +34,7 @@ class Layout:
     columns: list[str]
     id: str
     parts: int
+    logged: bool
 
     @classmethod
     def of(cls, folder: Path, id: str, needed: Sequence[str], *, all_columns: bool) -> Layout:
@@ -56,7 +58,8 @@ class Layout:
             raise Error(f"There are no rows in {folder}.")
         size = sum(path.stat().st_size for path in files) if all_columns or len(needed) > 2 else 0
         parts = math.ceil(max(sum(rows) / ROWS_AT_ONCE, size / BYTES_AT_ONCE))
-        return cls(folder, files, rows, columns, columns[0], parts)
+        logged = all(find(frame, name) for name in POLICY_COLUMNS)
+        return cls(folder, files, rows, columns, columns[0], parts, logged)
 
     def numbered(self, data: pl.DataFrame) -> pl.DataFrame:
         """The rows, each with the part that its example belongs to."""
