@@ -157,3 +157,8 @@ def test_audit_exits_4_after_a_fall(cli, answers, tmp_path):
     (tmp_path / "log.csv").write_text("admissible\n" + "yes\n" * 300 + "yes\nno\n" * 50)
     (watch,) = json.loads(cli("audit", "p.json", "log.csv", "--json", status=4).stdout)["watches"]
     assert 300 <= int(watch["since"]) < int(watch["alarm_at"]) < 360
+
+
+def test_a_fault_of_the_file_system_is_a_message(cli, answers, tmp_path):
+    (tmp_path / "answers.labels.db.lock").mkdir()
+    assert "answers.labels.db.lock" in cli("label", answers, "--export", "s.csv", status=2).stderr

@@ -1,5 +1,6 @@
 """The `confgen` command."""
 
+import sqlite3
 import sys
 import warnings
 from typing import Annotated
@@ -61,6 +62,9 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
     try:
         app(prog_name="confgen")
+    except (OSError, sqlite3.Error) as error:  # A full disk, or a folder that is read-only.
+        complain(f"Error: {error}")
+        sys.exit(STATUSES[confgen.Error])
     except confgen.Error as error:
         complain(f"Error: {error}")
         sys.exit(next(status for kind, status in STATUSES.items() if isinstance(error, kind)))

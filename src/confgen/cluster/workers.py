@@ -6,7 +6,9 @@ import asyncio
 import contextlib
 import copy
 import inspect
+import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from confgen.cluster.connection import connected
@@ -63,6 +65,21 @@ class _Pool:
 
 
 @contextlib.contextmanager
+def _sent_whole(ray: Any, function: Any) -> Iterator[None]:
+    """A function from a module that is not installed travels as code: workers cannot import it."""
+    module = inspect.getmodule(function)
+    path = getattr(module, "__file__", None)
+    if path is None or any(Path(path).is_relative_to(one) for one in (sys.prefix, sys.base_prefix)):
+        yield
+        return
+    ray.cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        ray.cloudpickle.unregister_pickle_by_value(module)
+
+
+@contextlib.contextmanager
 def on_ray(task: Process, address: str, workers: int | None = None) -> Iterator[Process]:
     """The same task, with its model on a Ray cluster, to hand to `collect`.
 
@@ -79,11 +96,9 @@ def on_ray(task: Process, address: str, workers: int | None = None) -> Iterator[
         count = workers or max(1, int(ray.available_resources().get(kind, 0)))
         if count > (most := ray.cluster_resources().get(kind, 0)):
             raise Error(f"{count} workers need as many {kind}s, and the cluster has {most:g}.")
-        own = inspect.getmodule(task.client.settings.function) if task.client else None
-        if own and own.__name__ != "__main__":
-            ray.cloudpickle.register_pickle_by_value(own)  # Workers cannot import it.
         actor = ray.remote(num_cpus=1, num_gpus=int(kind == "GPU"), max_restarts=-1)(_Worker)
-        pool = _Pool(ray, [actor.remote(model) for _ in range(count)])
+        with _sent_whole(ray, task.client and task.client.settings.function):
+            pool = _Pool(ray, [actor.remote(model) for _ in range(count)])
         try:
             remote = copy.copy(task)
             remote.use_model(pool.call, count)
