@@ -21,7 +21,7 @@ from confgen.core.selections import select_all
 from confgen.core.selectors import Selector, named
 from confgen.core.targets import Search, Target
 from confgen.core.traces import Rule, cut_error, cut_short, traces
-from confgen.core.units import Units
+from confgen.core.units import Units, seeded_draws
 from confgen.core.unreachable import explain, within
 from confgen.errors import Error, Unreachable
 
@@ -100,7 +100,7 @@ def calibrate_rule(
     units = Units.of(samples, group, cluster, weight)
     cut = None if trust_lengths or isinstance(samples, Measured) else cut_short(samples)
     rng = np.random.default_rng(seed)
-    draws = rng.random(len(samples))[samples.ranks] if rule.selector.random else None
+    draws = seeded_draws(samples, rng) if rule.selector.random else None
     examples = _Examples(samples, units, cut, draws)
     parts = list(units.by_group())
     if fitting.request_of(rule):

@@ -18,6 +18,7 @@ from confgen.core.samples import Array, Samples
 from confgen.core.selections import select_all
 from confgen.core.targets import Search, Target
 from confgen.core.traces import Rule, Trace, traces
+from confgen.core.units import seeded_draws
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def wanted(
     missing = np.isnan(samples.labels)
     target.check(rule, clusters=False, weights=False)
     rng = np.random.default_rng(seed)
-    draws = rng.random(len(samples))[samples.ranks]
+    draws = seeded_draws(samples, rng)
     members = np.arange(len(samples))
     if fitting.request_of(rule):
         aside = fitting.set_aside(samples.ranks, rng)
@@ -87,7 +88,7 @@ def _walk(
     assert samples.labels is not None
     paths = list(traces(samples, rule, draws, sizes=True))
     search = Search(add_up(paths, rule), rule, target)
-    sums, bar = search.sums, math.ceil(search.needed * ONE) - search.slack
+    sums, bar = search.sums, search.bar
     lowest, highest = search.crossing(sums.high), search.crossing(sums.low)
     nothing = np.zeros(len(samples.scores), bool)
     if lowest is None:

@@ -132,12 +132,17 @@ class Search:
         mean = float((self.target.gamma - floor) / (1 - floor))
         return _convincing_total(n, mean, self.risk, self.binary) * (1 - floor)
 
+    @property
+    def bar(self) -> int:
+        """`needed` in fixed point, less what rounding can have taken from a sum."""
+        return math.ceil(self.needed * ONE) - self.slack
+
     def crossing(self, curve: Curve) -> float | None:
         """The threshold on `curve`, or None if no λ reaches the target."""
         if self.target.among_answered:
             return answered.least_certified(self, curve)
         reach = curve.reach(self.rule.monotone)
-        bar = math.ceil(self.needed * ONE) - self.slack
+        bar = self.bar
         if bar > int(reach[-1]):
             return None
         return float(curve.at[reach.searchsorted(bar)])

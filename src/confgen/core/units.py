@@ -73,6 +73,11 @@ def weights_of(samples: Samples, weight: Column) -> Array:
     return weights
 
 
+def seeded_draws(samples: Samples, rng: np.random.Generator) -> Array:
+    """Each example's tie-breaking draw in calibration, whatever the order of the rows."""
+    return np.asarray(rng.random(len(samples))[samples.ranks])
+
+
 def random_part(units: Array, count: int, rng: np.random.Generator) -> Array:
     """A mask of the examples in `count` random units; `units` numbers each example's unit."""
     _, members = np.unique(units, return_inverse=True)

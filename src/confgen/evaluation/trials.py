@@ -16,7 +16,7 @@ from confgen.core.samples import Array, Samples
 from confgen.core.selectors import Stopping
 from confgen.core.targets import Search, Target
 from confgen.core.traces import Rule
-from confgen.core.units import Units, random_part
+from confgen.core.units import Units, random_part, seeded_draws
 from confgen.errors import Error
 from confgen.evaluation.ledger import Ledger, Outcomes
 
@@ -114,9 +114,7 @@ class Trial:
 
     @cached_property
     def draws(self) -> Array:
-        return np.asarray(
-            np.random.default_rng(self.plan.seed).random(len(self.samples))[self.samples.ranks]
-        )
+        return seeded_draws(self.samples, np.random.default_rng(self.plan.seed))
 
     @property
     def unfitted_rule(self) -> Rule:
