@@ -4,8 +4,7 @@ import numpy as np
 from tables import STORES, markdown, public_table
 
 import confgen
-from confgen import text
-from confgen.text import by_reference
+from confgen.answers.references import aliases
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -16,6 +15,18 @@ def line(name, verdicts, human):
     said, truth = verdicts[read] == 1, human[read]
     shares = ((said == truth).mean(), said[~truth].mean(), (~said[truth]).mean(), 1 - read.mean())
     return [name, f"{len(human):,}", *(f"{share:.1%}" for share in shares)]
+
+
+def labels(rows, judge, answer=None):
+    """A reference that the judge refuses counts as no verdict."""
+    found = []
+    for row in rows:
+        item = {"id": 1, "score": 0, "output": row["output"] or "?", "reference": row["reference"]}
+        try:
+            found.append(confgen.read([item], label=judge, answer=answer).labels[0])
+        except confgen.Error:
+            found.append(np.nan)
+    return found
 
 
 def by_model(rows):
@@ -39,14 +50,12 @@ def by_model(rows):
 def sections(docs):
     table = public_table("triviaqa_five_systems")
     rows, some = table.to_dicts(), table.sample(400, seed=0, shuffle=True).to_dicts()
-    numeric = [
-        row for row in rows if any(alias.isdigit() for alias in text.references(row["reference"]))
-    ]
+    numeric = [row for row in rows if any(alias.isdigit() for alias in aliases(row["reference"]))]
     lines = [
         ["judge", "answers", "agrees", "accepts of the wrong", "rejects of the right", "no verdict"]
     ]
     for name, part in (("match", rows), ("contains", rows), ("f1", rows), ("numeric", numeric)):
-        verdicts = [by_reference(name, row["output"] or "", row["reference"]) for row in part]
+        verdicts = labels(part, name)
         lines.append(line(f"`{name}`", verdicts, [row["admissible"] for row in part]))
     lines.append(
         line("`model` (SmolLM2-360M)", by_model(some), [row["admissible"] for row in some])

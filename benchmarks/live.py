@@ -7,7 +7,6 @@ import numpy as np
 from tables import ROOT, STORES, markdown, public_table
 
 import confgen
-from confgen.text import by_reference
 
 sys.path.append(str(ROOT / "recording"))
 from questions import questions
@@ -27,8 +26,7 @@ def measure(name, task, rows, gamma):
     )
     confgen.Runner(policy).run_all(rows[300:600], STORES / f"{name}-live.db")
     log = confgen.read(STORES / f"{name}-live.db")
-    texts, references = (log.columns.values(column) for column in ("output", "reference"))
-    right = [by_reference("match", *pair) for pair in zip(texts, references, strict=True)]
+    right = confgen.read(STORES / f"{name}-live.db", label="match").labels
     picked = log.columns.numbers("picked")
     achieved = np.maximum.reduceat(right * picked, log.offsets[:-1]).mean()
     figures = (

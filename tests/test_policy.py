@@ -116,7 +116,7 @@ def test_own_functions_are_passed_in_again(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2, which is newer"),
+        ({"version": 3}, "version 3, which is newer"),
         ({"format": "other"}, "not a policy"),
         ({"threshold": 0.25}, "edited"),
         ({"budget": 0}, "'budget'"),

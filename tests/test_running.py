@@ -9,8 +9,6 @@ from cases import fake_task, numbers
 from fake_endpoint import Fake
 
 import confgen
-from confgen import text
-from confgen.text import by_reference
 
 
 @pytest.fixture
@@ -140,35 +138,3 @@ def test_auto_can_use_tokens_and_further_scores_live(fake, tmp_path):
 def test_a_stated_confidence_that_cannot_be_read_is_0(fake, tmp_path):
     confgen.collect(fake_task(fake, scorer="stated-confidence"), numbers(30), tmp_path / "run.db")
     assert set(confgen.read(tmp_path / "run.db").scores) == {0, 0.4, 0.85}
-
-
-@pytest.mark.parametrize(
-    ("judge", "output", "reference", "label"),
-    [
-        ("match", " The  Beatles!", "beatles", 1),
-        ("match", "Bogotá", '["Santa Fe", "bogota"]', 1),
-        ("match", "Paris", "Lyon | Paris", 1),
-        ("match", "O'Brien", "obrien", 1),
-        ("match", "1,200.", "1200", 1),
-        ("match", "3.5", "35", 0),
-        ("match", "-5", "5", 0),
-        ("match", "C++", "C", 0),
-        ("match", "A", "the", 0),
-        ("match", "+", "-", 0),
-        ("match", "कमल", "कमाल", 0),
-        ("contains", "It was James Joyce.", ["Joyce"], 1),
-        ("contains", "It is 170", "17", 0),
-        ("f1", "Vivaldi", "Antonio Vivaldi", 1),
-        ("f1", "Antonio Salieri of Vienna", "Antonio Vivaldi", 0),
-        ("numeric", "2 + 2 = 4.0", 4, 1),
-        ("numeric", "about 3/4", "0.75", 1),
-        ("numeric", "It is -1,200.", "1200", 0),
-        ("numeric", "none", "0", 0),
-    ],
-)
-def test_judges_by_reference(judge, output, reference, label):
-    assert by_reference(judge, output, reference) == label
-
-
-def test_agreement_counts_repeats_so_far():
-    assert text.repeats(["Paris", "", "paris.", "Lyon", "", "The Paris"]) == [1, 0, 2, 1, 0, 3]

@@ -12,7 +12,6 @@ import pytest
 from conftest import ROOT, excerpt
 
 import confgen
-from confgen import text
 from confgen.live.calls import Calls, Meter
 from confgen.tasks.agents import Retrying
 from confgen.tasks.claims import Claims
@@ -209,16 +208,6 @@ def test_claims_that_other_samples_do_not_bear_out_are_dropped(tmp_path):
     confgen.collect(task, ["Who?"] * 20, tmp_path / "run.db")
     policy = confgen.calibrate(confgen.read(tmp_path / "run.db"), 0.9)
     assert confgen.Runner(policy, task).run("Who?").outputs == ("Dr. Who lives in Paris.",)
-
-
-def test_sentences():
-    written = "J. Joyce wrote it, e.g. in 1914. It cost 3.5 pounds!\n\n1. Is it long? No"
-    assert text.sentences(written) == [
-        "J. Joyce wrote it, e.g. in 1914.",
-        "It cost 3.5 pounds!",
-        "1. Is it long?",
-        "No",
-    ]
 
 
 def test_retrieval_with_a_real_model(example):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from confgen.errors import CallFailed, Error, Unreachable
 
 if TYPE_CHECKING:
+    from confgen.answers.kinds import AnswerKind
     from confgen.cluster.shards import Shards
     from confgen.cluster.workers import on_ray
     from confgen.core.accumulators import Auto
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
     from confgen.tables.table import read
     from confgen.tables.writing import export
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
+    "AnswerKind",
     "Auto",
     "CallFailed",
     "Cover",
@@ -65,6 +67,7 @@ __all__ = [
 
 # Each name is imported on first use, so that `import confgen` and `confgen --help` are instant.
 _HOMES = {
+    "answers.kinds": ["AnswerKind"],
     "cluster.shards": ["Shards"],
     "cluster.workers": ["on_ray"],
     "core.accumulators": ["Auto"],

@@ -128,7 +128,8 @@ class Store:
         if (old := self.db.execute(sql, (id,)).fetchone()) is None:
             sql = "INSERT INTO examples (id, fields, prompt) VALUES (?, ?, ?)"
             return Question(id, fields, self.db.execute(sql, (id, text, prompt)).lastrowid or 0)
-        if old[2] != prompt and self._one("SELECT 1 FROM calls WHERE example = ?", old[0]):
+        changed = old[2] != prompt and old[1] != text
+        if changed and self._one("SELECT 1 FROM calls WHERE example = ?", old[0]):
             raise Error(
                 f"Example {id!r} is in {self.path} with another input, and its stored items belong "
                 "to that one. Give the new input a new id, or use a new store."
@@ -186,11 +187,27 @@ class Store:
             for step, item in enumerate(items)
         ]
         with self.together():
+            self._move_labels(question, items)
             self.db.execute("DELETE FROM items WHERE example = ?", (number,))
             self.db.executemany("INSERT INTO items VALUES (?, ?, ?, ?, ?)", rows)
             self.db.execute("DELETE FROM labels WHERE example = ? AND rater = ?", (number, rater))
             self.add_labels((number, step, rater, label) for step, label in labels.items())
             self.db.execute("UPDATE examples SET done = 1 WHERE number = ?", (number,))
+
+    def _move_labels(self, question: Question, items: Sequence[Item]) -> None:
+        """A label belongs to its output, also when a text is split into items in another way."""
+        old = self.items(question)
+        if all(one.output == other.output for one, other in zip(old, items, strict=False)):
+            return
+        steps = {item.output: step for step, item in reversed(list(enumerate(items)))}
+        sql = "DELETE FROM labels WHERE example = ? RETURNING step, rater, label"
+        for step, rater, label in self.db.execute(sql, (question.number,)).fetchall():
+            output = old[step].output if step < len(old) else None
+            if output in steps:
+                self.add_labels([(question.number, steps[output], rater, label)])
+            elif not rater.startswith(JUDGE):
+                retired = {"id": question.id, "output": output, "rater": rater, "label": label}
+                self.set(f"retired label {question.number}/{step}/{rater}", retired)
 
     def items(self, question: Question) -> list[Item]:
         sql = "SELECT output, score, columns FROM items WHERE example = ? ORDER BY step"
@@ -238,7 +255,11 @@ def as_columns(store: Store) -> tuple[dict[str, list[Any]], dict[str, Any] | Non
     labels, raters = _final_labels(store, judge), set[str]()
     for question in store.questions(done=True):
         items = store.items(question)
-        fields = {name: value for name, value in question.fields.items() if name not in _ITEM_LISTS}
+        fields = {
+            "input_answer" if name == "answer" else name: value
+            for name, value in question.fields.items()
+            if name not in _ITEM_LISTS
+        }
         for step, (item, first) in enumerate(zip(items, first_copies(items), strict=True)):
             by_rule = 0.0 if item.columns.get("failed") else None
             label, by = labels.get((question.number, first), (by_rule, []))

@@ -28,6 +28,12 @@ def apply(
         bool, Option("--key-by-id", help="Break ties by each example's id, the same on every run.")
     ] = False,
     references: o.References = None,
+    answer: Annotated[
+        str | None,
+        Option(
+            metavar="function:MODULE:NAME", help="The function that the policy reads answers by."
+        ),
+    ] = None,
     ray: o.Ray = None,
     json: o.Json = False,
 ) -> None:
@@ -36,7 +42,7 @@ def apply(
     from confgen.tables.writing import for_spreadsheets, picked_rows, write
 
     refuse_overwrite(output, policy_file, file)
-    policy = confgen.load(policy_file)
+    policy = confgen.load(policy_file, answer=o.answer_of(answer))
     id, rows = id or policy.columns.other_id, None
     if file.is_dir():
         if output is None:
@@ -50,6 +56,7 @@ def apply(
         raise confgen.Error("--ray is for a folder of Parquet shards.")
     else:
         table = Table.open(file, policy.columns.score, id, references=references)
+        table = table.read_as(policy.answer)
         samples = table.samples(policy.columns.score, labelled=False)
         chosen = policy.apply(samples, keys=samples.ids if key_by_id else None)
         rows, counts = picked_rows(table, chosen), chosen.counts()

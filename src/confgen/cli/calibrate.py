@@ -24,6 +24,7 @@ def calibrate(
     label: o.Label = None,
     id: o.Id = None,
     references: o.References = None,
+    answer: o.Answer = None,
     select: o.Select = None,
     accumulate: o.Accumulate = None,
     exhausted: o.Exhausted = None,
@@ -55,7 +56,7 @@ def calibrate(
     rule |= {"confidence": confidence, "trust_lengths": trust_lengths}
     whole: dict[str, Any] = {"group": group, "cluster": cluster, "weight": weight}
     whole |= {"among_answered": among_answered, "max_abstain": max_abstain}
-    needs_all = any(whole.values()) or references or accumulate in ("auto", "mix")
+    needs_all = any(whole.values()) or references or answer or accumulate in ("auto", "mix")
     samples = None
     if file.is_dir() and not needs_all:
         shards = confgen.Shards(file, score, label or "admissible", id or "id", ray)
@@ -68,7 +69,12 @@ def calibrate(
         )
     else:
         samples = confgen.read(
-            file, score=score, label=label or "admissible", id=id, references=references
+            file,
+            score=score,
+            label=label or "admissible",
+            id=id,
+            references=references,
+            answer=o.answer_of(answer),
         )
         selector = selector_of(samples, select, accumulator, exhausted, distinct, among_answered)
         policy = confgen.calibrate(samples, gamma, select=selector, seed=seed, **rule, **whole)

@@ -37,6 +37,12 @@ def collect(
         bool,
         Option("--withdraw", help="Leave out unfinished examples that QUESTIONS no longer has."),
     ] = False,
+    min_readable: Annotated[
+        float,
+        Option(
+            min=0, max=1, metavar="P", help="Stop if fewer of the first replies have an answer."
+        ),
+    ] = 0.25,
     ray: o.Ray = None,
     workers: Annotated[
         int | None, Option(min=1, metavar="N", help="With --ray. [default: the free GPUs, or CPUs]")
@@ -69,6 +75,7 @@ def collect(
             max_calls=max_calls,
             gamma=gamma,
             withdraw=withdraw,
+            min_readable=min_readable,
             watch=watch,
         )
     then = f"confgen calibrate {output} --gamma {gamma or 0.9:g} -o policy.json"

@@ -35,6 +35,7 @@ def evaluate(
     label: o.Label = None,
     id: o.Id = None,
     references: o.References = None,
+    answer: o.Answer = None,
     select: o.Selects = None,
     accumulate: o.Accumulates = None,
     exhausted: o.Exhausted = None,
@@ -71,7 +72,12 @@ def evaluate(
     ]
     scores = score or ["score"]
     samples = confgen.read(
-        file, score=scores[0], label=label or "admissible", id=id, references=references
+        file,
+        score=scores[0],
+        label=label or "admissible",
+        id=id,
+        references=references,
+        answer=o.answer_of(answer),
     )
     names: list[str | None] = [*select] if select else [None]
     stopping = [name for name in names if name in ("prefix", "first")] or names

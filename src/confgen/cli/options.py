@@ -51,6 +51,17 @@ Scores = Annotated[
 Label = Annotated[str | None, _column("The label column. [default: admissible]")]
 Id = Annotated[str | None, _column("The column that names the example. [default: id]", "--id")]
 
+Answer = Annotated[
+    str | None,
+    Option(
+        "--answer",
+        metavar="KIND",
+        help="How answers are read and compared: text (default), choice, number, math, json, "
+        "json:FIELD,FIELD, code, pattern:REGEX or function:MODULE:NAME.",
+        show_default=False,
+    ),
+]
+
 Select = Annotated[str | None, _name(SELECT)]
 Selects = Annotated[list[str] | None, _name(f"{SELECT} Repeat to compare.")]
 Accumulate = Annotated[str | None, _name(ACCUMULATE)]
@@ -62,7 +73,7 @@ Distinct = Annotated[bool, Option("--distinct", help="Drop repeated outputs.")]
 Features = Annotated[
     list[str] | None, _column("For auto: a further score to learn from; repeatable.")
 ]
-Answers = Annotated[bool, Option("--answers", help="For auto: learn from repeats in the outputs.")]
+Answers = Annotated[bool, Option("--answers", help="For auto: learn from repeats in the answers.")]
 Cost = Annotated[str | None, _column("Each item's cost, such as tokens, for auto to minimise.")]
 Prune = Annotated[bool, Option("--prune", help="For auto: leave unlikely items out of the sets.")]
 Require = Annotated[
@@ -87,3 +98,12 @@ MaxAbstain = Annotated[float | None, _share("With --among-answered: cap the abst
 TrustLengths = Annotated[
     bool, Option("--trust-lengths", help="Accept sequences that seem to end at their labels.")
 ]
+
+
+def answer_of(given: str | None) -> Any:
+    """What `--answer` stands for. A function's module is installed, or in the current folder."""
+    if given is None or not given.startswith("function:"):
+        return given
+    from confgen.functions import imported
+
+    return imported(given.removeprefix("function:"), Path.cwd())

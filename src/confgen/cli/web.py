@@ -64,6 +64,7 @@ def label(
     score: o.Score = "score",
     label: o.Label = None,
     id: o.Id = None,
+    answer: o.Answer = None,
     select: o.Select = None,
     accumulate: o.Accumulate = None,
     exhausted: o.Exhausted = None,
@@ -98,8 +99,8 @@ def label(
     path = file if is_store else output or file.with_name(f"{file.stem}.labels.db")
     with locked(path):
         if not is_store:
-            store_table(file, path, score, label, id)
-        samples, goal = confgen.read(path, score=score), None
+            store_table(file, path, score, label, id, o.answer_of(answer))
+        samples, goal = confgen.read(path, score=score, answer=o.answer_of(answer)), None
         if not any(map(samples.columns.has, ("input", "output"))):
             raise confgen.Error(f"There is nothing to show raters: {file} has no input or output.")
         if gamma is not None:

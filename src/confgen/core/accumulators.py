@@ -11,6 +11,7 @@ import numpy as np
 from confgen.core.blocks import Block, scan
 from confgen.core.samples import Array
 from confgen.errors import Error, check_choice
+from confgen.functions import function_name
 
 NAMES = ("max", "sum", "mean", "ema", "count", "mix", "auto")
 
@@ -91,7 +92,7 @@ class Auto:
 
     Args:
         features: further score columns to learn from. None of them may depend on later items.
-        answers: also learn from how the outputs so far repeat.
+        answers: also learn from how the answers so far repeat.
         cost: a column, such as tokens or money, to minimise instead of the number of items.
         prune: leave unlikely items out of `prefix`'s sets.
     """
@@ -137,11 +138,6 @@ def latest(accumulator: Accumulator, block: Block) -> float:
     if isinstance(accumulator, OwnAccumulator):
         return float(accumulator.along(block, since=block.steps - 1)[-1, 0])
     return float(accumulator.along(block)[-1, 0])
-
-
-def function_name(function: object) -> str:
-    """What a policy calls a user's function or object."""
-    return getattr(function, "__name__", type(function).__name__)
 
 
 def _window_sums(scores: Array, window: int) -> Array:

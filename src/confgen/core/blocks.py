@@ -50,6 +50,12 @@ class Block:
 
     @cached_property
     def answers(self) -> Array:
+        """Numbers that are equal exactly where two items have an answer, and the same one."""
+        firsts = self.matrix(self.samples.answers)
+        return np.where(firsts < 0, np.arange(self.steps)[:, None], firsts)
+
+    @cached_property
+    def copies(self) -> Array:
         """Numbers that are equal exactly where the outputs are."""
         if self.outputs.dtype.kind in "biuf":
             return self.outputs

@@ -10,6 +10,7 @@ import numpy as np
 
 from confgen.core import answered
 from confgen.core.auto import fitting
+from confgen.core.auto.model import Fitted
 from confgen.core.bounds import typed
 from confgen.core.curves import add_up
 from confgen.core.custom import Elsewhere, Measured
@@ -112,6 +113,8 @@ def calibrate_rule(
     cutoffs = tuple(
         _cutoff(examples, members, rule, target, name, len(parts), rng) for name, members in parts
     )
+    stop_score = rule.selector.stop_score
+    compares = isinstance(stop_score, Fitted) and stop_score.features.answers
     given = {"group": group, "cluster": cluster, "weight": weight}
     names = {
         role: column if isinstance(column, str) else role
@@ -126,6 +129,7 @@ def calibrate_rule(
         shortest=int(samples.lengths.min()) if cut is None else int(samples.lengths[~cut].min()),
         columns=ColumnNames(**samples.names, **names),
         process_json=json.dumps(samples.process),
+        answer=samples.kind if compares or "score_from_text" in (samples.process or {}) else None,
     )
 
 

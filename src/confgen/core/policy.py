@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from confgen.core import promise
+from confgen.answers.kinds import AnswerKind
+from confgen.core import promise, provenance
 from confgen.core.accumulators import latest
 from confgen.core.blocks import blocks
 from confgen.core.cutoffs import Cutoff
-from confgen.core.samples import Array, Column, Samples, key_text
+from confgen.core.samples import Array, Column, Samples, answer_counts, key_text
 from confgen.core.selections import Selection, Selections, select_all
 from confgen.core.selectors import Selector
 from confgen.core.targets import Target
@@ -25,8 +26,8 @@ from confgen.core.units import Units, weights_of
 from confgen.errors import Error
 from confgen.files import PathLike
 
-Score = float | Mapping[str, float]
-"""An item's score, or several by column name for a policy that was fitted on several."""
+Score = float | Mapping[str, Any]
+"""An item's score, or its columns by name for a policy that looks at several."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Policy:
     shortest: int
     columns: ColumnNames = ColumnNames()
     process_json: str = "null"
+    answer: AnswerKind | None = None
+    """How answers are read, if the score or the stop score compares them."""
 
     @property
     def process(self) -> dict[str, Any] | None:
@@ -209,27 +212,29 @@ class Policy:
 
         Groups and weights come from the columns that calibration used, unless they are given.
         """
-        if not isinstance(samples, Samples):
-            samples = Samples(samples)
-        if samples.names.get("score", self.columns.score) != self.columns.score != "score":
-            samples = samples.scored_by(self.columns.score)
-        self.check_source(samples)
+        samples = self.as_calibrated(samples if isinstance(samples, Samples) else Samples(samples))
         if keys is not None and len(keys) != len(samples):
             raise Error(f"There are {len(keys)} keys for {len(samples)} examples.")
         draws = self.draws(len(samples), keys)
         return self._select_all(samples, self.thresholds_for(samples, group, weight), draws)
 
-    def check_source(self, samples: Samples) -> None:
-        """Refuse items that are known to come from another process than calibration saw."""
-        ours, theirs = self.process or {}, samples.process or {}
-        if theirs.get("score_from_text") and not ours.get("score_from_text"):
-            raise Error(f"The policy needs the column {self.columns.score!r}, which is not there.")
-        known = "generator" in ours and "generator" in theirs
-        if known and any(ours.get(part) != theirs[part] for part in ("generator", "scorer")):
-            raise Error(
-                "These items come from another model, prompt or scorer than the policy was "
-                "calibrated on, so its promise would not hold."
-            )
+    def as_calibrated(self, samples: Samples) -> Samples:
+        """The examples with this policy's score and kind of answer. Refuses another process's."""
+        ours, theirs, score = self.process or {}, samples.process or {}, self.columns.score
+        rescored = samples.names.get("score", score) != score != "score"
+        if rescored:
+            samples = samples.scored_by(score)
+        from_text = not samples.columns.has(score) if rescored else theirs.get("score_from_text")
+        if from_text:
+            theirs = {"answer": None, **theirs, "score_from_text": True}
+        elif rescored:
+            theirs = {**theirs, "score_from_text": False}
+        provenance.check_same_source(ours, theirs, score)
+        if self.answer is None or (read := samples.read_as(self.answer)) is samples:
+            return samples
+        if from_text and score == "agreement":
+            read.scores, _ = answer_counts(read.answers, read.lengths)
+        return read
 
     def thresholds_for(
         self, samples: Samples, group: Column | None = None, weight: Column | None = None
@@ -334,9 +339,9 @@ class _Growing:
     def _samples(self) -> Samples:
         outputs = None if self.outputs is None else [self.outputs]
         named = [score for score in self.scores if isinstance(score, Mapping)]
-        if not named:
-            return Samples([self.scores], outputs=outputs)
-        columns = {name: [[score.get(name) for score in named]] for name in named[0]}
-        if self.policy.columns.score not in columns:
+        columns = {name: [[one.get(name) for one in named]] for name in named[0]} if named else {}
+        if named and self.policy.columns.score not in columns:
             raise Error(f"Each item's scores must include {self.policy.columns.score!r}.")
-        return Samples(columns[self.policy.columns.score], outputs=outputs, columns=columns)
+        scores = columns.get(self.policy.columns.score, [self.scores])
+        samples = Samples(scores, outputs=outputs, columns=columns)
+        return samples.read_as(self.policy.answer or samples.kind)

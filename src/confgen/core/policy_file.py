@@ -20,8 +20,9 @@ from pydantic import (
     ValidationError,
 )
 
-from confgen.core import selectors
-from confgen.core.accumulators import OwnAccumulator, function_name
+from confgen.answers.kinds import AnswerKind
+from confgen.core import migrations, selectors
+from confgen.core.accumulators import OwnAccumulator
 from confgen.core.auto.model import Fitted
 from confgen.core.bounds import typed
 from confgen.core.custom import Custom, Elsewhere
@@ -33,9 +34,10 @@ from confgen.core.targets import Target
 from confgen.core.traces import Rule
 from confgen.errors import Error
 from confgen.files import PathLike, read_text, write_text
+from confgen.functions import function_name
 
 FORMAT = "confgen-policy"
-VERSION = 1
+VERSION = 2
 
 
 def _not_nan(value: float) -> float:
@@ -84,6 +86,14 @@ class _Rule(Record):
     floor: FiniteFloat
 
 
+class _Answer(Record):
+    kind: str
+    fields: tuple[str, ...] = ()
+    pattern: str | None = None
+    name: str | None = None
+    in_column: bool = False
+
+
 class _Cutoff(Record):
     group: str | None = None
     threshold: Threshold | None
@@ -98,7 +108,7 @@ class _Cutoff(Record):
 
 class _File(Record):
     format: Literal["confgen-policy"]
-    version: Literal[1]
+    version: Literal[2]
     promise: str
     threshold: Threshold | None
     gamma: FiniteFloat
@@ -113,6 +123,7 @@ class _File(Record):
     columns: ColumnNames
     cutoffs: Annotated[list[_Cutoff], Field(min_length=1)]
     fitted: Annotated[Fitted, AfterValidator(_usable)] | None = None
+    answer: _Answer | None = None
     process: dict[str, Any] | None = None
 
 
@@ -135,11 +146,12 @@ def load(
     accumulate: Callable[[list[float]], float] | None = None,
     post: PostProcess | None = None,
     require: Require | None = None,
+    answer: Callable[[str], Any] | None = None,
 ) -> Policy:
     """Read a policy that `Policy.save` wrote. Nothing in the file is ever run.
 
-    A policy that was calibrated with your own selector, accumulator or post-processing needs the
-    same one passed in here. Your own requirement is needed only for an audit.
+    A policy that was calibrated with your own selector, accumulator, post-processing or answer
+    function needs the same one passed in here. Your own requirement is needed only for an audit.
     """
     try:
         content = json.loads(read_text(path))
@@ -155,7 +167,8 @@ def load(
         )
     own = {"select": select, "accumulate": accumulate, "post": post, "require": require}
     try:
-        return _policy(_File.model_validate(content), own)
+        policy = _policy(_File.model_validate(migrations.upgraded(content)), own)
+        return policy if answer is None else _with_answer(policy, answer)
     except ValidationError as error:
         raise Error(f"{path} is not a valid policy: {first_problem(error)}.") from None
     except Error as error:
@@ -177,7 +190,7 @@ def _record(policy: Policy) -> _File:
     requirement = rule.requirement
     return _File(
         format="confgen-policy",
-        version=1,
+        version=2,
         promise=policy.promise,
         threshold=None if policy.columns.group else policy.cutoffs[0].threshold,
         gamma=policy.gamma,
@@ -202,6 +215,7 @@ def _record(policy: Policy) -> _File:
         ),
         columns=policy.columns,
         cutoffs=[_Cutoff(**asdict(cutoff)) for cutoff in policy.cutoffs],
+        answer=None if policy.answer is None else _Answer(**policy.answer.described()),
         process=policy.process,
         fitted=selector.stop_score if isinstance(selector.stop_score, Fitted) else None,
     )
@@ -237,7 +251,10 @@ def _policy(file: _File, own: dict[str, Any]) -> Policy:
     target = Target.of(file.gamma, file.confidence, file.among_answered, file.max_abstain)
     cutoffs = tuple(Cutoff(**dict(cutoff)) for cutoff in file.cutoffs)
     process = json.dumps(file.process)
-    policy = Policy(rule, target, cutoffs, file.budget, file.shortest, file.columns, process)
+    answer = None if file.answer is None else AnswerKind(**dict(file.answer))
+    policy = Policy(
+        rule, target, cutoffs, file.budget, file.shortest, file.columns, process, answer
+    )
     summary = _record(policy)
     consistent = all(
         (cutoff.group is None) == (file.columns.group is None)
@@ -247,6 +264,14 @@ def _policy(file: _File, own: dict[str, Any]) -> Policy:
     if not consistent or (summary.threshold, summary.n) != (file.threshold, file.n):
         raise Error("Its thresholds contradict each other, so it was edited. Calibrate again.")
     return policy
+
+
+def _with_answer(policy: Policy, function: Callable[[str], Any]) -> Policy:
+    if policy.answer is None or policy.answer.kind != "function":
+        raise Error("It does not read answers with a function; leave out `answer`.")
+    if (kind := replace(policy.answer, function=function)) != policy.answer:
+        raise Error(f"It reads answers with the function {policy.answer.name}, not {kind.name}.")
+    return replace(policy, answer=kind)
 
 
 def _selector(parts: dict[str, Any]) -> Selector:

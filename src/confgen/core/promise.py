@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from confgen.core import provenance
 from confgen.core.requirements import Builtin
 from confgen.core.selectors import Stopping
 from confgen.core.traces import Rule
@@ -56,6 +57,8 @@ def sentence(policy: Policy) -> str:
         )
     if judge := (policy.process or {}).get("judged_by"):
         parts.append(f"Admissibility is as judged by {judge}.")
+    if stale := provenance.staleness(policy.process or {}):
+        parts.append(stale)
     return " ".join(parts)
 
 

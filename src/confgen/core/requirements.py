@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from confgen.core.accumulators import function_name
 from confgen.core.blocks import Block, gather, scan
 from confgen.core.legs import Leg, stretches
 from confgen.core.samples import Array
 from confgen.errors import Error, check_choice
+from confgen.functions import function_name
 
 NAMES = ("any", "all", "at-least", "recall", "precision", "sum")
 

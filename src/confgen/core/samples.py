@@ -11,6 +11,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from confgen.answers.kinds import EXACT, AnswerKind
 from confgen.errors import Error
 
 Array = NDArray[Any]
@@ -36,7 +37,8 @@ class Samples:
 
     `scores`, `labels` and `outputs` are 2-D arrays, or lists of lists of unequal length. A label
     is in [0, 1]; None or NaN means that it is missing. `ids` names the examples. `columns` holds
-    anything else, with one value for each example or one list for each example.
+    anything else, with one value for each example or one list for each example. `answers` gives
+    each item's answer as it stands, and `answer` is the kind by which to read or compare them.
 
     >>> samples = Samples([[0.2, 0.9], [0.7]], [[0, 1], [1]], columns={"topic": ["art", "law"]})
     >>> len(samples), samples.budget
@@ -53,6 +55,8 @@ class Samples:
     """The columns that the score, the label and the id were read from."""
     process: Mapping[str, Any] | None = None
     """How the items were made and judged, if they come from a run store."""
+    kind: AnswerKind
+    _taken_from: tuple[Samples, Array] | None = None
 
     def __init__(
         self,
@@ -60,6 +64,8 @@ class Samples:
         labels: Any = None,
         *,
         outputs: Any = None,
+        answers: Any = None,
+        answer: Any = None,
         ids: Any = None,
         columns: Mapping[str, Any] | None = None,
     ) -> None:
@@ -70,7 +76,9 @@ class Samples:
         given = {name: self._spread(values, name) for name, values in (columns or {}).items()}
         if outputs is not None:
             given["output"] = _objects(self._align(outputs, "outputs"))
-        self.columns = _Given(given)
+        if answers is not None:
+            given["answer"] = _objects(self._align(answers, "answers"))
+        self.columns, self.kind = _Given(given), kind_of(answer, in_column=answers is not None)
         self.names = {}
         self.check()
 
@@ -84,11 +92,13 @@ class Samples:
         columns: Columns | None = None,
         names: Mapping[str, str] | None = None,
         process: Mapping[str, Any] | None = None,
+        kind: AnswerKind | None = None,
     ) -> Self:
         """Wrap arrays that are flat already, without checking them."""
         self = cls.__new__(cls)
         self.scores, self.labels, self.lengths, self.ids = scores, labels, lengths, ids
         self.columns, self.names, self.process = columns or _Given({}), names or {}, process
+        self.kind = kind or AnswerKind()
         return self
 
     def __len__(self) -> int:
@@ -102,6 +112,14 @@ class Samples:
     def offsets(self) -> Array:
         """Where each example begins in the flat arrays, and where the last one ends."""
         return np.concatenate([[0], np.cumsum(self.lengths)])
+
+    @cached_property
+    def answers(self) -> Array:
+        """For each item, the step of its example's first with the same answer; −1 for no answer."""
+        if self._taken_from:
+            whole, items = self._taken_from
+            return np.asarray(whole.answers[items])
+        return first_answers(self.columns, self.lengths, self.kind)
 
     @property
     def budget(self) -> int:
@@ -192,7 +210,7 @@ class Samples:
         chosen = chosen % len(self)
         ends = np.cumsum(lengths)
         items = np.repeat(self.offsets[chosen] - (ends - lengths), lengths) + np.arange(ends[-1])
-        return self.from_flat(
+        part = self.from_flat(
             self.scores[items],
             None if self.labels is None else self.labels[items],
             lengths,
@@ -200,7 +218,19 @@ class Samples:
             _Subset(self.columns, items),
             self.names,
             self.process,
+            self.kind,
         )
+        part._taken_from = self, items
+        return part
+
+    def read_as(self, kind: AnswerKind) -> Self:
+        """The same examples with another kind of answer."""
+        if kind == self.kind and kind.source == self.kind.source:
+            return self
+        other = copy.copy(self)
+        vars(other).pop("answers", None)
+        other.kind, other._taken_from = kind, None
+        return other
 
     def scored_by(self, name: str) -> Self:
         """The same examples with another column as their score."""
@@ -227,6 +257,33 @@ class Samples:
         if name != "reference" and isinstance(rows[0], list | tuple | np.ndarray):
             return self._align(values, f"values of {name!r}")
         return np.repeat(rows, self.lengths)
+
+
+def kind_of(answer: Any, *, in_column: bool) -> AnswerKind:
+    """The kind that was asked for. By default, text in outputs, and a column as it stands."""
+    if answer is None:
+        return AnswerKind(EXACT, in_column=True) if in_column else AnswerKind()
+    return AnswerKind.of(answer).from_column() if in_column else AnswerKind.of(answer)
+
+
+def first_answers(columns: Columns, lengths: Array, kind: AnswerKind) -> Array:
+    if not columns.has(kind.source):
+        raise Error(
+            f"This rule compares the items' answers, which takes their {kind.source!r}, and none "
+            "was given."
+        )
+    return np.fromiter(kind.firsts(columns.values(kind.source), lengths.tolist()), np.int64)
+
+
+def answer_counts(firsts: Array, lengths: Array) -> tuple[Array, Array]:
+    """How many of its example's items have each item's answer: so far, and in all; else 0."""
+    classes = np.where(firsts < 0, -1, firsts + np.repeat(np.cumsum(lengths) - lengths, lengths))
+    order = np.argsort(classes, kind="stable")
+    _, starts, sizes = np.unique(classes[order], return_index=True, return_counts=True)
+    so_far, in_all = np.empty((2, len(order)))
+    so_far[order] = np.arange(1, len(order) + 1) - np.repeat(starts, sizes)
+    in_all[order] = np.repeat(sizes, sizes)
+    return so_far * (firsts >= 0), in_all * (firsts >= 0)
 
 
 def key_text(value: object) -> str:

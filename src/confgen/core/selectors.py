@@ -9,12 +9,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from confgen.core.accumulators import Accumulator, Builtin, OwnAccumulator, function_name
+from confgen.core.accumulators import Accumulator, Builtin, OwnAccumulator
 from confgen.core.auto.model import Fitted
 from confgen.core.blocks import Block, first_copies, gather, scan
 from confgen.core.legs import Leg, from_minus_infinity, just, stretches
 from confgen.core.samples import Array
 from confgen.errors import Error, check_choice
+from confgen.functions import function_name
 
 PostProcess = Callable[[list[int], list[float], list[Any] | None], Iterable[int]]
 """From the picked positions, and the scores and outputs so far, to the positions to return."""
@@ -265,7 +266,7 @@ def _refuse_negative(selector: Selector, block: Block) -> None:
 def _without_repeats(leg: Leg, block: Block) -> Leg:
     if leg.alone or leg.abstains:
         return leg
-    answers = gather(block.answers, leg.order)
+    answers = gather(block.copies, leg.order)
     if leg.keep is None:
         return replace(leg, keep=first_copies(answers))
     # A copy that is ruled out must not hide a later one. NaN equals nothing.

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from confgen.errors import Error
-from confgen.live.calls import digest
+from confgen.functions import digest
 from confgen.store import Item, Store, first_copies, judge_name
 from confgen.tables.frames import fold
 from confgen.tables.table import Table
@@ -15,9 +16,11 @@ from confgen.tables.table import Table
 _NOT_CARRIED = ("step", "output", "admissible", "labelled_by")
 
 
-def store_table(source: Path, path: Path, score: str, label: str | None, id: str | None) -> None:
+def store_table(
+    source: Path, path: Path, score: str, label: str | None, id: str | None, answer: Any
+) -> None:
     """Make the store at `path` from the table, or check that it was made from this very one."""
-    table = Table.open(source, score, id, label)
+    table = Table.open(source, score, id, label).read_as(answer)
     samples = table.samples(score, label)
     outputs = table.values("output") if table.has("output") else np.full(len(samples.scores), None)
     labels = np.full(len(outputs), np.nan) if samples.labels is None else samples.labels

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from confgen.errors import Error
+from confgen.functions import digest
 from confgen.labels.desk import Desk, check_rater
 from confgen.labels.views import shown
-from confgen.live.calls import digest
 from confgen.tables import cells, writing
 from confgen.tables.frames import require
 from confgen.tables.sources import open_frame

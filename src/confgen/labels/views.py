@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from confgen import text
+from confgen.answers.references import aliases
 from confgen.core.samples import Samples
 
 _IMAGE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp", ".gif": "gif"}
@@ -40,7 +40,7 @@ def shown(samples: Samples, item: int) -> dict[str, Any]:
         if samples.columns.has(name)
     }
     if "reference" in values:
-        values["reference"] = " | ".join(text.references(values["reference"])) or None
+        values["reference"] = " | ".join(aliases(values["reference"])) or None
     return {role: value for role, value in values.items() if value is not None}
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
-import json
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from confgen.functions import digest
 
 
 class Halted(Exception):
@@ -92,8 +92,3 @@ class Calls:
     def seed(self, *parts: Any) -> int:
         """Hashed, since servers give choice i the seed + i, and neighbours would repeat samples."""
         return int(digest(self.salt, *parts), 16) % (2**31 - 2**16)
-
-
-def digest(*parts: Any) -> str:
-    text = json.dumps(parts, sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:20]

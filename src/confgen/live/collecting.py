@@ -7,10 +7,12 @@ import math
 import secrets
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,11 +20,13 @@ import filelock
 
 from confgen.errors import CallFailed, Error
 from confgen.files import PathLike
+from confgen.functions import digest
 from confgen.live import threads
 from confgen.live.calls import Calls, Halted, Meter
 from confgen.live.models import NoLogprobs, Unusable
 from confgen.live.process import Process, refuse_change
 from confgen.live.questions import read_questions
+from confgen.live.readable import MIN_READABLE, Readability
 from confgen.store import Item, Question, Store, first_copies, judge_name
 
 T = TypeVar("T")
@@ -97,6 +101,7 @@ def collect(
     max_calls: int | None = None,
     gamma: float | None = None,
     withdraw: bool = False,
+    min_readable: float = MIN_READABLE,
     watch: Callable[[Progress], None] | None = None,
 ) -> Progress:
     """Make, score and judge every question's items, and keep all of it in `store`.
@@ -110,10 +115,18 @@ def collect(
         max_calls: stop, unfinished, after this many calls.
         gamma: have a paid judge label only what the threshold for this target depends on.
         withdraw: leave out the unfinished examples that are no longer among `questions`.
+        min_readable: stop if less than this share of the first replies has an answer.
         watch: is handed the live `Progress` once the questions are stored.
     """
     work = acollect(
-        task, questions, store, max_calls=max_calls, gamma=gamma, withdraw=withdraw, watch=watch
+        task,
+        questions,
+        store,
+        max_calls=max_calls,
+        gamma=gamma,
+        withdraw=withdraw,
+        min_readable=min_readable,
+        watch=watch,
     )
     return threads.blocking(work)
 
@@ -126,6 +139,7 @@ async def acollect(
     max_calls: int | None = None,
     gamma: float | None = None,
     withdraw: bool = False,
+    min_readable: float = MIN_READABLE,
     watch: Callable[[Progress], None] | None = None,
 ) -> Progress:
     """`collect`, for asynchronous code."""
@@ -137,16 +151,21 @@ async def acollect(
         progress.examples = progress.pending + opened.count(done=True)
         if watch:
             watch(progress)
-        salt = salt_of(opened, task)
+        salt, readability = salt_of(opened, task), Readability(task, progress.meter, min_readable)
+        for question in islice(opened.questions(done=True), readability.EXAMPLES):
+            readability.see(opened.items(question))
 
         async def finish(question: Question) -> None:
             calls = calls_of(opened, question, progress.meter, salt)
             items, labels = await make(task, question, calls, judged=not later)
             opened.finish(question, items, judge_name(opened.get("process")), labels)
             progress.pending -= 1
+            readability.see(items)
 
         try:
             await progress.each(opened.questions(done=False), finish)
+            if readability.complaint and (progress.pending or later):
+                raise Unusable(readability.complaint)
             if later and gamma is not None and not progress.pending:
                 from confgen.live.sparing import judge_sparingly
 
@@ -198,6 +217,7 @@ def prepared(
                     f"{name or path} holds items made with another {{}}. Use a new store for these."
                 )
                 refuse_change(old, new, ["kind", "generator"], why)
+            ids = _ids_from_sentences(store, old)
             if withdraw:
                 store.withdraw_pending()
             if (old, bool(store.get("judged_later"))) != (new, judged_later):
@@ -205,8 +225,20 @@ def prepared(
                 store.set("judged_later", judged_later)
                 store.reopen()
             for question, prompt in read_questions(questions, task, judged=False):
-                store.add(question.id, question.fields, prompt)
+                store.add(ids.get(digest(question.fields), question.id), question.fields, prompt)
         yield store
+
+
+def _ids_from_sentences(store: Store, process: Any) -> dict[str, str]:
+    """Ids by a digest of the columns, where 0.1.0 may have made them from its own sentences."""
+    if not store.get("ids from sentences") and (
+        process is None or "answer" in process or process.get("kind") != "passages"
+    ):
+        return {}
+    store.set("ids from sentences", True)
+    stored = [*store.questions(done=True), *store.questions(done=False)]
+    counts = Counter(digest(question.fields) for question in stored)
+    return {key: one.id for one in stored if counts[key := digest(one.fields)] == 1}
 
 
 @contextmanager
@@ -263,4 +295,6 @@ async def label(
     item = items[step]
     if item.columns.get("failed"):
         return 0.0
-    return await task.judge.label({**question.fields, **item.columns}, item.output or "", calls)
+    # An input's own column `answer` often holds the right one, which the item's must not hide.
+    own = {name: value for name, value in item.columns.items() if name != "answer"}
+    return await task.judge.label({**question.fields, **own}, item.output or "", calls)

@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from confgen import text
+from confgen.answers import judges, references, replies, verdicts
+from confgen.answers.kinds import AnswerKind
 from confgen.errors import Error, check_choice
+from confgen.functions import digest
 from confgen.live import threads
-from confgen.live.calls import Calls, digest
+from confgen.live.calls import Calls
 from confgen.live.models import Client, Unusable
 from confgen.live.settings import JudgeSettings, Sampling, column, fill, listed, placeholders
 
@@ -18,6 +20,8 @@ ANSWER_PROMPT = (
     "Question: {input}\nCorrect answer: {reference}\nProposed answer: {output}\n"
     "Does the proposed answer agree with the correct answer? Reply with Yes or No."
 )
+_ROOM = 1020
+"""Tokens in which a judge may reason before its verdict."""
 
 
 @dataclass(frozen=True)
@@ -26,17 +30,25 @@ class Judge:
     client: Client | None = None
     """The model that judges, for the judge "model"."""
     default_prompt: str = ANSWER_PROMPT
+    by_reference: judges.ByReference | None = None
 
     @classmethod
     def of(
-        cls, settings: JudgeSettings | None, own: Client | None = None, prompt: str = ANSWER_PROMPT
+        cls,
+        settings: JudgeSettings | None,
+        own: Client | None = None,
+        prompt: str = ANSWER_PROMPT,
+        kind: AnswerKind | None = None,
     ) -> Judge | None:
         """The judge that `settings` describe. Without a model of its own, it uses `own`."""
         if settings is None or (settings.name == "none" and not settings.code):
             return None
-        if settings.code or settings.name in (*text.BY_REFERENCE, "given"):
+        if settings.code or settings.name == "given":
             return cls(settings)
-        check_choice("judge", settings.name, [*text.BY_REFERENCE, "model", "given", "none"])
+        if settings.name in judges.NAMES:
+            by = judges.ByReference(settings.name, kind or AnswerKind(), settings.threshold)
+            return cls(settings, by_reference=by)
+        check_choice("judge", settings.name, [*judges.NAMES, "model", "given", "none"])
         if settings.model:
             own = Client(settings.model, settings.sampling or Sampling(temperature=0))
         if own is None:
@@ -55,30 +67,20 @@ class Judge:
         if self.client:
             prompt = digest(settings.prompt or self.default_prompt)[:8]
             return f"the model {self.client.settings.name} (prompt {prompt})"
-        if settings.name == "given":
-            return "the labels given with the inputs"
-        return text.judge_in_words(settings.name, settings.threshold)
+        if self.by_reference:
+            return self.by_reference.description
+        return "the labels given with the inputs"
 
     def check(self, fields: Mapping[str, Any]) -> None:
         """Refuse an input that could not be judged, before anything is paid for."""
-        if self.settings.code:
-            return
-        if self.settings.name == "given":
+        if self.by_reference:
+            self.by_reference.aliases(column(fields, "reference"))
+        elif self.client:
+            for name in set(placeholders(self.settings.prompt or self.default_prompt)) - {"output"}:
+                if not references.aliases(column(fields, name)):
+                    raise Error(f"The judge needs a {name!r}, and this one is empty or NaN.")
+        elif not self.settings.code:
             _given(fields)
-            return
-        needed = (
-            placeholders(self.settings.prompt or self.default_prompt)
-            if self.client
-            else ["reference"]
-        )
-        for name in set(needed) - {"output"}:
-            if not text.references(column(fields, name)):
-                raise Error(f"The judge needs a {name!r}, and this one is empty.")
-        aliases = text.references(column(fields, "reference", required=False))
-        if self.settings.name == "numeric" and all(
-            text.last_number(one) is None for one in aliases
-        ):
-            raise Error(f"The judge is numeric, but the reference {aliases[0]!r} holds no number.")
 
     async def label(self, fields: Mapping[str, Any], output: str, calls: Calls) -> float | None:
         settings, reference = self.settings, column(fields, "reference", required=False)
@@ -90,15 +92,21 @@ class Judge:
             key = f"judge {digest(self.description, fields, output)}"
             label: float | None = await calls.once(key, work, paid=False)
             return label
-        if settings.name == "given":
+        if by := self.by_reference:
+            aliases = by.aliases(reference)
+            if by.kind.is_slow:
+                return float(await threads.call(by.label, output, aliases))
+            return by.label(output, aliases)
+        if self.client is None:
             labels, position = _given(fields), fields.get("position", math.inf)
             return labels[position] if position < len(labels) else None
-        if self.client is None:
-            return text.by_reference(settings.name, output, reference, settings.threshold)
-        shown = {**fields, "reference": " or ".join(text.references(reference)), "output": output}
-        question = fill(settings.prompt or self.default_prompt, shown)
-        reply = await self.client.ask(calls, [{"role": "user", "content": question}], 4)
-        return {"yes": 1.0, "no": 0.0}.get(next(iter(text.words(reply.text)), ""))
+        said = replies.without_reasoning(output)
+        if output and not said.strip():
+            return 0.0
+        shown = {"reference": " or ".join(references.aliases(reference)), "output": said}
+        question = fill(settings.prompt or self.default_prompt, {**fields, **shown})
+        asked = [{"role": "user", "content": question}]
+        return verdicts.verdict((await self.client.ask(calls, asked, 4, room=_ROOM)).text)
 
 
 def _given(fields: Mapping[str, Any]) -> list[float | None]:

@@ -10,8 +10,9 @@ from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from confgen.errors import CallFailed, Error, needing
+from confgen.functions import digest
 from confgen.live import threads
-from confgen.live.calls import Calls, digest
+from confgen.live.calls import Calls
 from confgen.live.settings import Messages, ModelSettings, Sampling
 
 
@@ -119,11 +120,16 @@ class Client:
         return [Reply(**calls.results[f"sample {step}"]) for step in steps]
 
     async def ask(
-        self, calls: Calls, messages: Messages, tokens: int, first_tokens: bool = False
+        self,
+        calls: Calls,
+        messages: Messages,
+        tokens: int,
+        first_tokens: bool = False,
+        room: int = 0,
     ) -> Reply:
-        """A brief reply. The same question is asked only once for an example."""
-        sampling = self.sampling.brief(tokens)
-        key = digest(self.settings.identity, messages, sampling.described(), first_tokens)
+        """A brief reply, after up to `room` tokens. An example asks each question only once."""
+        brief, sampling = self.sampling.brief(tokens), self.sampling.brief(tokens + room)
+        key = digest(self.settings.identity, messages, brief.described(), first_tokens)
         request = Request(messages, sampling, [calls.seed(key)], first_tokens, first_tokens)
         (reply,) = await calls.once(f"ask {key}", lambda: self._generate(calls, request))
         return Reply(**reply)

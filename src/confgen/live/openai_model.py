@@ -9,6 +9,7 @@ from typing import Any
 
 import openai
 
+from confgen.answers.structured import output_of
 from confgen.errors import CallFailed
 from confgen.live.models import WITHOUT_LOGPROBS, Reply, Request, Unusable
 from confgen.live.settings import ModelSettings
@@ -97,7 +98,7 @@ def _replies(completion: dict[str, Any]) -> list[Reply]:
         top = tokens[0].get("top_logprobs") if tokens else None
         replies.append(
             Reply(
-                "" if refused else (message.get("content") or "").strip(),
+                "" if refused else output_of(message),
                 sum(token["logprob"] for token in tokens) if tokens else None,
                 # Some servers' usage counts only one of several choices.
                 len(tokens) or (usage.get("completion_tokens") or 0) // len(choices),

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
+from confgen.answers.kinds import AnswerKind
 from confgen.errors import Error
 from confgen.live.calls import Calls, Meter
 from confgen.live.judges import Judge
@@ -24,6 +25,7 @@ class Process(ABC):
     kind: str
     budget: int
     rule: RuleSettings
+    answer = AnswerKind()
     judge: Judge | None = None
     client: Client | None = None
     concurrency: int = 1
@@ -97,6 +99,7 @@ class Process(ABC):
             "kind": self.kind,
             "generator": self.generator(),
             "scorer": self.scorer(),
+            "answer": self.answer.described(),
             "budget": self.budget,
             "looks_ahead": self.looks_ahead,
             "address": self.client and self.client.address,

@@ -11,7 +11,7 @@ from typing import Any
 from confgen.core.samples import POLICY_COLUMNS, key_text
 from confgen.errors import Error
 from confgen.files import read_text
-from confgen.live.calls import digest
+from confgen.functions import digest
 from confgen.live.process import Fields, Process
 from confgen.live.settings import column
 from confgen.store import Question

@@ -10,13 +10,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from confgen.core import provenance
 from confgen.core.policy import Policy, Score
 from confgen.core.policy_file import as_dict
 from confgen.core.selections import Selection
 from confgen.errors import Error
 from confgen.files import PathLike
+from confgen.functions import digest
 from confgen.live import threads
-from confgen.live.calls import Calls, digest
+from confgen.live.calls import Calls
 from confgen.live.collecting import Progress, calls_of, locked, salt_of
 from confgen.live.process import Fields, Process, refuse_change
 from confgen.live.questions import read_questions, standard
@@ -76,6 +78,7 @@ class Runner:
                 "This policy was calibrated from a table, so it names no model to run. Calibrate "
                 "from a run store, or pass your own generator to `Policy.run`."
             )
+        provenance.refuse_stale_scores(recorded)
         if task is not None and base_url is not None:
             raise Error("Give the address either in the task or as base_url, not both.")
         self.policy, self.task = (
@@ -83,9 +86,8 @@ class Runner:
             task or recorded_task(recorded, base_url, {Task.kind: Task}),
         )
         why = "The policy was calibrated with another {}, so its promise would not hold."
-        refuse_change(
-            recorded, self.task.describe(), ["kind", "generator", "scorer", "budget"], why
-        )
+        parts = ["kind", "generator", "scorer", "budget", *["answer"] * ("answer" in recorded)]
+        refuse_change(recorded, self.task.describe(), parts, why)
         self.meter = self.task.meter()
 
     def run(self, question: str | Fields) -> Answer:
@@ -189,10 +191,12 @@ def recorded_task(
             recorded["kind"] not in kinds
             or generator["model"]["provider"] == "function"
             or "code" in scorer
+            or "name" in recorded.get("answer", {})
         )
         if not own:
             model = {name: generator["model"][name] for name in ("provider", "name")}
             sections = {name: generator[name] for name in ("prompt", "sampling")}
+            sections["answer"] = recorded.get("answer", "text")
     except (KeyError, TypeError):
         raise Error("The policy's record of its task is damaged. Calibrate again.") from None
     if own:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from confgen import text
+from confgen.answers import verdicts
+from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.errors import Error, needing
+from confgen.functions import digest
 from confgen.live import threads
-from confgen.live.calls import Calls, digest
+from confgen.live.calls import Calls
 from confgen.live.models import WITHOUT_LOGPROBS, Client, Reply, Unusable
 from confgen.live.settings import Messages, ScorerSettings, fill
 
@@ -27,6 +28,8 @@ class Seen:
     fields: Mapping[str, Any]
     messages: Messages
     replies: Sequence[Reply]
+    answers: Sequence[str | None]
+    """The replies' answers, equal exactly where they are the same; None where there is none."""
     client: Client
     calls: Calls
 
@@ -46,7 +49,7 @@ class Seen:
 class Scorer:
     score: Callable[[Seen], Awaitable[float]]
     lowest: float | None = 0.0
-    """The score of a refusal or an empty answer; None if `score` decides."""
+    """The score of a reply with no answer (with `logprobs`, no text); None if `score` decides."""
     logprobs: bool = False
     asks: bool = False
     """Whether it makes a model call for each distinct answer."""
@@ -55,7 +58,7 @@ class Scorer:
 async def _likelihood(seen: Seen) -> float:
     if (logprob := seen.replies[-1].logprob) is None:
         raise Unusable(f"The stored samples have no log-probabilities. {WITHOUT_LOGPROBS}")
-    return max(logprob, text.LOWEST_LOGPROB)
+    return max(logprob, LOWEST_LOGPROB)
 
 
 async def _mean_likelihood(seen: Seen) -> float:
@@ -69,24 +72,17 @@ async def _self_assessment(seen: Seen) -> float:
 async def chance_of_yes(client: Client, calls: Calls, messages: Messages) -> float:
     """The probability of "yes" against "no" as the first token; 0 if neither is likely."""
     reply = await client.ask(calls, messages, 1, first_tokens=True)
-    mass = {"yes": 0.0, "no": 0.0}
-    for token, logprob in (reply.first_tokens or {}).items():
-        if (word := token.strip().lower()) in mass:
-            mass[word] += math.exp(logprob)
-    return mass["yes"] / (mass["yes"] + mass["no"]) if mass["yes"] else 0.0
+    return verdicts.chance_of_yes(reply.first_tokens or {})
 
 
 async def _stated_confidence(seen: Seen) -> float:
     reply = await seen.client.ask(seen.calls, seen.follow_up(_STATED), 12)
-    found = re.search(r"(?<![\d.-])(\d*\.?\d+)(\s*%)?", reply.text)
-    if found is None:
-        return 0.0
-    share = float(found[1]) / (100 if found[2] or float(found[1]) > 1 else 1)
-    return share if share <= 1 else 0.0
+    cut_off = reply.ended == "length" and reply.text[-1:].isdigit()
+    return 0.0 if cut_off else verdicts.confidence(reply.text)
 
 
 async def _agreement(seen: Seen) -> float:
-    return text.repeats(seen.outputs)[-1]
+    return seen.answers.count(seen.answers[-1])
 
 
 async def by_meaning(settings: ScorerSettings, one: str, others: Sequence[str]) -> list[float]:
@@ -99,8 +95,8 @@ async def by_meaning(settings: ScorerSettings, one: str, others: Sequence[str]) 
 
 
 async def _agreement_in_meaning(seen: Seen) -> float:
-    *earlier, latest = (output for output in seen.outputs if output)
-    others = [output for output in earlier if not text.matches(output, latest)]
+    *earlier, latest = (answer for answer in seen.answers if answer is not None)
+    others = [answer for answer in earlier if answer != latest]
     alike = await by_meaning(seen.settings, latest, others) if others else []
     return len(earlier) + 1 - len(others) + sum(alike)
 
@@ -131,8 +127,8 @@ def _finite(score: Any, scorer: str) -> float:
 
 
 SCORERS = {
-    "likelihood": Scorer(_likelihood, text.LOWEST_LOGPROB, logprobs=True),
-    "mean-likelihood": Scorer(_mean_likelihood, text.LOWEST_LOGPROB, logprobs=True),
+    "likelihood": Scorer(_likelihood, LOWEST_LOGPROB, logprobs=True),
+    "mean-likelihood": Scorer(_mean_likelihood, LOWEST_LOGPROB, logprobs=True),
     "self-assessment": Scorer(_self_assessment, asks=True),
     "stated-confidence": Scorer(_stated_confidence, asks=True),
     "agreement": Scorer(_agreement),

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
-import inspect
 import json
 import re
-import textwrap
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from confgen.core.accumulators import function_name
 from confgen.core.policy_file import Record
 from confgen.errors import Error
-from confgen.live.calls import digest
+from confgen.functions import code_digest, function_name
 from confgen.tables.frames import fold
 
 Messages = list[dict[str, str]]
@@ -173,13 +169,6 @@ class RuleSettings(Section):
     exhausted: str | None = None
     distinct: bool = False
     require: str = "any"
-
-
-def code_digest(function: Callable[..., Any]) -> str:
-    try:
-        return digest(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function)))))[:8]
-    except (OSError, TypeError, SyntaxError):
-        return "unknown"
 
 
 def placeholders(template: str) -> list[str]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import pkgutil
-import sys
 import tomllib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
@@ -14,12 +12,16 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
+from confgen.answers import maths
+from confgen.answers.kinds import AnswerKind, Tally
+from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.core.policy_file import first_problem
 from confgen.core.requirements import requirement_of
 from confgen.core.selectors import named
 from confgen.errors import Error, check_choice
 from confgen.files import PathLike, read_text
-from confgen.live import scorers
+from confgen.functions import imported
+from confgen.live import scorers, threads
 from confgen.live.calls import Calls
 from confgen.live.judges import ANSWER_PROMPT, Judge
 from confgen.live.models import Client, Model, Reply
@@ -36,7 +38,6 @@ from confgen.live.settings import (
     column,
 )
 from confgen.store import Item
-from confgen.text import LOWEST_LOGPROB
 
 Setting = str | Mapping[str, Any] | Callable[..., Any]
 M = TypeVar("M", bound=BaseModel)
@@ -47,6 +48,7 @@ class _File(Section):
     prompt: Prompt = Prompt()
     sampling: Sampling = Sampling()
     budget: PositiveInt = 10
+    answer: Any = "text"
     scorer: ScorerSettings = ScorerSettings(name="likelihood")
     judge: JudgeSettings | None = None
     rule: RuleSettings = RuleSettings()
@@ -64,7 +66,7 @@ class Task(Process):
     """Sample answers from a chat model, score them and judge them.
 
     The arguments are the sections of a task file, as dicts. A string stands for a section's name
-    (or the prompt's user message), and the model, the scorer and the judge may be functions.
+    (or the prompt's user message), and the model, answer, scorer and judge may be functions.
 
     >>> Task(lambda messages: "Paris", prompt="Answer briefly: {input}", scorer="agreement").budget
     10
@@ -80,7 +82,14 @@ class Task(Process):
         file = parsed(_File, {"model": model, **self.defaults, **sections})
         self.budget, self.rule, self.template = file.budget, file.rule, file.prompt
         self.client = Client(file.model, file.sampling)
-        self.judge = Judge.of(file.judge, self.client, self.judge_prompt)
+        self.answer = AnswerKind.of(file.answer)
+        if self.answer.needs_column:
+            raise Error(
+                "A task reads answers from its replies: give [answer] a kind or a function."
+            )
+        if self.answer.kind == "math":
+            maths.check_installed()
+        self.judge = Judge.of(file.judge, self.client, self.judge_prompt, self.answer)
         self.scoring, self.looks_ahead = file.scorer, file.scorer.looks_ahead
         self.seeded = file.sampling.seed is not None
         if not file.scorer.code:
@@ -103,12 +112,12 @@ class Task(Process):
             sections = tomllib.loads(read_text(path))
         except tomllib.TOMLDecodeError as error:
             raise Error(f"{path} is not valid TOML: {error}.") from None
-        for section in sections.values():
-            if isinstance(section, dict) and isinstance(section.get("function"), str):
-                section["function"] = _imported(section["function"], Path(path))
         if "model" not in sections:
             raise Error(f"{path} has no [model] section.")
         try:
+            for section in sections.values():
+                if isinstance(section, dict) and isinstance(section.get("function"), str):
+                    section["function"] = imported(section["function"], Path(path).resolve().parent)
             check_choice("kind of task", kind := sections.pop("kind", cls.kind), kinds)
             return kinds[kind](**sections)
         except Error as error:
@@ -153,22 +162,40 @@ class Task(Process):
         return samples, samples + self.budget * self._scorer.asks
 
     async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
-        messages, replies = self.prompt(fields), []
+        messages, scorer, known = self.prompt(fields), self._scorer, in_production(fields)
         if whole or self.looks_ahead:
-            await self.draw_all(messages, calls, self._scorer.logprobs)
-        known = in_production(fields)
+            await self.draw_all(messages, calls, scorer.logprobs)
+        replies: list[Reply] = []
+        answers: list[str | None] = []
+        tally = Tally()
         for step in range(self.budget):
-            replies += await self.client.sample(calls, messages, [step], self._scorer.logprobs)
-            reply, context = replies[-1], replies
-            if self.looks_ahead:
-                everything = await self.client.sample(calls, messages, range(self.budget))
-                context = [*everything[:step], *everything[step + 1 :], reply]
-            if not reply.text.strip() and self._scorer.lowest is not None:
-                score = self._scorer.lowest
+            new = range(len(replies), self.budget if self.looks_ahead else step + 1)
+            for reply in await self.client.sample(calls, messages, new, scorer.logprobs):
+                replies.append(reply)
+                answers.append(await self._read(reply.text, tally))
+            reply, answer = replies[step], answers[step]
+            usable = reply.text.strip() if scorer.logprobs else answer
+            if not usable and scorer.lowest is not None:
+                score = scorer.lowest
             else:
-                seen = scorers.Seen(self.scoring, known, messages, context, self.client, calls)
-                score = await self._scorer.score(seen)
-            yield Item(reply.text, score, self._columns(reply))
+                seen = scorers.Seen(
+                    self.scoring,
+                    known,
+                    messages,
+                    [*replies[:step], *replies[step + 1 :], reply],
+                    [*answers[:step], *answers[step + 1 :], answer],
+                    self.client,
+                    calls,
+                )
+                score = await scorer.score(seen)
+            yield Item(reply.text, score, {"answer": answer} | self._columns(reply))
+
+    async def _read(self, output: str, tally: Tally) -> str | None:
+        def read() -> str | None:
+            return tally.name(self.answer.answer(output))
+
+        answer: str | None = await threads.call(read) if self.answer.is_slow else read()
+        return answer
 
     def _columns(self, reply: Reply) -> dict[str, Any]:
         failed = not reply.text.strip()
@@ -199,14 +226,3 @@ class Task(Process):
         for result in await asyncio.gather(*drawn, return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result
-
-
-def _imported(name: str, task: Path) -> Any:
-    """The function "module:name", from a module that is installed or lies beside the task file."""
-    sys.path.append(folder := str(task.resolve().parent))
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise Error(f"{task}: cannot import the function {name!r}: {error}.") from None
-    finally:
-        sys.path.remove(folder)

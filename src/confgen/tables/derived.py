@@ -1,33 +1,52 @@
-"""Scores and labels that follow from a table's text alone, with no model call."""
+"""Answers, and the scores and labels that follow from a table's text alone, with no model call."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
 import numpy as np
 
-from confgen import text
+from confgen.answers import judges, overlap, references
+from confgen.answers.kinds import AnswerKind
 from confgen.core.samples import Array
+from confgen.errors import Error
 
-NAMES = ("agreement", *text.BY_REFERENCE)
-
-
-def agreement(outputs: Array, lengths: Array) -> Array:
-    """How many of an example's outputs so far say the same."""
-    examples = np.split(outputs, np.cumsum(lengths)[:-1])
-    counts = (text.repeats([_text(output) for output in example]) for example in examples)
-    return np.concatenate(list(counts)).astype(float)
+NAMES = ("agreement", *judges.NAMES)
+_EXAMPLES = 20
+"""With this many examples of several items, one answer throughout each is no coincidence."""
 
 
-def judged(judge: str, outputs: Array, references: Array) -> Array:
-    """The judge's labels; missing where there is no reference."""
-    return np.array(
-        [
-            text.by_reference(judge, _text(output), reference)
-            if text.references(reference)
-            else np.nan
-            for output, reference in zip(outputs, references, strict=True)
-        ]
-    )
+def judged(
+    judge: judges.ByReference, items: Array, given: Array, where: Callable[[int], str]
+) -> Array:
+    """The judge's labels; missing where the table has no reference at all."""
+    labels = np.full(len(items), np.nan)
+    last: Any = None
+    for row, (item, reference) in enumerate(zip(items, given, strict=True)):
+        if reference is None:
+            continue
+        if reference != last:
+            try:
+                aliases = judge.aliases(last := reference)
+            except Error as error:
+                raise Error(f"{where(row)}: {error}") from None
+            label = cache(lambda written, aliases=aliases: judge.label(written, aliases))
+        labels[row] = label(references.as_text(item))
+    return labels
 
 
-def _text(output: object) -> str:
-    return "" if output is None else str(output)
+def refuse_references_as_answers(answers: Array, outputs: Array, lengths: Array) -> None:
+    """Many data sets call the right answer `answer`. Taken for the model's, it is always right."""
+    starts = np.cumsum(lengths) - lengths
+    if (lengths > 1).sum() < _EXAMPLES or (answers != np.repeat(answers[starts], lengths)).any():
+        return
+    read, some = AnswerKind().read, np.linspace(0, len(answers) - 1, 200, dtype=int)
+    said = ((read(outputs[row]), references.as_text(answers[row])) for row in some)
+    if np.mean([not overlap.contains(reply, answer) for reply, answer in said if reply] or 0) > 0.1:
+        raise Error(
+            "The column 'answer' is the same for all of an example's items, and many outputs do "
+            "not say it. It should hold each item's own answer. If it is the right answer, rename "
+            "it to 'reference'."
+        )

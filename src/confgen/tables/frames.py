@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from confgen.core.samples import Array
+from confgen.core.samples import Array, key_text
 from confgen.errors import Error
 
 
@@ -64,12 +64,44 @@ def series(name: str, values: Sequence[Any]) -> pl.Series:
     """A column of Python values. Mixed types become text, to be parsed like a CSV cell."""
     cells = [value.tolist() if hasattr(value, "tolist") else value for value in values]
     present = [cell for cell in cells if cell is not None]
+    if fold(name) == "id":
+        _refuse_lookalikes(present)
+    if fold(name) == "reference" and _is_mixed(present):
+        aliases = not any(map(_is_nested_deeply, present))
+        return pl.Series(name, [_text(_as_texts(c) if aliases else c) for c in cells], pl.String)
     if present and all(isinstance(cell, list | tuple) for cell in present):
+        if fold(name) == "reference" and any(map(_is_nested_deeply, present)):
+            return _plain(cells).alias(name)
         items = series(name, [item for cell in present for item in cell])
         rest = iter(items.to_list())
         lists = [None if cell is None else [next(rest) for _ in cell] for cell in cells]
         return pl.Series(name, lists, pl.List(items.dtype))
     return _plain(cells).alias(name)
+
+
+def _refuse_lookalikes(ids: Sequence[Any]) -> None:
+    written = {one for one in ids if isinstance(one, str)}
+    for one in ids if written else ():
+        if isinstance(one, int | float) and key_text(one) in written:
+            raise Error(
+                f"The ids {one!r} and {key_text(one)!r} both occur. If they are different "
+                "examples, give each its own id. If they are one, write it in one way."
+            )
+
+
+def _is_mixed(cells: Sequence[Any]) -> bool:
+    """Whether one type for the column would change some cell, as floats make 46 into 46.0."""
+    members = {type(one) for cell in cells if isinstance(cell, list | tuple) for one in cell}
+    return len({type(cell) for cell in cells}) > 1 or len(members - {type(None)}) > 1
+
+
+def _is_nested_deeply(cell: Any) -> bool:
+    members = cell if isinstance(cell, list | tuple) else ()
+    return isinstance(cell, dict) or any(isinstance(one, list | dict) for one in members)
+
+
+def _as_texts(cell: Any) -> Any:
+    return [_text(one) for one in cell] if isinstance(cell, list | tuple) else cell
 
 
 def _plain(cells: Sequence[Any]) -> pl.Series:

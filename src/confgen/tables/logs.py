@@ -8,8 +8,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from confgen.answers import judges
+from confgen.answers.replies import LOWEST_LOGPROB
+from confgen.answers.structured import output_of
 from confgen.errors import Error, needing
-from confgen.text import LOWEST_LOGPROB
+from confgen.tables.frames import fold
 
 Row = dict[str, Any]
 Record = Mapping[str, Any]
@@ -23,6 +26,8 @@ _INSPECT_MARKS = {
     "true": 1.0,
     "false": 0.0,
 }
+_NOT_METADATA = ("score", "answer", "logprob", "mean_logprob", "agreement", *judges.NAMES)
+"""Columns that would be taken for an item's score, answer or label."""
 _NUMBERED = re.compile(r"(.+?)[-_#:/](?:sample[-_]?)?(\d{1,6})")
 
 
@@ -55,9 +60,8 @@ def harness(record: Record) -> Iterator[Row]:
 def humaneval(record: Record) -> Iterator[Row]:
     """HumanEval results, where a time-out or an exception of the program is a failed test."""
     usual = {"id": "task_id", "output": "completion", "admissible": "passed"}
-    yield {ours: record[theirs] for ours, theirs in usual.items() if theirs in record} | dict(
-        record
-    )
+    others = {"input_answer" if name == "answer" else name: record[name] for name in record}
+    yield {ours: record[theirs] for ours, theirs in usual.items() if theirs in record} | others
 
 
 def batch(record: Record) -> Iterator[Row]:
@@ -71,10 +75,9 @@ def batch(record: Record) -> Iterator[Row]:
         )
     for choice in sorted(response["body"]["choices"], key=lambda choice: choice.get("index", 0)):
         tokens = (choice.get("logprobs") or {}).get("content") or []
-        text = (choice["message"].get("content") or "").strip()
         yield {
             "id": record["custom_id"],
-            "output": text,
+            "output": output_of(choice["message"]),
             **likelihoods([one["logprob"] for one in tokens]),
         }
 
@@ -103,10 +106,10 @@ def from_records(
     if reader is None:
         return None
     rows: list[tuple[int, Row]] = []
+    documents: dict[str, Any] = {}
     for line, record in zip(lines, records, strict=True):
         try:
-            # The harness writes each document once for every filter, with the same samples.
-            if reader is not harness or record.get("filter") == records[0].get("filter"):
+            if reader is not harness or _is_new(record, documents):
                 rows += [(line, row) for row in reader(record)]
         except Error as error:
             raise Error(f"{source}, line {line}: {error}") from None
@@ -117,6 +120,18 @@ def from_records(
     return _unlikely_if_empty(
         _regrouped(rows, set(known), source) if reader is batch and rows else rows
     )
+
+
+def _is_new(record: Record, documents: dict[str, Any]) -> bool:
+    """The harness writes each document once for every filter, with the same samples."""
+    content = [record.get(name) for name in ("doc", "target", "resps")]
+    first = documents.setdefault(str(record["doc_id"]), content)
+    if first != content:
+        raise Error(
+            f"doc_id {record['doc_id']!r} came before with another document or other samples, as "
+            "when the logs of two tasks or runs are joined. Give each its own doc_id."
+        )
+    return first is content
 
 
 def _unlikely_if_empty(rows: list[tuple[int, Row]]) -> list[tuple[int, Row]]:
@@ -181,15 +196,24 @@ def inspect(path: Path) -> list[tuple[int, Row]]:
             )
         }
         logprobs = sample.output.choices[0].logprobs if sample.output.choices else None
+        made = sample.output.message.tool_calls if sample.output.choices else None
+        calls = [{"name": call.function, "arguments": call.arguments} for call in made or ()]
         own = {
             "id": sample.id,
             "step": sample.epoch,
             "input": sample.input if isinstance(sample.input, str) else sample.input[-1].text,
-            "output": sample.output.completion.strip(),
+            "output": output_of({"content": sample.output.completion, "tool_calls": calls}),
             "reference": sample.target or None,
         }
         own |= likelihoods([token.logprob for token in logprobs.content] if logprobs else [])
-        rows.append((number, (sample.metadata or {}) | scores | own | {"scores": list(scores)}))
+        metadata = {
+            f"metadata_{name}" if fold(name) in _NOT_METADATA else name: value
+            for name, value in (sample.metadata or {}).items()
+        }
+        scores = {
+            f"scorer_{k}" if fold(k) in _NOT_METADATA[:2] else k: v for k, v in scores.items()
+        }
+        rows.append((number, metadata | scores | own | {"scores": list(scores)}))
     if log.status != "success":
         raise Error(
             f"{path} is the log of an evaluation that did not finish ({log.status}). Retry it."

@@ -12,7 +12,7 @@ import polars as pl
 
 from confgen.errors import Error
 from confgen.tables import cells
-from confgen.tables.frames import Frame, fold, series
+from confgen.tables.frames import Frame, find, fold, series
 
 
 def lists_from_text(frame: Frame, lead: str) -> Frame:
@@ -27,6 +27,8 @@ def lists_from_text(frame: Frame, lead: str) -> Frame:
         series(column.name, [_list(frame, row, cell) for row, cell in enumerate(column)])
         for column in frame.data
         if bracketed(column)
+        # A reference such as [3, 8] is an interval, not two aliases.
+        and (fold(column.name) != "reference" or column.str.contains(r"""^\s*\[\s*['"]""").all())
     ]
     return replace(frame, data=frame.data.with_columns(parsed))
 
@@ -67,4 +69,7 @@ def one_row_an_item(frame: Frame, lead: str, id_name: str) -> Frame:
                 f"but {column.list.len()[row] or 0} of {column.name!r}."
             )
     rows = np.repeat(frame.rows, lengths.to_numpy())
-    return replace(frame, data=data.explode(per_item), rows=rows)
+    data = data.explode(per_item)
+    if (answer := find(frame, "answer")) and answer not in per_item:
+        data = data.rename({answer: "input_answer"})  # One for the example is not an item's.
+    return replace(frame, data=data, rows=rows)

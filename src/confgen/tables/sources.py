@@ -173,7 +173,8 @@ def _json(text: str, source: str, known: Collection[str]) -> Frame:
 
 def _log(numbered: list[tuple[int, logs.Row]], source: str, unit: str) -> Frame:
     places, rows = np.array([place for place, _ in numbered]), [row for _, row in numbered]
-    return replace(_from_records(rows, places, source, unit), is_log=True)
+    process = {"answer": {"kind": "code"}} if rows and "completion" in rows[0] else None
+    return replace(_from_records(rows, places, source, unit), is_log=True, process=process)
 
 
 def _holds_records(value: Any) -> bool:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from confgen import text
-from confgen.core.samples import Array, Samples
+from confgen.answers.judges import ByReference
+from confgen.answers.kinds import AnswerKind
+from confgen.core.samples import Array, Samples, answer_counts, first_answers, kind_of
 from confgen.errors import Error
 from confgen.tables import cells, derived
 from confgen.tables.frames import Frame, find, fold, require
+from confgen.tables.identity import refuse_merged
 from confgen.tables.nesting import lists_from_text, one_row_an_item
 from confgen.tables.sources import open_frame
 
-STANDARD = ("id", "step", "score", "admissible", "input", "output", "reference")
+STANDARD = ("id", "step", "score", "admissible", "input", "output", "answer", "reference")
 
 
 def read(
@@ -26,6 +29,7 @@ def read(
     label: str | None = None,
     id: str | None = None,
     references: Any = None,
+    answer: Any = None,
 ) -> Samples:
     """Read examples from a file, or from a pandas, Polars or Arrow table.
 
@@ -34,12 +38,14 @@ def read(
 
     Where no such column exists, the score "agreement" is worked out from the outputs, and the
     labels "match", "contains", "f1" and "numeric" from the references. `references` is a table of
-    the examples' further columns, by `id`, for a source that lacks them.
+    the examples' further columns, by `id`, for a source that lacks them. `answer` is the kind of
+    answer that these and `auto` compare: a name such as "number", a function or an `AnswerKind`.
 
     >>> read({"id": ["a", "a", "b"], "score": [0.2, 0.9, 0.7], "admissible": ["no", "yes", "yes"]})
     <Samples: 2 labelled examples, 3 items>
     """
-    return Table.open(source, score, id, label, references=references).samples(score, label)
+    table = Table.open(source, score, id, label, references=references)
+    return table.read_as(answer).samples(score, label)
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class Table:
     ids: Array
     lengths: Array
     id_name: str
+    answer: AnswerKind | None = None
+    """The kind that was asked for, if any."""
     parsed: dict[tuple[str, str], Array] = field(default_factory=dict)
     present: dict[str, bool] = field(default_factory=dict)
 
@@ -75,16 +83,18 @@ class Table:
     @classmethod
     def of(cls, frame: Frame, lead: str, id: str | None) -> Table:
         from_text = lead in derived.NAMES or (frame.is_log and lead == "score")
-        lead = require(frame, "output" if from_text and not find(frame, lead) else lead)
-        frame = frame if fold(lead) == "output" else lists_from_text(frame, lead)
-        if frame.data[lead].dtype.is_nested():
+        if from_text and not find(frame, lead):
+            lead = "answer" if find(frame, "answer") and not find(frame, "output") else "output"
+        lead = require(frame, lead)
+        frame = frame if fold(lead) in ("output", "answer") else lists_from_text(frame, lead)
+        if listed := frame.data[lead].dtype.is_nested():
             if id is None and find(frame, "id") is None:
                 frame = replace(frame, data=frame.data.with_row_index("id"))
             frame = one_row_an_item(frame, lead, require(frame, id or "id"))
-        return cls._sorted(frame, require(frame, id or "id"))
+        return cls._sorted(frame, require(frame, id or "id"), listed)
 
     @classmethod
-    def _sorted(cls, frame: Frame, id_name: str) -> Table:
+    def _sorted(cls, frame: Frame, id_name: str, listed: bool) -> Table:
         ids = cells.texts(frame, id_name)
         if (blank := ids == "").any():
             raise Error(f"{frame.where(blank.arg_true()[0])}: there is no {id_name!r}.")
@@ -93,12 +103,24 @@ class Table:
         step_name = find(frame, "step")
         steps = _steps(frame, step_name) if step_name else np.arange(len(ids))
         order = np.lexsort((steps, examples))
+        if not step_name and not listed:
+            refuse_merged(frame, ids, examples, order)
         frame = replace(frame, data=frame.data[order], rows=frame.rows[order])
         firsts, lengths = np.unique(examples, return_counts=True)
         table = cls(frame, ids.gather(firsts).to_numpy().astype(object), lengths, id_name)
         if step_name:
             table._check_steps(steps[order])
         return table
+
+    def read_as(self, answer: Any) -> Table:
+        """The same table with this kind of answer; None is the table's own."""
+        return self if answer is None else replace(self, answer=AnswerKind.of(answer), parsed={})
+
+    @cached_property
+    def kind(self) -> AnswerKind:
+        if recorded := (self.frame.process or {}).get("answer"):
+            return self.answer or AnswerKind.of(recorded)
+        return kind_of(self.answer, in_column=self.has("answer"))
 
     def has(self, name: str) -> bool:
         if name not in self.present:
@@ -121,15 +143,17 @@ class Table:
     def _numbers(self, name: str) -> Array:
         if not self._is_derived(name):
             return cells.numbers(self.frame, require(self.frame, name))
-        for needed in ["output"] if name == "agreement" else ["output", "reference"]:
+        source = self.kind.source
+        for needed in [source] if name == "agreement" else [source, "reference"]:
             if not self.has(needed):
                 raise Error(
                     f"{name!r} is worked out from the column {needed!r}, which {self.frame.source} "
                     "lacks. References can come from another table, with --references."
                 )
         if name == "agreement":
-            return derived.agreement(self.values("output"), self.lengths)
-        return derived.judged(name, self.values("output"), self.values("reference"))
+            return answer_counts(first_answers(self, self.lengths, self.kind), self.lengths)[0]
+        judge = ByReference(name, self.kind)
+        return derived.judged(judge, self.values(source), self.values("reference"), self.where)
 
     def _is_derived(self, name: str) -> bool:
         return name in derived.NAMES and find(self.frame, name) is None
@@ -138,6 +162,9 @@ class Table:
         if ("values", name) not in self.parsed:
             column = self.frame.data[require(self.frame, name)]
             self.parsed["values", name] = np.fromiter(column.to_list(), object, len(column))
+            if name == "answer" and self.frame.process is None and self.has("output"):
+                answers, outputs = self.parsed["values", name], self.values("output")
+                derived.refuse_references_as_answers(answers, outputs, self.lengths)
         return self.parsed["values", name]
 
     def samples(self, score: str, label: str | None = None, *, labelled: bool = True) -> Samples:
@@ -152,12 +179,20 @@ class Table:
         if labelled and (label or find(self.frame, "admissible")):
             labels = self.labels(label or "admissible")
         names = {"score": score, "label": label or "admissible", "id": self.id_name}
-        process = self.frame.process
+        told: dict[str, Any] = {}
         if labelled and label and self._is_derived(label):
-            process = {**(process or {}), "judged_by": text.judge_in_words(label)}
+            told["judged_by"] = ByReference(label, self.kind).description
+            told["label_from_text"] = True
         if self._is_derived(score):
-            process = {**(process or {}), "score_from_text": True}
-        return Samples.from_flat(scores, labels, self.lengths, self.ids, self, names, process)
+            told["score_from_text"] = True
+        process = self.frame.process
+        if told:
+            process = {**(process or {}), **told}
+            if "generator" not in process:
+                process["answer"] = self.kind.described()
+        return Samples.from_flat(
+            scores, labels, self.lengths, self.ids, self, names, process, self.kind
+        )
 
     def labels(self, name: str) -> Array:
         labels = self.numbers(name)
@@ -202,7 +237,8 @@ def _joined(frame: Frame, given: Frame, ids: pl.Series, id: str | None) -> Frame
     )
     if rows.null_count():
         raise Error(f"{frame.where(rows.is_null().arg_true()[0])}: {given.source} lacks this id.")
-    new = [column.gather(rows) for column in given.data if find(frame, column.name) is None]
+    own = given.data.rename(lambda name: "input_answer" if fold(name) == "answer" else name)
+    new = [column.gather(rows) for column in own if find(frame, column.name) is None]
     return replace(frame, data=frame.data.with_columns(new))
 
 

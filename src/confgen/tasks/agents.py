@@ -7,7 +7,7 @@ import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
-from confgen.core.accumulators import function_name
+from confgen.functions import function_name
 from confgen.live import scorers, threads
 from confgen.live.calls import Calls
 from confgen.live.judges import Judge

@@ -6,7 +6,9 @@ from collections.abc import AsyncIterator, Mapping
 from statistics import fmean
 from typing import Any, ClassVar
 
-from confgen import text
+from confgen.answers import text
+from confgen.answers.replies import LOWEST_LOGPROB, without_reasoning
+from confgen.answers.sentences import sentences
 from confgen.live import scorers
 from confgen.live.calls import Calls
 from confgen.live.process import Fields, in_production
@@ -47,12 +49,12 @@ class Claims(Task):
     async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
         messages = self.prompt(fields)
         await self.draw_all(messages, calls)
-        answer, *others = await self.client.sample(calls, messages, range(self.budget))
-        samples = [reply.text for reply in others]
-        for claim in text.sentences(answer.text):
+        replies = await self.client.sample(calls, messages, range(self.budget))
+        answer, *samples = (without_reasoning(reply.text) for reply in replies)
+        for claim in sentences(answer):
             yield Item(claim, await self._support(in_production(fields), claim, samples, calls))
-        if not answer.text.strip():
-            yield Item("", text.LOWEST_LOGPROB, {"failed": True})
+        if not answer.strip():
+            yield Item("", LOWEST_LOGPROB, {"failed": True})
 
     async def _support(self, fields: Fields, claim: str, samples: list[str], calls: Calls) -> float:
         scoring = self.scoring
@@ -61,8 +63,9 @@ class Claims(Task):
         if scoring.name == "entailment":
             return fmean(await scorers.by_meaning(scoring, claim, samples) or [0])
         if scoring.name == "overlap":
-            # Words of the question are no evidence: every sample repeats them.
-            own = set(text.words(claim)) - set(text.words(str(self.input_of(fields))))
+            # Articles and words of the question are no evidence: every sample repeats them.
+            asked = text.words(str(self.input_of(fields)))
+            own = set(text.words(claim)) - {"a", "an", "the", *asked}
             return fmean(
                 [len(own & set(text.words(one))) / max(len(own), 1) for one in samples] or [0]
             )

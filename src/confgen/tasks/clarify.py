@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 from confgen.core.policy import Policy
 from confgen.core.selectors import First
 from confgen.errors import Error
+from confgen.functions import digest
 from confgen.live import scorers, threads
-from confgen.live.calls import Calls, digest
+from confgen.live.calls import Calls
 from confgen.live.process import Fields, Process, in_production
 from confgen.live.running import Runner
 from confgen.live.settings import Messages, fill, listed
@@ -88,7 +89,7 @@ class Clarifier(Task):
         messages = [{"role": "user", "content": fill(_ASK, {"conversation": transcript(turns)})}]
         return (await self.client.sample(calls, messages, [len(turns)]))[0].text
 
-    async def answer(self, fields: Fields, turns: Messages, calls: Calls) -> str:
+    async def respond(self, fields: Fields, turns: Messages, calls: Calls) -> str:
         return (await self.client.sample(calls, self.prompt(fields) + turns[1:], [0]))[0].text
 
     async def _simulated(self, fields: Fields, turns: Messages, calls: Calls) -> Messages:
@@ -143,7 +144,7 @@ class Chat:
             return Turn("question", question, {**state, "turns": asked, "scores": scores})
         if picked.abstained:
             return Turn("abstain", "", None)
-        return Turn("answer", await task.answer(fields, turns, calls), None)
+        return Turn("answer", await task.respond(fields, turns, calls), None)
 
 
 def transcript(turns: Sequence[Mapping[str, str]]) -> str:

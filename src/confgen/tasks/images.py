@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from confgen.core.accumulators import function_name
 from confgen.errors import Error, needing
+from confgen.functions import digest, function_name
 from confgen.live import threads
-from confgen.live.calls import Calls, digest
+from confgen.live.calls import Calls
 from confgen.live.judges import Judge
 from confgen.live.process import Fields, Process
 from confgen.live.settings import JudgeSettings, RuleSettings

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
-from confgen import text
+from confgen.answers.sentences import sentences
 from confgen.errors import Error, check_choice
 from confgen.live import scorers
 from confgen.live.calls import Calls
@@ -71,9 +71,7 @@ class Passages(Process):
         return self.scoring.described() | {"by": self.client and self.client.settings.identity}
 
     def passages(self, fields: Fields) -> list[str]:
-        found = listed(fields, "passages", required=False) or text.sentences(
-            column(fields, "input")
-        )
+        found = listed(fields, "passages", required=False) or sentences(column(fields, "input"))
         if not 0 < len(found) <= self.budget:
             raise Error(f"An input needs from 1 to {self.budget:,} passages, not {len(found):,}.")
         if (labels := listed(fields, "labels", required=False)) and len(labels) != len(found):

@@ -9,9 +9,9 @@ from typing import Any, Literal
 from fastapi import FastAPI, Response
 from pydantic import BaseModel
 
+from confgen.functions import digest
 from confgen.labels.desk import Desk, check_rater
 from confgen.labels.views import QUESTIONS, panels
-from confgen.live.calls import digest
 from confgen.web.server import new_app
 
 _FILES = {

@@ -1,0 +1,96 @@
+"""The parts of a reply: its reasoning, its code blocks, and where it gives its final answer."""
+
+from __future__ import annotations
+
+import re
+
+LOWEST_LOGPROB = -1000.0
+"""The log-probability that a refusal or an empty reply counts as having."""
+
+_NAMES = "think|thinking|thought|reasoning|scratchpad|seed:think"
+_REASONING = re.compile(
+    rf"(?i)<(?:(?:{_NAMES})|\|begin_of_thought\||\|channel\|>analysis<\|message\|)>"
+    r"|\[think\]|◁think▷"
+    rf"|(?P<end><(?:/(?:{_NAMES})|\|end_of_thought\||\|channel\|>final<\|message\|)>"
+    r"|\[/think\]|◁/think▷)"
+)
+_FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
+_BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
+_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
+_LISTED = re.compile(r"(?:[\s$,;*]|\\[()\[\], ]|\\q?quad|\\text\{|\}|\band\b|\bor\b)*+")
+_ANNOUNCES = re.compile(
+    r"answer(?:[*_\"]{0,2} ?[:=：]|(?<=<answer)>|[*_]{0,2}\n"
+    r"|(?: to (?:the|this|your) \w+)? (?:is|would be|should be|must be|will be)\b"
+    r"(?! (?:based|correct|right|consistent|reasonable|valid)\b))"
+)
+_OTHERWISE = re.compile(r"^####(?= *[-−$\d])|答案[是为:：]|答えは|정답은|ответ:", re.MULTILINE)
+_SECOND_THOUGHTS = re.compile(
+    r"(?i)\b(?:wait|actually|correction|oops|mistake|scratch that|on second thought)\b"
+)
+
+
+def without_reasoning(output: str) -> str:
+    """What the model finally said. That is nothing if its reasoning never ended."""
+    if "<" not in output and "[" not in output and "◁" not in output:
+        return output
+    said: list[str] = []
+    at, thinking = 0, False
+    for tag in _REASONING.finditer(output):
+        if not thinking:
+            # An end with no beginning: the chat template put that into the prompt.
+            said = [] if tag["end"] else [*said[-1:], output[at : tag.start()]]
+        at, thinking = tag.end(), not tag["end"]
+    if thinking:
+        return ""
+    # What stands before a stretch of reasoning is a draft, unless nothing follows.
+    return output[at:] if output[at:].strip() else "".join(said)
+
+
+def code_blocks(reply: str) -> list[str] | None:
+    """The contents of the fenced blocks; None if one was cut off."""
+    if "```" not in reply and "~~~" not in reply:
+        return []
+    blocks: list[str] = []
+    opening = None
+    for fence in _FENCE.finditer(reply):
+        if opening is None:
+            opening = fence
+        elif fence[1].startswith(opening[1]) and not fence[2].strip():
+            blocks.append(reply[opening.end() + 1 : fence.start()])
+            opening = None
+    return None if opening else blocks
+
+
+def boxed(reply: str) -> list[str] | None:
+    r"""What the last `\boxed{}` holds, and those listed with it; None if it was cut off."""
+    found: list[str] = []
+    end = 0
+    while box := _BOX.search(reply, end):
+        if not _LISTED.fullmatch(reply, end, box.start()):
+            found = []
+        depth = 0
+        for brace in _BRACE.finditer(reply, box.end() - 1):
+            depth += (brace[0] == "{") - (brace[0] == "}")
+            if not depth:
+                break
+        if depth:
+            return None
+        end = brace.end()
+        found.append(reply[box.end() : end - 1].strip())
+    return list(dict.fromkeys(found))
+
+
+def announced(reply: str) -> str | None:
+    """All that follows the last "the answer is", "Answer:" or the like."""
+    lower = reply.lower()
+    if len(lower) != len(reply):
+        lower = reply.replace("İ", "I").lower()
+    ends = [found.end() for found in _ANNOUNCES.finditer(lower)]
+    if "####" in lower or not lower.isascii():
+        ends += [found.end() for found in _OTHERWISE.finditer(lower)]
+    return reply[max(ends) :].partition("</answer>")[0] if ends else None
+
+
+def retracts(rest: str) -> bool:
+    """Whether what follows an answer takes it back."""
+    return bool(_SECOND_THOUGHTS.search(rest))

@@ -1,0 +1,70 @@
+"""What a policy or a set of examples records of the process that made its items."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from confgen.answers import judges
+from confgen.errors import Error
+
+Process = Mapping[str, Any]
+
+_SCORERS_THAT_READ = (
+    "agreement",
+    "embedding",
+    "entailment",
+    "self-assessment",
+    "stated-confidence",
+)
+_UPGRADE = (
+    "Run `confgen collect` again on its run store, which scores and judges the stored replies anew "
+    "without paying for them, or read its table again. Then calibrate again."
+)
+
+
+def has_stale_scores(process: Process) -> bool:
+    """Whether 0.1.0, which recorded no `answer`, made the scores by reading text."""
+    scorer = process.get("scorer")
+    built_in = scorer.get("name") if isinstance(scorer, dict) and "code" not in scorer else None
+    return "answer" not in process and (
+        built_in in _SCORERS_THAT_READ
+        or process.get("kind") in ("claims", "passages")
+        or "score_from_text" in process
+    )
+
+
+def staleness(process: Process) -> str | None:
+    """What to tell the user of scores or labels that would come out differently today."""
+    judge = "" if {"answer", "label_from_text"} & set(process) else str(process.get("judged_by"))
+    stale = {
+        "scores": has_stale_scores(process),
+        "labels": judge.startswith(("the model ", *judges.OPENINGS)),
+    }
+    if not (what := " and ".join(name for name, is_stale in stale.items() if is_stale)):
+        return None
+    return (
+        f"This policy's {what} come from confgen 0.1.0, which read answers differently. {_UPGRADE}"
+    )
+
+
+def refuse_stale_scores(process: Process) -> None:
+    if has_stale_scores(process):
+        raise Error(f"Today's scores would not keep its promise. {staleness(process)}")
+
+
+def check_same_source(ours: Process, theirs: Process, score: str) -> None:
+    """Refuse items that are known to come from another process than calibration saw."""
+    if theirs.get("score_from_text") and not ours.get("score_from_text"):
+        raise Error(f"The policy needs the column {score!r}, which is not there.")
+    if "answer" in theirs and (theirs.get("score_from_text") or "generator" in theirs):
+        refuse_stale_scores(ours)
+    if "generator" not in ours or "generator" not in theirs:
+        return
+    parts = ["generator", "scorer", *["answer"] * ("answer" in ours and "answer" in theirs)]
+    stale = has_stale_scores(theirs) and not has_stale_scores(ours)
+    if stale or any(ours.get(part) != theirs.get(part) for part in parts):
+        raise Error(
+            "These items come from another model, prompt or scorer, or another way of reading "
+            "answers, than the policy was calibrated on, so its promise would not hold."
+        )

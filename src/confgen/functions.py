@@ -1,0 +1,43 @@
+"""A user's functions: what files call them, and how a task file names them."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import inspect
+import json
+import pkgutil
+import sys
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from confgen.errors import Error
+
+
+def digest(*parts: Any) -> str:
+    text = json.dumps(parts, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def function_name(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def code_digest(function: Callable[..., Any]) -> str:
+    try:
+        return digest(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function)))))[:8]
+    except (OSError, TypeError, SyntaxError):
+        return "unknown"
+
+
+def imported(name: str, beside: Path) -> Any:
+    """The function "module:name", from a module that is installed or lies in that folder."""
+    sys.path.append(folder := str(beside.resolve()))
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise Error(f"cannot import the function {name!r}: {error}.") from None
+    finally:
+        sys.path.remove(folder)
