@@ -34,6 +34,10 @@ _HEADS_A_LINE = re.compile(r"(?m)^ {0,8}(?:- )?\(?([A-Z])(?:[.):](?![A-Za-z]\b)|
 _NAMED = re.compile(rf"[Oo]ption {_LETTER}|[Cc]hoice {_LETTER}|\((?<!\w\()[A-Z]\)")
 _ANOTHER = re.compile(rf"{_NAMED.pattern}|(?<![\w.])[A-Z][.)] \w")
 _ANY = re.compile(rf"(?<![A-Za-z\d'\u2019./+-])(?![a-z]){_LETTER}")
+_REJECTS = re.compile(r"(?i)incorrect|wrong|\bis(?: not|n't) (?:the|it|right|correct)\b")
+_ALSO = re.compile(r"\b[A-Z]\)? (?:is|would be|could) also\b")
+_BOLD = re.compile(r"\*\*\(?([A-Z])[.):] [^*\n]{1,200}+\*\*")
+_IT_IS = re.compile(r"(?i:it(?:'s| is)) (?=\(?[A-Z]\)?[.!]?$)")
 _DENIES = re.compile(r"(?i)\b(?:not|no|none|neither|incorrect|wrong|false|out|eliminate)\b|n't")
 
 
@@ -43,13 +47,13 @@ def final_choice(reply: str) -> str | None:
     >>> [final_choice(one) for one in ("A is wrong. The answer is (c).", "A or B", "A cat")]
     ['C', None, None]
     """
-    if (boxes := replies.boxed(reply)) != []:
+    if (boxes := replies.boxed(reply)[0]) != []:
         return _leading(_plain(boxes[0])) if boxes and len(boxes) == 1 else None
     plain = _plain(reply)
     rests = [rest for rest in (replies.announced(plain), _settled(plain)) if rest is not None]
     if rests and (letters := _leading(rest := min(rests, key=len))):
-        return None if replies.retracts(rest) else letters
-    letters = _unannounced(plain)
+        return None if replies.retracts(rest) or _ALSO.search(rest) else letters
+    letters = _unannounced(plain) or _in_bold(reply)
     return letters if letters and not replies.retracts(plain[plain.rfind(letters[0]) :]) else None
 
 
@@ -61,6 +65,7 @@ def named_letter(reply: str) -> str | None:
 
 def _unannounced(plain: str) -> str | None:
     last_line = plain[plain.rfind("\n") + 1 :]
+    last_line = _IT_IS.sub("", last_line) if len(last_line) < 12 else last_line
     alone = _LEADING.match(last_line)
     heads = set(_HEADS_A_LINE.findall(plain))
     if (
@@ -73,9 +78,15 @@ def _unannounced(plain: str) -> str | None:
         return _only(praised)
     first_line = plain.partition("\n")[0]
     if len(heads) == 1 and _HEADS_A_LINE.match(plain) and not _ANOTHER.search(plain, 2):
-        return None if re.search(r"(?i)incorrect|wrong", first_line) else _leading(first_line)
-    named = None if heads else _only(_NAMED.findall(plain))
+        return None if _REJECTS.search(first_line) else _leading(first_line)
+    names_one = not heads and any(map(plain.__contains__, ("ption ", "hoice ", "(")))
+    named = _only(_NAMED.findall(plain)) if names_one else None
     return None if named and _DENIES.search(plain) else named
+
+
+def _in_bold(reply: str) -> str | None:
+    bold = _BOLD.findall(reply) if "**" in reply else []
+    return None if len(bold) != 1 or _DENIES.search(reply) else str(bold[0])
 
 
 def _settled(plain: str) -> str | None:
@@ -87,11 +98,11 @@ def _settled(plain: str) -> str | None:
 
 
 def _leading(rest: str) -> str | None:
-    found = _LEADING.match(rest.lstrip().partition("\n")[0])
+    found = _LEADING.match(rest.lstrip(": \t\r\n").partition("\n")[0])
     if (
         not found
         or found["doubt"]
-        or re.match(r" is (?:not|incorrect|wrong)", found.string[found.end() :])
+        or re.match(r" (?:is|are) (?:not|incorrect|wrong)", found.string[found.end() :])
     ):
         return None
     return ", ".join(sorted({letter.upper() for letter in _ONE.findall(found["letters"])}))

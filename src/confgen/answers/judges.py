@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from confgen.answers import maths, overlap, references, structured
+from confgen.answers import maths, overlap, references, structured, units
 from confgen.answers.kinds import EXACT, Answer, AnswerKind
 from confgen.errors import Error
 
@@ -50,7 +50,7 @@ class ByReference:
         if calls := _tool_calls(reference):
             return [Answer(calls, calls)]
         forms = (
-            [references.as_text(reference)]
+            [references.as_json(reference) if kind == "json" else reference]
             if kind == "json" or (kind == "code" and isinstance(reference, str))
             else references.aliases(reference, bars=kind not in ("math", "code"))
         )
@@ -95,9 +95,7 @@ class ByReference:
                     answer = answer._replace(key=alias.key)
         if answer.is_math:
             return maths.same(alias.text, answer.text)
-        return answer.key == alias.key and (
-            answer.unit == alias.unit or None in (answer.unit, alias.unit)
-        )
+        return answer.key == alias.key and units.agree(answer.unit, alias.unit)
 
 
 def _tool_calls(reference: Any) -> str | None:

@@ -20,7 +20,9 @@ def extract(reply: str) -> str | None:
 
 def same(gold: str, answer: str) -> bool:
     parsed = (_parse(rf"\boxed{{{one}}}") for one in (gold, answer))
-    return bool(verify(*parsed, timeout_seconds=None))
+    # At its usual 15 digits, any two very small numbers are equal. Decimals have no more than that.
+    digits = 15 if "." in gold + answer else 100
+    return bool(verify(*parsed, numeric_precision=digits, timeout_seconds=None))
 
 
 @lru_cache(maxsize=4096)

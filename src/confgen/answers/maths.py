@@ -34,9 +34,11 @@ _AS_LATEX = str.maketrans(
 )
 _MUST_AGREE = (re.compile(r"([A-Za-z]) ?=[^=]*$"), re.compile(r"\w+?_\{?(\d+)\}?$"))
 """The variable that is solved for, and the base that a number is written in."""
-_UNSOLVED = re.compile(r"(?:-?\d+[a-z]|[a-z](?:\^\d)? ?[-+][^=]+) ?=[^=a-z]*$")
-_ENDS_IN_A_VARIABLE = re.compile(r"\d[a-z](?:\^\d)?$")
+_UNSOLVED = re.compile(r"(?:-?\d+[a-z]|-?\d*[a-z](?:\^\d)? ?[-+][^=]+) ?=[^=a-z]*$")
+_ENDS_IN_A_VARIABLE = re.compile(r"\d[A-Za-z](?:\^\d)?$")
 _WORDS = re.compile(r"[a-z ]{2,}")
+_BOLD_AT_THE_END = re.compile(r"\*\*([^*\n]{1,200}+)\*\*\.?\s*$")
+_ROOT = re.compile(r"√(?:(\d++|[a-z])|\(([^()]*+)\))")
 _SENTENCE = re.compile(r"[\s:]*+((?:[^.\n]|\.(?=\S))*+)")
 
 
@@ -96,7 +98,7 @@ def check_installed() -> None:
 
 def final_expression(reply: str) -> str | None:
     """Boxed, announced, alone, or else the last that is set as LaTeX, or the last number."""
-    if (boxes := replies.boxed(reply)) != []:
+    if (boxes := replies.boxed(reply)[0]) != []:
         return bare(", ".join(boxes or ()))
     rest = replies.announced(reply)
     if rest is not None and replies.retracts(rest):
@@ -106,7 +108,11 @@ def final_expression(reply: str) -> str | None:
     if "\n" not in said and not _PROSE.search(_TEXT.sub("0", said)):
         return bare(said)
     last_line = said.rpartition("\n")[2][-LONGEST:]
+    if (bold := _BOLD_AT_THE_END.search(last_line)) and not _PROSE.search(_TEXT.sub("0", bold[1])):
+        return bare(bold[1])
     after = _DELIMITER.split(last_line)
+    if len(after) > 3 and numbers.is_circumstance("".join(after[:-2])):
+        return None
     if not re.search(r"\d", after[-1]):
         found = _WORKER.ask("extract", said[-LONGEST:]) if _DELIMITER.search(said) else None
         if found:
@@ -123,6 +129,7 @@ def final_expression(reply: str) -> str | None:
 
 def bare(written: str) -> str | None:
     """An expression without its delimiters."""
+    written = _ROOT.sub(r"\\sqrt{\1\2}", written)
     plain = _DELIMITER.sub("", written.translate(_AS_LATEX)).strip().removesuffix(".").strip()
     return plain if 0 < len(plain) <= LONGEST else None
 
@@ -138,6 +145,8 @@ def same(gold: str, answer: str) -> bool:
             return False
     if ("=" in gold) != ("=" in answer) and any(map(_UNSOLVED.match, (gold, answer))):
         return False
+    if _differ_in_notation(gold, answer):
+        return False
     one, other = numbers.whole_number(gold), numbers.whole_number(answer)
     if one and other and not any(map(_ENDS_IN_A_VARIABLE.search, (gold, answer))):
         if one.unit and other.unit and one.unit != other.unit:
@@ -150,3 +159,19 @@ def same(gold: str, answer: str) -> bool:
     if all(map(_WORDS.fullmatch, words)) and min(map(len, words[0].split())) > 1:
         return words[0] == words[1]
     return bool(_WORKER.ask("same", gold, answer))
+
+
+def _differ_in_notation(*expressions: str) -> bool:
+    """Math-Verify reads R as r, f' as f, and a pair as a set."""
+    one, other = (_TEXT.sub(" ", one.replace(r"\prime", "'")) for one in expressions)
+    ours, theirs = (
+        set(re.findall(r"(?<![A-Za-z])[A-Za-z]'*(?![A-Za-z])", e)) for e in (one, other)
+    )
+    if (
+        ours != theirs
+        and len({tuple(sorted(n[0].lower() for n in e)) for e in (ours, theirs)}) == 1
+    ):
+        return True
+    return any(re.match(r" ?\\\{", e) for e in (one, other)) and any(
+        re.fullmatch(r" ?\([^()]*\)", e) for e in (one, other)
+    )

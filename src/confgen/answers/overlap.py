@@ -6,11 +6,15 @@ import re
 from collections import Counter
 from functools import lru_cache
 
-from confgen.answers import choices, numbers, text
+from confgen.answers import choices, text, units
 
 _SIGNS = r"-+*/^<>≤≥≠±√×÷~\\"
-_SCALES = "|".join(numbers.SCALES)
-_CHANGES_ANY = re.compile(r"(?:\b(?:not|never|isn't|wasn't) (?:the |an? )?|\bnon-|(?<!\w)-)$")
+_SCALES = "|".join(units.SCALES)
+_DENIALS = frozenset(("not", "never", "isnt", "wasnt", "neither", "nor"))
+_CHANGES_ANY = re.compile(
+    r"(?:\b(?:not|never|isn't|wasn't|neither|nor) (?:in |at |from |by )?(?:the |an? )?|\bnon-"
+    r"|(?<!\w)-|不是|\b(?:twen|thir|for|fif|six|seven|eigh|nine)ty-)$"
+)
 _CHANGES_A_NUMBER = re.compile(
     rf"(?:[{_SIGNS}][$€£¥]?[({{]?|[<>≤≥≠±√]=? |!= ?|[\d)] [{_SIGNS}] |\b[a-z] [{_SIGNS}] "
     r"|\d[:,]|[a-z\d]|(?:\}|\\[a-z]{2,6})\{"
@@ -18,10 +22,13 @@ _CHANGES_A_NUMBER = re.compile(
 )
 _ADDS_TO_ANY = re.compile(
     r"[+#♭♯]|(?<=\b[a-z])-(?!\w)|(?<=\bab)-(?!\w)|(?<=\b[a-g])[ -](flat|sharp)"
+    r"| (?:is|was)(?: not|n't) (?:the|it|right|correct)\b"
+    rf"|(?:(?<=\bone)|(?<=\btwo)|(?<=\bsix)|(?<=\bten)|(?<=\bthree)|(?<=\bfour)|(?<=\bfive))"
+    rf" (?:{_SCALES})"
 )
 _ADDS_TO_A_NUMBER = re.compile(
     rf"[a-z%^]|[:,]\d| ?[{_SIGNS}] ?(?:[$€£]?\d|[a-z]\b)| \d{{3}}\b| \d+/\d"
-    rf"| (?:%|per ?cent|{_SCALES})|[百千万亿]"
+    rf"| (?:%|per ?cent|{_SCALES})|[百千万亿]|(?<=^\d)[.)] (?=.*\n\d[.)] )|(?<=\n\d)[.)] \w"
 )
 _ARTICLE_A = re.compile(r"(?<= )a(?= [a-z])(?! (?:is|was|and|or|in|deficiency|virus)\b)")
 _ROMAN = re.compile("x{0,3}(?:ix|iv|v?i{0,3})")
@@ -54,10 +61,10 @@ def contains(answer: str, reference: str) -> bool:
 
 
 def token_f1(answer: str, reference: str) -> float:
-    """0 where a symbol differs, or each has a number or a letter that the other lacks."""
+    """0 where a symbol or denial differs, or each has a number or letter that the other lacks."""
     ours, theirs = (Counter(_counted(one)) for one in (answer, reference))
     extra, lacking = ours - theirs, theirs - ours
-    if any(_is_symbol(word) or word in numbers.SCALES for word in extra + lacking) or (
+    if any(map(_changes_meaning, extra + lacking)) or (
         any(map(_decides, extra)) and any(map(_decides, lacking))
     ):
         return 0.0
@@ -96,8 +103,9 @@ def _counted(written: str) -> list[str]:
     return [word for word in words if not (prose and word in _JOINERS)] or list(words)
 
 
-def _is_symbol(word: str) -> bool:
-    return len(word) == 1 and not word.isalnum() and word != "$"
+def _changes_meaning(word: str) -> bool:
+    is_symbol = len(word) == 1 and not word.isalnum() and word != "$"
+    return is_symbol or word in units.SCALES or word in _DENIALS
 
 
 def _is_mathematical(word: str) -> bool:
@@ -105,4 +113,4 @@ def _is_mathematical(word: str) -> bool:
 
 
 def _decides(word: str) -> bool:
-    return _is_mathematical(word) or word in numbers.UNITS or bool(_ROMAN.fullmatch(word))
+    return _is_mathematical(word) or word in units.UNITS or bool(_ROMAN.fullmatch(word))

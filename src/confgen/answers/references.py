@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import json
 import re
 import warnings
 from typing import Any
 
-from confgen.answers.structured import canonical
+from confgen.answers.structured import UNREADABLE, canonical, json_answer
 
 _STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 _MEMBER = re.compile(rf"{_STRING}|\bnan\b|\bNone\b|\bnull\b")
@@ -17,6 +18,7 @@ _LIST = re.compile(
     rf"(?:array\()?[\[(]\s*+(?:(?:np\.str_\()?(?:{_MEMBER.pattern})\)??\s*+,?\s*+)*[\])]"
     r"(?:,\s*+dtype=[^()]++)?\)?"
 )
+_NUMBERS = re.compile(r"\[\s*+(?:-?\d++\.?\d*+(?:\s++|(?=\])))++\]")
 
 
 def aliases(reference: Any, *, bars: bool = True) -> list[str]:
@@ -36,6 +38,8 @@ def aliases(reference: Any, *, bars: bool = True) -> list[str]:
         if written[-1:] in "])" and _LIST.fullmatch(written):
             inside = written.rpartition("dtype=")[0] or written
             value = [_string(member) for member in _MEMBER.findall(inside) if member[0] in "'\""]
+        elif _NUMBERS.fullmatch(written):
+            value = [number.removesuffix(".") for number in written[1:-1].split()]
         elif bars:
             value = written.split(" | ")
     members = value if isinstance(value, list | tuple | set) else [value]
@@ -49,6 +53,15 @@ def as_text(value: Any) -> str:
     if value is None or value != value:
         return ""
     return canonical(value) if isinstance(value, float | dict | list) else str(value)
+
+
+def as_json(reference: Any) -> str:
+    """A cell as JSON, also where pandas wrote it as Python does."""
+    written = as_text(reference)
+    if "'" in written and json_answer(written) is None:
+        with contextlib.suppress(*UNREADABLE, SyntaxError, MemoryError):
+            return canonical(ast.literal_eval(written))
+    return written
 
 
 def _string(literal: str) -> str:

@@ -7,6 +7,8 @@ import re
 LOWEST_LOGPROB = -1000.0
 """The log-probability that a refusal or an empty reply counts as having."""
 
+_REACH = 80
+"""How many characters before an answer can change its meaning."""
 _NAMES = "think|thinking|thought|reasoning|scratchpad|seed:think"
 _REASONING = re.compile(
     rf"(?i)<(?:(?:{_NAMES})|\|begin_of_thought\||\|channel\|>analysis<\|message\|)>"
@@ -14,6 +16,7 @@ _REASONING = re.compile(
     rf"|(?P<end><(?:/(?:{_NAMES})|\|end_of_thought\||\|channel\|>final<\|message\|)>"
     r"|\[/think\]|◁/think▷)"
 )
+_IN_ANY_TAG = ("think", "thought", "reasoning", "scratchpad", "<|channel")
 _FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
@@ -23,7 +26,23 @@ _ANNOUNCES = re.compile(
     r"|(?: to (?:the|this|your) \w+)? (?:is|would be|should be|must be|will be)\b"
     r"(?! (?:based|correct|right|consistent|reasonable|valid)\b))"
 )
-_OTHERWISE = re.compile(r"^####(?= *[-−$\d])|答案[是为:：]|答えは|정답은|ответ:", re.MULTILINE)
+_OTHERWISE = re.compile(
+    r"^####(?= *[-−$\d][^\n]{0,40}\s*\Z)(?! *\d+[.)] )"
+    r"|答案[是为:：]|故选|答えは|正解は|정답은|ответ:"
+    r"|(?:antwort|respuesta|réponse|resposta|risposta)(?: correct[ae])?(?: (?:ist|est?|é|è)\b| ?:)",
+    re.MULTILINE,
+)
+_FOREIGN = ("####", "antwort", "spuesta", "sposta")
+_DISOWNS = re.compile(
+    r"(?:(?:\bnot|n't|\bnever|cannot)(?: (?:be|equal|to|exactly|quite))*+ ?|不是"
+    r"|\b(?:wrong|incorrect|tempting|naive|mistaken|previous|earlier) (?:answer(?: is|:)? ?)?"
+    r"|(?:(?:\bnot|n't|cannot|unable to|impossible to) (?:be |able to )?"
+    r"(?:think|believe|know|sure|say|certain|determined?|tell|answer|help|provide)"
+    r"|\b(?:many|some|people|students|might|may) (?:think|believe|assume|say|guess)"
+    r"|\bwhether|not enough information)\b(?:(?!\b(?:but|so|however)\b)[^.;!?\n])*+)$"
+)
+_DISOWNING: tuple[str, ...] = ("not", "n't", "never", "不是", "wrong", "incorrect", "tempting", "naive", "mistaken")
+_DISOWNING += ("previous", "earlier", "ble to", "think", "believe", "assume", "say", "guess", "whether")
 _SECOND_THOUGHTS = re.compile(
     r"(?i)\b(?:wait|actually|correction|oops|mistake|scratch that|on second thought)\b"
 )
@@ -32,6 +51,8 @@ _SECOND_THOUGHTS = re.compile(
 def without_reasoning(output: str) -> str:
     """What the model finally said. That is nothing if its reasoning never ended."""
     if "<" not in output and "[" not in output and "◁" not in output:
+        return output
+    if not any(map(output.lower().__contains__, _IN_ANY_TAG)):
         return output
     said: list[str] = []
     at, thinking = 0, False
@@ -61,8 +82,11 @@ def code_blocks(reply: str) -> list[str] | None:
     return None if opening else blocks
 
 
-def boxed(reply: str) -> list[str] | None:
-    r"""What the last `\boxed{}` holds, and those listed with it; None if it was cut off."""
+def boxed(reply: str) -> tuple[list[str] | None, str]:
+    r"""What the last `\boxed{}` and those listed with it hold, and the text after them.
+
+    In place of the contents there is None if a box was cut off or taken back.
+    """
     found: list[str] = []
     end = 0
     while box := _BOX.search(reply, end):
@@ -74,10 +98,11 @@ def boxed(reply: str) -> list[str] | None:
             if not depth:
                 break
         if depth:
-            return None
+            return None, ""
         end = brace.end()
         found.append(reply[box.end() : end - 1].strip())
-    return list(dict.fromkeys(found))
+    after = reply[end:] if found else ""
+    return None if retracts(after) else list(dict.fromkeys(found)), after
 
 
 def announced(reply: str) -> str | None:
@@ -85,10 +110,19 @@ def announced(reply: str) -> str | None:
     lower = reply.lower()
     if len(lower) != len(reply):
         lower = reply.replace("İ", "I").lower()
-    ends = [found.end() for found in _ANNOUNCES.finditer(lower)]
-    if "####" in lower or not lower.isascii():
-        ends += [found.end() for found in _OTHERWISE.finditer(lower)]
-    return reply[max(ends) :].partition("</answer>")[0] if ends else None
+    spans = [found.span() for found in _ANNOUNCES.finditer(lower)]
+    if not lower.isascii() or any(map(lower.__contains__, _FOREIGN)):
+        spans = sorted([*spans, *(found.span() for found in _OTHERWISE.finditer(lower))])
+    for start, end in reversed(spans):
+        if not disowns(lower[max(start - _REACH, 0) : start]):
+            return reply[end:].partition("</answer>")[0]
+    return None
+
+
+def disowns(before: str) -> bool:
+    """Whether this text denies what comes next, or puts it in other people's mouths."""
+    near = before[-_REACH:].lower().replace("\u2019", "'")
+    return any(map(near.__contains__, _DISOWNING)) and bool(_DISOWNS.search(near))
 
 
 def retracts(rest: str) -> bool:

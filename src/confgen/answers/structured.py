@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from confgen.answers import replies
 
-_OPENS = re.compile(r"[{\[]")
+_OPENS = re.compile(r'''[{\[]([^{}\[\]"]*+[}\]])?''')
 _INSIDE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{}\[\]]', re.DOTALL)
 _HAS_CALLS = re.compile(r'"tool_calls": ?\[\s*+\{')
 _LONG_STRING = re.compile(r'("""|\'\'\'|`|<<(?=-?[\'"]?[A-Z]))')
@@ -74,8 +74,8 @@ def json_value(reply: str) -> Any:
 def _bracketed(reply: str) -> Iterator[str]:
     end = 0
     while opening := _OPENS.search(reply, end):
-        depth, end = 0, len(reply)
-        for token in _INSIDE.finditer(reply, opening.start()):
+        depth, end = 0, opening.end() if opening[1] else len(reply)
+        for token in () if opening[1] else _INSIDE.finditer(reply, opening.start()):
             depth += (token[0] in "{[") - (token[0] in "}]")
             if not depth:
                 end = token.end()

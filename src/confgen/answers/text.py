@@ -60,6 +60,7 @@ TOKEN = re.compile(
     # Punctuation that is an operator, a sign or a unit where it stands:
     r"|(?<![a-z]{2})-(?!(?<=[a-z\d]-)[a-z]{2})|-(?![a-z])|(?<=\d):(?=\d)|:(?=[=:()])|(?<=\d)!"
     r"""|!(?=[=(]|(?<![\w!]!)\w)|(?<=\d)['"](?![a-z])|(?<=\b[a-z])'++|(?<=\d)\.\.(?=\d)|—(?=\d)"""
+    r"|(?<!\S)\.(?=[a-z]{2})"
 )
 _NOT_NOUNS = "and|or|is|plus|minus|times|major|minor|flat|sharp|positive|negative|to|then|level"
 _ARTICLE = re.compile(rf"[\"']?(?:the (?=\w)|an (?=\w\w)|a (?!(?:{_NOT_NOUNS})\b)(?=[^\W\d]{{2}}))")
@@ -90,6 +91,8 @@ def key(text: str) -> str:
 
 @lru_cache(maxsize=32768)
 def _tokens(unspaced: str) -> str:
+    if unspaced.isascii() and (unspaced.isalpha() or unspaced.isdigit()):
+        return unspaced
     found = TOKEN.findall(_with_plain_numbers(unspaced))
     return " ".join([word.replace("'", "") or word for word in found] if "'" in unspaced else found)
 

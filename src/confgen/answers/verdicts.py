@@ -12,13 +12,15 @@ from confgen.answers import replies, structured, text
 _VERDICTS = {"yes": 1.0, "true": 1.0, "correct": 1.0, "no": 0.0, "false": 0.0, "incorrect": 0.0}
 _WORD = rf"({'|'.join(_VERDICTS)})"
 _ENDS = r"(?= ?(?:[.,;:!()\n\u2013\u2014]|- |$)| because\b)"
-_MARKUP = re.compile(r"\\(?:boxed|text(?:bf)?)\{|[*_`\"'#${}\[\]]|</\w+>")
+_MARKUP = re.compile(r"\\(?:boxed|text(?:bf)?)\{|[*_`\"'#${}\[\]✅❌✔\ufe0f]|</\w+>")
+_IN_A_SENTENCE = re.compile(r"(?:the (?:proposed|given) answer is |it is )?(in|not )?correct[.!]?")
 _DECLARED = re.compile(
     r"(?:(?:verdict|judge?ment|decision|conclusion|grade|result|(?<!correct )(?<!proposed )answer)"
     rf"(?: is:?| ?[:=>])|\bso,?|\btherefore,?|\bthus,?)\s{{1,9}}?{_WORD}{_ENDS}|<\w+>{_WORD}$"
 )
 _OPENS = re.compile(rf"{_WORD}{_ENDS}")
 _CLOSES = re.compile(rf"(?:\n|[.!?:] )\s{{0,9}}{_WORD}[.!]?$")
+_AFTER_A_COLON = re.compile(rf": {_WORD}\b")
 _ALONE = re.compile(rf"\b(yes|no|incorrect){_ENDS}")
 _HEDGES = re.compile(
     r"\b(?:but|however|although|though|wait|actually|maybe|perhaps|partly|partially|unless|if"
@@ -33,9 +35,11 @@ _SCALE = re.compile(
     r"(?:from|between|scale of|scale|\() ?[01](?:\.0)?%? ?(?:to|and|-) ?(100|10|5|1)(?:\.0)?\b%?"
 )
 _STATED = re.compile(
-    rf"(?<![\w.,/]){_FIGURE}(?: ?(%|per ?cent)| ?(?:/|out of|in) ?{_FIGURE})?(?![\w/]|[.,]\d)"
+    rf"(?<![\w.,/]){_FIGURE}(?: ?(%|per ?cent)| ?(?:/|\(?out of|in) ?{_FIGURE})?(?![\w/]|[.,]\d)"
 )
-_DOUBTS = re.compile(r"\bnot\b|n't|incorrect|wrong|less than|<|(?<!\w)-\.?\d|\d%? ?(?:-|to|or) ?\d")
+_DOUBTS = re.compile(
+    r"\bnot\b|n't|^no\b|incorrect|wrong|less than|<|(?<!\w)-\.?\d|\d%? ?(?:-|to|or) ?\d|% of\b"
+)
 
 
 def verdict(reply: str) -> float | None:
@@ -50,8 +54,12 @@ def verdict(reply: str) -> float | None:
     plain = _MARKUP.sub("", said.lower().replace("\u2019", "")).strip()
     if declared := list(_DECLARED.finditer(plain)):
         return _unless_undone(declared[-1], plain)
+    if sentence := _IN_A_SENTENCE.fullmatch(plain):
+        return float(not sentence[1])
     if closing := _CLOSES.search(plain):
-        return _VERDICTS[closing[1]]
+        # In a list of criteria, the last one's verdict is not that of the whole.
+        listed = {_VERDICTS[word] for word in _AFTER_A_COLON.findall(plain)}
+        return None if closing[0][0] == ":" and len(listed) > 1 else _VERDICTS[closing[1]]
     opening = _OPENS.match(plain)
     return _unless_undone(opening, plain) if opening else None
 

@@ -101,7 +101,7 @@ def _is_nested_deeply(cell: Any) -> bool:
 
 
 def _as_texts(cell: Any) -> Any:
-    return [_text(one) for one in cell] if isinstance(cell, list | tuple) else cell
+    return [_text(one) for one in cell if one == one] if isinstance(cell, list | tuple) else cell
 
 
 def _plain(cells: Sequence[Any]) -> pl.Series:
