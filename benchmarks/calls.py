@@ -153,9 +153,8 @@ def small_sets():
     """Other scores, with 500 examples: `auto`'s calls over those of the best simple rule."""
     rng = np.random.default_rng(0)
     sources = [
-        ("triviaqa_five_systems", "agreement"),
-        ("triviaqa_llama13b", "frequency"),
-        ("nq_gpt35", "agreement"),
+        ("triviaqa_llama13b", "count_so_far"),
+        ("bestof_math", "score"),
         ("nq_gpt35", "mean_logprob"),
         ("nq_gpt35", "logprob"),
         ("triviaqa_gpt35_scores", "verbalized_confidence"),

@@ -18,7 +18,7 @@ CASES = [
 ]
 
 
-def labels_asked(samples, gamma, select, require, claim=False):
+def labels_asked(samples, gamma, select, require):
     """The number asked for, and the samples with only those labels."""
     rule, target = (
         rule_of(samples, select, require, "enforce", 0),
@@ -32,30 +32,19 @@ def labels_asked(samples, gamma, select, require, claim=False):
     partial, asked = copy.copy(samples), np.zeros(len(answers), bool)
     while True:
         partial.labels = np.where(asked[answers], samples.labels, np.nan)
-        plan = wanted(partial, rule, target, claim=claim)
+        plan = wanted(partial, rule, target)
         if not len(plan.items):
             return int(asked.sum()), partial
         asked[answers[plan.items[: plan.sure]]] = True
 
 
 def sections(docs):
-    lines = [["data and rule", "γ", "all labels", "asked", "asked with `--claim`"]]
+    lines = [["data and rule", "γ", "all labels", "asked"]]
     for name, score, gamma, select, require in CASES:
-        samples, counts = public(name, score), []
-        whole = confgen.calibrate(samples, gamma, select=select, require=require)
-        for claim in (False, True):
-            count, partial = labels_asked(samples, gamma, select, require, claim)
-            assert (
-                confgen.calibrate(partial, gamma, select=select, require=require).threshold
-                == whole.threshold
-            )
-            counts.append(f"{count:,}")
-        lines.append(
-            [
-                f"`{name}`: {whole.selector.name}, {require}",
-                gamma,
-                f"{len(samples.scores):,}",
-                *counts,
-            ]
-        )
+        samples, options = public(name, score), {"select": select, "require": require}
+        count, partial = labels_asked(samples, gamma, **options)
+        whole, spared = (confgen.calibrate(one, gamma, **options) for one in (samples, partial))
+        assert spared.threshold == whole.threshold
+        rule = f"`{name}`: {whole.selector.name}, {require}"
+        lines.append([rule, gamma, f"{len(samples.scores):,}", f"{count:,}"])
     return {"labels": markdown(lines)}

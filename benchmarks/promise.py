@@ -58,6 +58,23 @@ def among_answered():
     return markdown(lines)
 
 
+def betting(runs=300, n=100, gamma=0.8):
+    """The Hoeffding–Bentkus bound is what examples get as clusters of one."""
+    samples, rng = public("summ_csds", "gemini25_flash"), np.random.default_rng(0)
+    rule, kept = {"select": "cover", "require": "recall", "confidence": 0.95}, []
+    for _ in range(runs):
+        order = rng.permutation(len(samples))
+        some, rest = samples.take(order[:n]), samples.take(order[n:])
+        policies = (confgen.calibrate(some, gamma, cluster=c, **rule) for c in (None, range(n)))
+        kept.append([policy.apply(rest).sizes.mean() for policy in policies])
+    ours, theirs = np.mean(kept, axis=0)
+    return (
+        f"On `summ_csds` (`cover` with `recall`, n = {n}, γ = {gamma}, {runs} splits), betting "
+        f"keeps {ours:.1f} sentences\nwhere Hoeffding–Bentkus keeps {theirs:.1f} "
+        "(`python benchmarks/run.py promise`)."
+    )
+
+
 def audit(runs=4000):
     rng = np.random.default_rng(0)
     policy = confgen.calibrate(confgen.Samples(np.ones((500, 1)), np.ones((500, 1))), 0.9)
@@ -79,4 +96,9 @@ def audit(runs=4000):
 
 
 def sections(docs):
-    return {"real-data": real_data(), "among-answered": among_answered(), "audit": audit()}
+    return {
+        "betting": betting(),
+        "real-data": real_data(),
+        "among-answered": among_answered(),
+        "audit": audit(),
+    }

@@ -58,8 +58,9 @@ def samples(examples, **columns):
 
 
 def threshold_or_none(data, gamma, **options):
+    """The reference takes each sequence to end where production ends it."""
     try:
-        return confgen.calibrate(data, float(gamma), **options).threshold
+        return confgen.calibrate(data, float(gamma), **{"trust_lengths": True} | options).threshold
     except confgen.Unreachable:
         return None
 

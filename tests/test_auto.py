@@ -96,7 +96,7 @@ def test_ties_are_broken_by_a_fresh_draw_for_each_example():
 
 def test_few_examples_fall_back_to_a_simple_rule():
     policy = calibrate(DATA.take(slice(100)), 0.8, select=AUTO)
-    assert (policy.selector.accumulator.name, policy.n) == ("mix", 100)
+    assert (policy.selector.accumulator.name, policy.n) == ("max-mix", 100)
 
 
 def simulated(kind, rng, n=750):

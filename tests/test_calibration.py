@@ -83,27 +83,17 @@ def test_a_missing_label_matters_only_if_it_could_move_the_threshold():
         calibrate(lazy, 0.5, select="first")
 
 
-def test_a_log_of_retries_is_refused_unless_the_cut_cannot_matter():
+def test_a_log_of_retries_serves_prefix_and_names_itself_as_the_cause_for_first():
     ends = np.where(LABELS.any(axis=1), LABELS.argmax(axis=1) + 1, 6)
     cut = Samples(
         *([row[:end] for row, end in zip(rows, ends, strict=True)] for rows in (SCORES, LABELS))
     )
     assert calibrate(cut, 0.8).threshold == calibrate(DATA, 0.8).threshold
-    assert calibrate(cut, 0.8).shortest == 6
-    for select, require in (("first", "any"), ("cover", "recall"), ("prefix", "precision")):
-        with pytest.raises(confgen.Error, match="cut short by their labels"):
+    for select, require in (("first", "any"), ("prefix", "recall"), ("prefix", "precision")):
+        with pytest.raises(confgen.Unreachable, match=r"cut short by their labels.*trust_lengths"):
             calibrate(cut, 0.6, select=select, require=require)
-    with pytest.raises(confgen.Error, match="cut short"):
-        confgen.evaluate(cut)
+    assert confgen.evaluate(cut, 0.6, select="first", splits=2)["unreachable"][0] == 1
     assert calibrate(cut, 0.6, select="first", trust_lengths=True).n == 300
-
-
-def test_sequences_of_random_length_are_not_taken_for_cut():
-    ends = np.random.default_rng(0).integers(1, 7, 300)
-    data = Samples(
-        *([row[:end] for row, end in zip(rows, ends, strict=True)] for rows in (SCORES, LABELS))
-    )
-    assert calibrate(data, 0.5, select="first").n == 300
 
 
 def test_calibration_counts_what_post_processing_returns():
@@ -155,5 +145,6 @@ def test_the_level_is_null_where_nothing_proves_it():
 
 def test_an_abstaining_promise_states_its_abstention_rate():
     policy = calibrate(DATA, 0.9, select=confgen.First(exhausted="abstain"))
-    assert "an inadmissible output is shown for at most 10% of new examples" in policy.promise
+    assert "an inadmissible output is shown for at most 13% of new examples" in policy.promise
+    assert "makes that at most 10%" in policy.promise
     assert f"abstains on {policy.apply(DATA).abstained.mean():.1%}" in policy.promise

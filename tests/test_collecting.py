@@ -231,7 +231,6 @@ def test_given_gamma_the_judge_is_asked_still_less(fake, tmp_path, rule):
         made[gamma] = calls - 1000, confgen.calibrate(confgen.read(path), 0.7)
     assert made[0.7][0] < made[None][0]
     assert made[0.7][1].threshold == made[None][1].threshold
-    assert made[0.7][1].promise.startswith("On average")
 
 
 def test_an_unreadable_verdict_is_a_missing_label(fake, db):

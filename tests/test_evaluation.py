@@ -135,7 +135,7 @@ def test_the_report_is_self_contained_and_shows_markup_as_text(browser, tmp_path
     assert requests == [page.url]
     assert page.locator("script, img, b").count() == 0
     assert page.locator("td.text").first.inner_text() == MARKUP
-    assert "met on average" in page.locator(".verdict").inner_text()
+    assert "is within reach" in page.locator(".verdict").inner_text()
     assert page.locator("figure > svg").count() == 7
     assert "Admissibility can fall as λ grows" in page.locator("h2").all_inner_texts()
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

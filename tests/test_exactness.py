@@ -15,13 +15,12 @@ from hypothesis import strategies as st
 
 import confgen
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*ended before the policy stopped")
-
 
 def at_threshold(rule, at, budget=4):
     policy = confgen.calibrate(confgen.Samples([[1.0] * budget] * 9, [[1] * budget] * 9), 0.5)
     cutoffs = (replace(policy.cutoffs[0], threshold=float(at)),)
-    return replace(policy, rule=replace(policy.rule, selector=selector(rule)), cutoffs=cutoffs)
+    rule = replace(policy.rule, selector=selector(rule))
+    return replace(policy, rule=rule, cutoffs=cutoffs, shortest=1)
 
 
 @pytest.mark.parametrize("require", REQUIREMENTS)
@@ -234,3 +233,39 @@ def test_one_long_example_does_not_pad_the_others():
 def test_threshold_on_real_data(public):
     data = confgen.read(public("nq_gpt35"), score="logprob")
     assert confgen.calibrate(data, 0.55).threshold == -1.92349585
+
+
+@pytest.mark.parametrize("name", ["prefix", "first", "prefix-top"])
+@settings(max_examples=60)
+@given(data=st.data(), gamma=GAMMAS, require=st.sampled_from(REQUIREMENTS))
+def test_a_short_sequence_goes_on_in_the_worst_way(name, data, gamma, require):
+    rule, examples = data.draw(rules(name, require)), data.draw(datasets(name, fewest=3, most=5))
+    budget, points = max(len(one[0]) for one in examples), reference.candidates(rule, examples)
+    further = list(product((0, 9000), (0, 1)))
+
+    def worst(example, at):
+        continued = (
+            (
+                example[0] + [s for s, _ in more],
+                example[1] + [a for _, a in more],
+                [*example[2], *"xyz"],
+            )
+            for more in product(further, repeat=budget - len(example[0]))
+        )
+        return min(reference.outcome(rule, require, one, at) for one in continued)
+
+    rows = [[worst(example, at) for at in points] for example in examples]
+    totals = [sum(min(row[k:]) for row in rows) for k in range(len(points))]
+    expected = next(
+        (at for at, t in zip(points, totals, strict=True) if t >= (len(rows) + 1) * gamma), None
+    )
+    options = {"select": selector(rule), "require": require, "trust_lengths": False}
+    found = threshold_or_none(samples(examples), gamma, **options)
+    if expected is None or not any(
+        reference.select(rule, s, o, expected)[0] for s, _, o in examples
+    ):
+        assert found is None
+    elif require == "any" and name != "prefix-top" and rule["accumulate"] == "max":
+        assert found == expected
+    else:
+        assert found is None or found >= expected

@@ -36,14 +36,14 @@ from confgen.labels.views import panels
 from confgen.store import Store
 
 
-def label_as_asked(whole, gamma, select, require="any", confidence=None, claim=False):
+def label_as_asked(whole, gamma, select, require="any", confidence=None, trust=True):
     rule, target = (
         rule_of(whole, select, require, "enforce", 0),
         Target.of(gamma, confidence, False, None),
     )
     partial = copy.copy(whole)
     partial.labels = np.full(len(whole.scores), np.nan)
-    while len((plan := wanted(partial, rule, target, claim=claim)).items):
+    while len((plan := wanted(partial, rule, target, trust_lengths=trust)).items):
         batch = plan.items[: plan.sure]
         assert np.isnan(partial.labels[batch]).all()
         assert plan.possible[batch].all()
@@ -57,12 +57,13 @@ def label_as_asked(whole, gamma, select, require="any", confidence=None, claim=F
     data=st.data(),
     gamma=GAMMAS,
     require=st.sampled_from(["any", "all", *REQUIREMENTS]),
-    claim=st.booleans(),
+    trust=st.booleans(),
 )
-def test_the_threshold_is_what_labelling_everything_gives(name, data, gamma, require, claim):
+def test_the_threshold_is_what_labelling_everything_gives(name, data, gamma, require, trust):
     rule, whole = data.draw(rules(name, require)), samples(data.draw(datasets(name, most=9)))
     options = {"select": selector(rule), "require": require}
-    partial, plan = label_as_asked(whole, float(gamma), **options, claim=claim)
+    partial, plan = label_as_asked(whole, float(gamma), **options, trust=trust)
+    options["trust_lengths"] = trust
     assert (
         plan.threshold
         == threshold_or_none(partial, gamma, **options)
@@ -80,13 +81,15 @@ def test_the_threshold_is_what_labelling_everything_gives(name, data, gamma, req
         (confgen.Prefix("auto"), "any", None, 0.6),
     ],
 )
-def test_few_labels_are_asked_and_gamma_can_be_claimed(select, require, confidence, most):
+def test_few_labels_are_asked(select, require, confidence, most):
     whole = confgen.Samples(*questions(np.random.default_rng(0), 300))
     options = {"select": select, "require": require, "confidence": confidence}
-    partial, _ = label_as_asked(whole, 0.8, **options, claim=True)
+    partial, _ = label_as_asked(whole, 0.8, **options)
     assert np.mean(~np.isnan(partial.labels)) < most
     found, expected = (confgen.calibrate(data, 0.8, **options) for data in (partial, whole))
-    assert (found.threshold, found.promise) == (expected.threshold, expected.promise)
+    assert (found.threshold, found.level) == (expected.threshold, expected.level)
+    (low, high), (least, most) = (one.cutoffs[0].ceiling_interval for one in (found, expected))
+    assert low <= least < most <= high
     with pytest.raises(confgen.Error, match="label"):
         confgen.calibrate(partial, 0.8, select="cover", require="recall")
 
@@ -110,7 +113,7 @@ def test_people_override_the_judge_and_the_store_keeps_who_said_what(fake, tmp_p
         item = desk.next("ana")
         for rater, label in (("ana", 1), ("ben", 0)):
             desk.vote(rater, item, label)
-        assert confgen.read(path).labels[item] == judged.labels[item]
+        assert np.isnan(confgen.read(path).labels[item])
         assert desk.next("cy") == item != desk.next("ana")
         desk.vote("cy", item, 1)
         assert desk.agreement() == {
@@ -122,7 +125,9 @@ def test_people_override_the_judge_and_the_store_keeps_who_said_what(fake, tmp_p
     confgen.collect(fake_task(fake, judge="f1"), numbers(40), path)
     data = confgen.read(path)
     assert (data.labels[item], data.columns.values("labelled_by")[item]) == (2 / 3, "ana, ben, cy")
-    assert "people (ana, ben, cy), and otherwise token F1" in confgen.calibrate(data, 0.5).promise
+    promise = confgen.calibrate(data, 0.5).promise
+    assert "people (ana, ben, cy) for 1 item, and for" in promise
+    assert "more by token F1" in promise
 
 
 FORMULAS = ["=1+1", "+3", "-5", "@home", "'=x"]

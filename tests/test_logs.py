@@ -41,7 +41,10 @@ def inspect_log(tmp_path, needs, monkeypatch):
 
             return solve
 
-        dataset = [Sample(f"Say {k}", target=str(k), id=k) for k in range(1, 13)]
+        dataset = [
+            Sample(f"Say {k}", target=str(k), id=k, metadata={"score": 7, "answer": str(k)})
+            for k in range(1, 13)
+        ]
         task = inspect_ai.Task(dataset, solver=scripted(), scorer=[includes(), exact()], epochs=3)
         options = {"log_format": log_format, "display": "none", "fail_on_error": False}
         return inspect_ai.eval(task, model="none", log_dir=str(tmp_path), **options)[0].location
@@ -69,6 +72,18 @@ def test_inspect(inspect_log, cli, log_format):
 def test_an_errored_inspect_sample_is_neither_wrong_nor_dropped(inspect_log, fault):
     with pytest.raises(confgen.Error, match="epoch 2 of sample 5 ended in an error"):
         confgen.read(inspect_log(fails=(5, 2), fault=fault))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_invalidated_inspect_sample_does_not_calibrate(inspect_log):
+    from inspect_ai.log import ProvenanceData, invalidate_samples, read_eval_log, write_eval_log
+
+    log = read_eval_log(path := inspect_log())
+    write_eval_log(
+        invalidate_samples(log, [log.samples[4].uuid], ProvenanceData(author="test")), path
+    )
+    with pytest.raises(confgen.Error, match="was invalidated"):
+        confgen.read(path)
 
 
 def test_the_evaluation_harness(tmp_path, cli):

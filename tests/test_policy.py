@@ -31,9 +31,13 @@ def test_the_budget_binds_only_selectors_that_stop_early():
     assert len(calibrate(DATA, 0.8, select="filter", require="all").select([9] * 8).indices) == 8
 
 
-def test_a_sequence_that_ends_too_soon_is_flagged():
-    with pytest.warns(UserWarning, match="promise does not cover"):
-        assert POLICY.select([-9, -9]).indices == (0, 1)
+def test_a_sequence_that_ends_too_soon_is_an_error():
+    for use in (POLICY.select, lambda scores: POLICY.run(enumerate(scores))):
+        for scores in ([-9, -9], []):
+            with pytest.raises(confgen.Error, match="promise does not cover"):
+                use(scores)
+    with pytest.raises(confgen.Error, match="example 1 ended after 2 items"):
+        POLICY.apply([[9], [-9, -9]])
     assert POLICY.select([-9, 9]).indices == (0, 1)
 
 

@@ -121,6 +121,20 @@ def test_a_fault_in_one_shard_is_named(address, tmp_path):
         confgen.Shards(tmp_path / "shards", ray=address).calibrate(0.5)
 
 
+def test_bets_add_up_over_parts_and_splits(tmp_path):
+    table, options = simulated(), {"select": "cover", "require": "recall", "confidence": 0.9}
+    data = confgen.read(table)
+    assert confgen.Shards(scatter(table, tmp_path / "shards")).calibrate(
+        0.7, **options
+    ) == confgen.calibrate(data, 0.7, **options)
+    result = confgen.evaluate(data, 0.7, splits=2, **options)
+    tests = [result.trials["fixed k"].plan.split(number)[0] for number in range(2)]
+    picks = [
+        confgen.calibrate(data.take(~one), 0.7, **options).apply(data.take(one)) for one in tests
+    ]
+    assert result["size"][0] == pytest.approx(np.mean([one.sizes.mean() for one in picks]))
+
+
 def test_missing_labels_and_cut_logs_are_refused(tmp_path):
     table = simulated().with_columns((pl.col("admissible") > 0.5).cast(float))
     later = pl.col("admissible").cum_sum().over("id") > pl.col("admissible")

@@ -74,28 +74,9 @@ def test_only_enforce_and_average_survive_falling_curves(simulate, n, expected):
         assert np.mean(true) == pytest.approx(published, abs=0.007)
 
 
-def test_near_the_ceiling_only_the_level_is_claimed():
-    """Only 85% of the questions can be answered, yet lucky sets of 50 appear to reach 0.9."""
-    rng, policies = np.random.default_rng(0), []
-    for _ in range(2000):
-        labels = np.c_[np.zeros(50), rng.random(50) < 0.85]
-        try:
-            data = confgen.Samples(np.c_[rng.random(50), np.full(50, 2)], labels)
-            policies.append(confgen.calibrate(data, 0.9))
-        except confgen.Unreachable:
-            continue
-    assert len(policies) / 2000 == pytest.approx(1 / 9, abs=0.025)
-    claims = [one for one in policies if "at least 90%" in one.promise]
-    assert len(claims) / 2000 < 0.01
-    modest = next(one for one in policies if one not in claims).promise
-    assert "at least 82.6%" in modest
-    assert "too near the ceiling" in modest
-    assert "label more examples" in modest
-
-
 def test_tied_top_scores_are_a_ceiling_too():
     """Above the tie nothing is picked, so a policy exists only if the tied items were lucky."""
     data = confgen.Samples([[1]] * 40 + [[0]] * 10, [[1]] * 37 + [[0]] * 13)
     policy = confgen.calibrate(data, 0.9, select="filter", require="all")
     assert policy.cutoffs[0].ceiling == 0.94
-    assert "too near the ceiling" in policy.promise
+    assert "at 94.0%, with a 95% interval from 83.5% to 98.7%" in policy.promise

@@ -50,18 +50,39 @@ def test_confidence_is_the_exact_binomial_bound(data, gamma, name, confidence):
     assert threshold_or_none(samples(examples), gamma, **options) == expected
 
 
-def test_confidence_for_fractions_is_hoeffding_bentkus():
-    n, gamma = 200, 0.6
-    data = Samples([[k, 999] for k in range(1, n + 1)], [[0.2, 0.9]] * n)
+def test_confidence_for_fractions_is_a_mixture_of_bets_in_any_row_order():
+    n, gamma, rng = 200, 0.6, np.random.default_rng(0)
+    scores, labels = (
+        np.c_[np.arange(n), np.full(n, 999)],
+        np.c_[rng.integers(0, 5, n), rng.integers(6, 11, n)] / 10,
+    )
+    best = [
+        (2 * np.log(20) / (n * gamma * (1 - gamma) * share)) ** 0.5 for share in (0.7, 0.3, 0.1)
+    ]
 
-    def p(k):
-        loss, alpha = 1 - (0.2 * n + 0.7 * k) / n, 1 - gamma
-        low = min(loss, alpha)
-        divergence = low * np.log(low / alpha) + (1 - low) * np.log((1 - low) / (1 - alpha))
-        return min(np.exp(-n * divergence), np.e * binom.cdf(np.ceil(n * loss - 1e-9), n, alpha))
+    def wealth(at):
+        values = np.where(scores[:, 0] <= at, labels[:, 1], labels[:, 0])
+        return np.mean([np.prod(1 + min(b, 0.9 / gamma) * (values - gamma)) for b in best])
 
-    expected = next(k for k in range(n + 1) if p(k) <= 0.05)
-    assert calibrate(data, gamma, confidence=0.95).threshold == expected
+    expected = next(at for at in range(n) if wealth(at) >= 20)
+    for order in (np.arange(n), rng.permutation(n)):
+        assert (
+            calibrate(Samples(scores[order], labels[order]), gamma, confidence=0.95).threshold
+            == expected
+        )
+
+
+@pytest.mark.parametrize(("low", "high"), [(0.63, 0.87), (0.02, 0.98)])
+def test_confidence_and_its_level_hold_for_fractions(low, high):
+    rng, labels = np.random.default_rng(0), np.tile([low, high], (100, 1))
+    sets = [Samples(np.c_[rng.random(100), np.full(100, 2)], labels) for _ in range(400)]
+    for confidence in (0.95, 0.6):
+        policies = [calibrate(data, 0.75, confidence=confidence) for data in sets]
+        true = low + (high - low) * np.array([one.threshold for one in policies])
+        assert np.mean(true < 0.75) <= 1 - confidence
+        assert np.mean(true < policies[0].level) <= 0.05
+        # Hoeffding–Bentkus needs a mean of 0.85, however little the values vary.
+        assert true.mean() < (0.8 if low > 0.5 else 0.86)
 
 
 def test_confidence_holds_where_the_default_fails_half_the_time():
@@ -111,7 +132,7 @@ def test_groups_hold_where_the_default_fails_the_minority():
     assert (
         policies[0].threshold_for("easy") == calibrate(sets[0].take(kinds == "easy"), 0.8).threshold
     )
-    assert "in every group of 'kind'" in calibrate(sets[0], 0.6, group="kind").promise
+    assert "in any one group of 'kind'" in calibrate(sets[0], 0.6, group="kind").promise
 
 
 def test_groups_are_never_guessed():
@@ -153,7 +174,13 @@ def test_weights_follow_their_formula(data, gamma, name, new):
         )
 
     try:
-        policy = calibrate(samples(examples), float(gamma), select=selector(rule), weight=weights)
+        policy = calibrate(
+            samples(examples),
+            float(gamma),
+            select=selector(rule),
+            weight=weights,
+            trust_lengths=True,
+        )
     except confgen.Unreachable:
         for (scores, _, outputs), weight in zip(examples, weights, strict=True):
             assert (

@@ -239,3 +239,38 @@ def test_the_code_on_a_tasks_page_is_from_its_example(page):
     written = page.read_text("utf-8")
     source = (ROOT / re.search(r"examples/\w+\.\w+", written)[0]).read_text("utf-8")
     assert excerpt(page) in source
+
+
+@pytest.fixture
+def untrained(needs, monkeypatch):
+    needs("diffusers", "sklearn")
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    import digits
+
+    from confgen.tasks.images import Unmemorized
+
+    return lambda **options: Unmemorized(
+        digits.untrained(), lambda *_: 1, budget=2, **digits.OPTIONS | options
+    )
+
+
+@pytest.mark.parametrize("score_steps", [None, 1])
+def test_a_blanked_image_is_neither_admissible_nor_returned(untrained, tmp_path, score_steps):
+    task, flagged = untrained(score_steps=score_steps, output_type="pil", num_inference_steps=2), []
+    task.pipeline.run_safety_checker = lambda image, *_: (
+        image * (not flagged) - len(flagged),
+        [bool(flagged)],
+    )
+    confgen.collect(task, [f"plain one in {k}" for k in range(9)], tmp_path / "safe.db")
+    policy = confgen.calibrate(confgen.read(tmp_path / "safe.db"), 0.5)
+    assert confgen.Runner(policy, task).run("plain two").outputs[0].startswith("data:image")
+    flagged.append(True)
+    confgen.collect(task, ["plain two"], tmp_path / "flagged.db")
+    assert confgen.read(tmp_path / "flagged.db").labels.tolist() == [0, 0]
+    assert confgen.Runner(policy, task).run("plain two").outputs == (None,)
+
+
+def test_two_images_are_not_taken_for_the_two_halves_of_guidance(untrained, tmp_path):
+    task = untrained(num_images_per_prompt=2, guidance_scale=1.0)
+    with pytest.raises(confgen.CallFailed, match="guidance_scale above 1"):
+        confgen.collect(task, ["plain two"], tmp_path / "run.db")

@@ -44,7 +44,7 @@ def test_collecting_again_scores_and_judges_anew(stored):
             policy.apply(new)
     fresh = confgen.Runner(confgen.calibrate(new, 0.5), task).policy
     assert "0.1.0" not in fresh.promise
-    with pytest.raises(confgen.Error, match="way of reading answers"):
+    with pytest.raises(confgen.Error, match="way of reading"):
         fresh.apply(old)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,8 +20,6 @@ JUDGE = "judge: "
 """Begins the name of a rater that is not a person."""
 
 _WITHDRAWN = 2
-_ITEM_LISTS = ("passages", "exchanges", "labels")
-"""An input's columns that became its items, and need not stand again in each row."""
 
 _SCHEMA = f"""
 BEGIN;
@@ -153,6 +150,9 @@ class Store:
     def count(self, *, done: bool) -> int:
         return int(self._one("SELECT count(*) FROM examples WHERE done = ?", done))
 
+    def count_withdrawn(self) -> int:
+        return int(self._one("SELECT count(*) FROM examples WHERE done = ?", _WITHDRAWN))
+
     def questions(self, *, done: bool) -> Iterator[Question]:
         """The examples in the order in which they were added, a page at a time."""
         sql = """SELECT id, fields, number FROM examples WHERE done = ? AND number > ?
@@ -243,55 +243,9 @@ def first_copies(items: Sequence[Item]) -> list[int]:
     ]
 
 
-def as_columns(store: Store) -> tuple[dict[str, list[Any]], dict[str, Any] | None]:
-    """A finished run with one row an item, and the process that made it."""
-    process = store.get("process")
-    if (pending := store.count(done=False)) and not store.get("log"):
-        raise Error(
-            f"{store.path} is unfinished: {pending:,} examples are still pending. Leaving them out "
-            "would bias the result. Run the same `confgen collect` command again."
-        )
-    judge, rows = judge_name(process), []
-    labels, raters = _final_labels(store, judge), set[str]()
-    for question in store.questions(done=True):
-        items = store.items(question)
-        fields = {
-            "input_answer" if name == "answer" else name: value
-            for name, value in question.fields.items()
-            if name not in _ITEM_LISTS
-        }
-        for step, (item, first) in enumerate(zip(items, first_copies(items), strict=True)):
-            by_rule = 0.0 if item.columns.get("failed") else None
-            label, by = labels.get((question.number, first), (by_rule, []))
-            raters.update(by)
-            place = {"id": question.id, "step": step}
-            row = place | fields | {"output": item.output, "score": item.score} | dict(item.columns)
-            rows.append(row | place | {"admissible": label, "labelled_by": ", ".join(by) or None})
-    if people := sorted(raters - {judge}):
-        process = process or {}
-        rest = process.get("judged_by") or "the labels that came with the table"
-        otherwise = f", and otherwise {rest}" if judge in raters else ""
-        process["judged_by"] = f"people ({', '.join(people)}){otherwise}"
-    names = dict.fromkeys(name for row in rows for name in row)
-    return {name: [row.get(name) for row in rows] for name in names}, process
-
-
-def _final_labels(
-    store: Store, judge: str
-) -> dict[tuple[int, int], tuple[float | None, list[str]]]:
-    """Each item's label and raters: the people's mean if enough have rated, else the judge's."""
-    final: dict[tuple[int, int], tuple[float | None, list[str]]] = {}
-    people: dict[tuple[int, int], dict[str, float]] = defaultdict(dict)
-    for number, step, rater, label in store.labels():
-        if rater == judge and label is not None:
-            final[number, step] = label, [judge]
-        elif not rater.startswith(JUDGE) and label is not None:
-            people[number, step][rater] = label
-    wanted = store.get("raters") or 1
-    for item, votes in people.items():
-        if len(votes) >= wanted:
-            final[item] = sum(votes.values()) / len(votes), list(votes)
-    return final
+def keeps_judged(store: Store) -> bool:
+    """Whether automatic labels still count once people label. A table's own labels always do."""
+    return bool(store.get("keep_judged") or not (store.get("process") or {}).get("judged_by"))
 
 
 def judge_name(process: Mapping[str, Any] | None) -> str:

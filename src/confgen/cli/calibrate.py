@@ -56,7 +56,9 @@ def calibrate(
     rule |= {"confidence": confidence, "trust_lengths": trust_lengths}
     whole: dict[str, Any] = {"group": group, "cluster": cluster, "weight": weight}
     whole |= {"among_answered": among_answered, "max_abstain": max_abstain}
-    needs_all = any(whole.values()) or references or answer or accumulate in ("auto", "mix")
+    needs_all = (
+        any(whole.values()) or references or answer or accumulate in ("auto", "mix", "max-mix")
+    )
     samples = None
     if file.is_dir() and not needs_all:
         shards = confgen.Shards(file, score, label or "admissible", id or "id", ray)
@@ -107,20 +109,12 @@ def selector_of(
     among_answered: bool = False,
 ) -> "Selector":
     """The selector that the flags describe. A run store's rule fills in what they leave out."""
-    from confgen.core.calibration import usual_rule
-    from confgen.core.selectors import named
+    from confgen.core.calibration import selector_for, usual_rule
 
-    usual = usual_rule(samples)
-    if name not in (None, usual["select"]):
-        usual = {"select": name}
-    if among_answered and usual["select"] in ("prefix", "first"):
-        usual["exhausted"] = "abstain"
-    return named(
-        usual["select"],
-        accumulate=accumulate or usual.get("accumulate"),
-        exhausted=exhausted or usual.get("exhausted"),
-        distinct=distinct or usual.get("distinct"),
-    )
+    rule = usual_rule(samples, select=name, accumulate=accumulate, distinct=distinct or None)
+    if exhausted or (among_answered and rule["select"] in ("prefix", "first")):
+        rule["exhausted"] = exhausted or "abstain"
+    return selector_for(rule)
 
 
 def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None") -> None:
@@ -139,7 +133,7 @@ def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None") -> No
     rows["calibrated on"] = f"{policy.n:,} {'clusters' if policy.columns.cluster else 'examples'}"
     if samples and policy.n < len(samples) and not policy.columns.cluster:
         rows["calibrated on"] += f"; {len(samples) - policy.n:,} others were set aside"
-    if samples and samples.lengths.min() >= policy.shortest:
+    if samples:
         chosen = policy.apply(samples, keys=samples.ids)
         rows["items generated"] = (
             f"{chosen.used.mean():.2f} an example, of {samples.lengths.mean():.3g}"

@@ -40,8 +40,8 @@ def demo(
     say(f"\n{'Questions it has not seen':<38}calls  answers returned (✓ right)")
     _questions(shown)
     say(
-        f"\nDoes it hold? Means over {recorded.SPLITS} random splits, and calls for the same "
-        "promise:"
+        f"\nWhat does it cost? Means over {recorded.SPLITS} random splits, and calls for the "
+        "same promise:"
     )
     say("  target  achieved  calls: confgen  fixed number  random mix of two numbers")
     for gamma in shown.evaluation.table["gamma"].unique().sort():
@@ -62,7 +62,7 @@ def _questions(shown: "Demo") -> None:
     picks = shown.held_out
     samples = picks.samples
     assert samples.labels is not None
-    right = np.add.reduceat(samples.labels * picks.picked, samples.offsets[:-1]) > 0
+    right = np.add.reduceat(samples.labels * picks.mask, samples.offsets[:-1]) > 0
     kinds = (
         right & (picks.used == 1),
         right & (picks.sizes == 2),

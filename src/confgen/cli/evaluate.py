@@ -31,6 +31,10 @@ def evaluate(
     report_by: Annotated[
         str | None, Option(metavar="COL", help="Also give results for each value of this column.")
     ] = None,
+    order_by: Annotated[
+        str | None,
+        Option(metavar="COL", help="Also test on the latest examples, by this time or number."),
+    ] = None,
     score: o.Scores = None,
     label: o.Label = None,
     id: o.Id = None,
@@ -108,6 +112,7 @@ def evaluate(
         trust_lengths=trust_lengths,
         split_by=split_by,
         report_by=report_by,
+        order_by=order_by,
         cost=cost,
     )
     study = Study(result, gamma[0] if gamma else None)
@@ -115,11 +120,15 @@ def evaluate(
         result.report(report, study.gamma)
     if json:
         rows = {"results": result.table.to_dicts(), "by_group": result.by_group.to_dicts()}
+        if result.in_order is not None:
+            rows["in_order"] = result.in_order.to_dicts()
         as_json({"splits": splits, "seed": seed, **rows})
         return
     say(result)
     if len(groups := result.by_group.filter(rule=study.name, gamma=study.gamma)):
         say(f"\n{text_table(groups, 'group')}")
+    if result.in_order is not None:
+        say(f"\nIn time order:\n{text_table(result.in_order.filter(gamma=study.gamma), 'rule')}")
     found = verdict(study)
     say()
     paragraph(" ".join([f"{study.name}: {found.headline}", *found.findings]))

@@ -20,7 +20,8 @@ def _share(text: str) -> Any:
 
 SELECT = "prefix (default), first, top, prefix-top, filter, cover or span."
 ACCUMULATE = (
-    "For prefix and first: max (default), auto, sum, mean, mean:W, ema, ema:A, count or mix."
+    "For prefix and first: max (default), auto, sum, mean, mean:W, ema, ema:A, count, mix "
+    "or max-mix."
 )
 
 File = Annotated[
@@ -96,7 +97,7 @@ AmongAnswered = Annotated[
 ]
 MaxAbstain = Annotated[float | None, _share("With --among-answered: cap the abstention rate.")]
 TrustLengths = Annotated[
-    bool, Option("--trust-lengths", help="Accept sequences that seem to end at their labels.")
+    bool, Option("--trust-lengths", help="Production ends sequences where these end.")
 ]
 
 

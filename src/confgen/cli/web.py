@@ -43,16 +43,17 @@ def label(
         float | None,
         Option(metavar="P", help="Ask only for labels that can move this target's threshold."),
     ] = None,
-    claim: Annotated[
-        bool, Option("--claim", help="Go on until γ is shown clear of the ceiling.")
-    ] = False,
     raters: Annotated[
         int | None,
         Option(min=1, metavar="K", help="Raters for each item. [default: as before, or 1]"),
     ] = None,
     keep_judged: Annotated[
-        bool, Option("--keep-judged", help="Skip what a judge has labelled.")
-    ] = False,
+        bool | None,
+        Option(
+            help="Count a judge's labels, and ask only for the rest. [default: as before, or no]",
+            show_default=False,
+        ),
+    ] = None,
     question: Annotated[str | None, Option(metavar="TEXT", help="What the page asks.")] = None,
     export: Annotated[
         Path | None, Option(metavar="CSV", help="Write the open items to a sheet, and stop.")
@@ -75,6 +76,7 @@ def label(
     prune: o.Prune = False,
     require: o.Require = None,
     confidence: o.Confidence = None,
+    trust_lengths: o.TrustLengths = False,
     seed: o.Seed = 0,
     host: Host = "127.0.0.1",
     port: Port = 8710,
@@ -107,7 +109,7 @@ def label(
             accumulator = accumulator_of(accumulate, feature, answers, cost, prune)
             selector = selector_of(samples, select, accumulator, exhausted, distinct)
             rule = rule_of(samples, selector, require, "enforce", 0)
-            goal = Goal(rule, Target.of(gamma, confidence, False, None), seed, claim)
+            goal = Goal(rule, Target.of(gamma, confidence, False, None), seed, trust_lengths)
         with Store(path) as store:
             desk = Desk(store, samples, goal, raters, keep_judged=keep_judged)
             if sheet or export:

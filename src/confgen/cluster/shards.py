@@ -18,13 +18,14 @@ import polars as pl
 from confgen.cluster.connection import connected
 from confgen.core.calibration import cutoff_of, rule_of, settled
 from confgen.core.curves import Sums, add_up
+from confgen.core.lookahead import refuse_looking_ahead
 from confgen.core.merging import merged
 from confgen.core.policy import ColumnNames, Policy
 from confgen.core.requirements import Require
 from confgen.core.samples import Samples
 from confgen.core.selectors import Selector
 from confgen.core.targets import Target
-from confgen.core.traces import Rule, cut_error, endings, logged_error, traces, visibly_cut
+from confgen.core.traces import Rule, blaming_cuts, goes_on_harmlessly, logged_error, traces
 from confgen.errors import Error
 from confgen.files import PathLike
 from confgen.tables.shards import PART, Layout
@@ -72,33 +73,46 @@ class Shards:
         )
         if layout.logged and not trust_lengths:
             raise logged_error()
-        ends: Counter[tuple[int, bool, bool]] = Counter()
+        examined, inputs = layout.examined(self.score)
+        refuse_looking_ahead(examined, rule.selector)
+        cuts = bool(rule.selector.stop_score) and not (trust_lengths or goes_on_harmlessly(rule))
+        lengths: Counter[int] = Counter()
         firsts = set()
         with tempfile.TemporaryDirectory() as scratch:
-            paths: list[Path] = []
-            for sums, seen, first in self._each(
-                layout, partial(_reduce, self.score, self.label, rule)
-            ):
-                paths.append(Path(scratch, f"{len(paths)}.sums"))
-                paths[-1].write_bytes(pickle.dumps(sums))
-                ends += seen
+            longest: dict[Path, int] = {}
+            work = partial(_reduce, self.score, self.label, rule, target.bets, cuts)
+            for sums, seen, first in self._each(layout, work):
+                (path := Path(scratch, f"{len(longest)}.sums")).write_bytes(pickle.dumps(sums))
+                longest[path] = max(seen)
+                lengths += seen
                 firsts.add(first)
             if len(firsts) > 1:
                 raise Error(f"In {self.folder}, some examples lack step 0, which others have.")
-            lengths, good, stopped = np.array(list(ends)).T
-            cut = visibly_cut(lengths, good > 0, stopped > 0, np.array(list(ends.values())))
-            if cut is not None and not trust_lengths:
-                raise cut_error(int(np.array(list(ends.values()))[cut].sum()))
+            budget = max(lengths)
             search = merged(
-                lambda: (pickle.loads(path.read_bytes()) for path in paths), rule, target
+                lambda: (
+                    pickle.loads(path.read_bytes())[-(own < budget)]
+                    for path, own in longest.items()
+                ),
+                rule,
+                target,
             )
         if search.sums.high is not search.sums.low and not settled(search):
             raise Error(
                 f"The threshold depends on labels that are missing in {self.folder}. Fill them in."
             )
         columns = ColumnNames(self.score, self.label, layout.id)
+        with blaming_cuts(rule, cuts * (lengths.total() - lengths[budget]), budget):
+            cutoffs = (cutoff_of(search),)
         return Policy(
-            rule, target, (cutoff_of(search),), int(lengths.max()), int(lengths.min()), columns
+            rule,
+            target,
+            cutoffs,
+            budget,
+            min(lengths),
+            columns,
+            trust_lengths=trust_lengths,
+            inputs=inputs,
         )
 
     def apply(self, policy: Policy, output: PathLike, *, key_by_id: bool = False) -> Counter[str]:
@@ -158,15 +172,16 @@ def _on_ray(layout: Layout, work: Callable[[Layout, pl.DataFrame], Any]) -> Iter
 
 
 def _reduce(
-    score: str, label: str, rule: Rule, layout: Layout, part: pl.DataFrame
-) -> tuple[Sums, Any, int]:
+    score: str, label: str, rule: Rule, bets: bool, cuts: bool, layout: Layout, part: pl.DataFrame
+) -> tuple[list[Sums], Counter[int], int]:
+    """The part's sums if its longest sequence is the budget and, last, if another's is longer."""
     table: Table = layout.table(part, score)
     samples = table.samples(score, label)
-    kinds = (
-        pl.DataFrame([samples.lengths, *endings(samples)], orient="col").group_by(pl.all()).len()
-    )
-    seen = Counter({row[:3]: row[3] for row in kinds.iter_rows()})
-    return add_up(traces(samples, rule), rule), seen, int(table.numbers("step").min())
+    lengths, counts = np.unique(samples.lengths, return_counts=True)
+    masks = [samples.lengths < samples.budget + more for more in (0, 1)] if cuts else [None]
+    sums = [add_up(traces(samples, rule, cut=cut), rule, layered=bets) for cut in masks]
+    seen = Counter(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
+    return sums, seen, int(table.numbers("step").min())
 
 
 def _pick(

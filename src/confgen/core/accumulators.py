@@ -13,7 +13,7 @@ from confgen.core.samples import Array
 from confgen.errors import Error, check_choice
 from confgen.functions import function_name
 
-NAMES = ("max", "sum", "mean", "ema", "count", "mix", "auto")
+NAMES = ("max", "sum", "mean", "ema", "count", "mix", "max-mix", "auto")
 
 
 @runtime_checkable
@@ -62,7 +62,7 @@ class Builtin:
 
     @property
     def random(self) -> bool:
-        return self.kind == "mix"
+        return self.kind in ("mix", "max-mix")
 
     def along(self, block: Block) -> Array:
         scores = block.scores
@@ -80,6 +80,8 @@ class Builtin:
                 return _smooth(scores, weight)
             case "mix", _:
                 return np.asarray(count - block.draws)
+            case "max-mix", _:
+                return _with_ties_broken(scores, count - block.draws)
             case _:
                 return np.broadcast_to(count, scores.shape)
 
@@ -138,6 +140,13 @@ def latest(accumulator: Accumulator, block: Block) -> float:
     if isinstance(accumulator, OwnAccumulator):
         return float(accumulator.along(block, since=block.steps - 1)[-1, 0])
     return float(accumulator.along(block)[-1, 0])
+
+
+def _with_ties_broken(scores: Array, order: Array) -> Array:
+    """Each score to single precision, with the bits that this frees given to `order`."""
+    rounded = scores.clip(-1e38, 1e38).astype(np.float32)
+    gap = np.nextafter(rounded, np.float32(np.inf)).astype(float) - rounded
+    return np.asarray(rounded + gap * (order / (order + 1)))
 
 
 def _window_sums(scores: Array, window: int) -> Array:

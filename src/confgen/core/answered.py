@@ -40,6 +40,7 @@ def candidates(breakpoints: Array, shown: Curve) -> Curve:
 def least_certified(search: Search, admissible: Curve) -> float | None:
     """The smallest threshold at which the answers are shown to reach the target."""
     assert search.aside is not None
+    assert search.sums.may_answer is not None
     if not search.bounded:
         raise Error("among_answered needs admissibilities of at most 1.")
     height = float(1 - search.rule.floor)
@@ -47,7 +48,7 @@ def least_certified(search: Search, admissible: Curve) -> float | None:
     thresholds = search.aside.at
     p = p_value(
         (admissible.value(thresholds) + search.slack) / ONE / height,
-        search.sums.answered.value(thresholds) // ONE,
+        search.sums.may_answer.value(thresholds) // ONE,
         mean,
         binary=search.binary,
     )

@@ -45,6 +45,13 @@ def lower_bound(total: float, n: int, confidence: float, *, binary: bool) -> flo
     return (first_true(plausible, 1, scale) - 1) / scale
 
 
+def interval(least: float, most: float, n: int, *, binary: bool) -> tuple[float, float]:
+    """A two-sided 95% interval for the mean, if the total is between `least` and `most`."""
+    confidence = (1 + LEVEL_CONFIDENCE) / 2
+    low, short = (lower_bound(total, n, confidence, binary=binary) for total in (least, n - most))
+    return low, 1 - short
+
+
 def first_true(test: Callable[[int], bool], low: int, high: int) -> int:
     """The least number in [low, high] from which `test` holds; high + 1 if it never does."""
     high += 1

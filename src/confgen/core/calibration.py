@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,13 +16,14 @@ from confgen.core.bounds import typed
 from confgen.core.curves import add_up
 from confgen.core.custom import Elsewhere, Measured
 from confgen.core.cutoffs import Cutoff
+from confgen.core.lookahead import refuse_looking_ahead
 from confgen.core.policy import ColumnNames, Policy
 from confgen.core.requirements import AsMeasured, Require, requirement_of
 from confgen.core.samples import Array, Column, Samples
 from confgen.core.selections import select_all
-from confgen.core.selectors import Selector, named
+from confgen.core.selectors import Selector, merged_rule, named
 from confgen.core.targets import Search, Target
-from confgen.core.traces import Rule, cut_error, cut_short, traces
+from confgen.core.traces import Rule, blaming_cuts, cut_short, traces, trusts_lengths
 from confgen.core.units import Units, seeded_draws
 from confgen.core.unreachable import explain, within
 from confgen.errors import Error, Unreachable
@@ -65,7 +67,8 @@ def calibrate(
         weight: a column of likelihood ratios between production and these examples.
         among_answered: promise `gamma` of the outputs that are shown, ignoring abstentions.
         max_abstain: with `among_answered`, the highest abstention rate that is acceptable.
-        trust_lengths: accept sequences that look as if their labels had ended them.
+        trust_lengths: production ends sequences where these end. Otherwise, for a selector that
+            stops early, a short one may have been cut, and goes on in the worst way.
         seed: for the examples that are set aside, and for tie-breaking draws.
 
     Raises:
@@ -99,20 +102,21 @@ def calibrate_rule(
     """`calibrate`, for a rule and a target that are built already."""
     target.check(rule, clusters=cluster is not None, weights=weight is not None)
     units = Units.of(samples, group, cluster, weight)
-    cut = None if trust_lengths or isinstance(samples, Measured) else cut_short(samples)
+    refuse_looking_ahead(samples, rule.selector)
+    cut = cut_short(samples, rule, trust_lengths)
     rng = np.random.default_rng(seed)
     draws = seeded_draws(samples, rng) if rule.selector.random else None
     examples = _Examples(samples, units, cut, draws)
     parts = list(units.by_group())
     if fitting.request_of(rule):
-        if cut is not None:
-            raise cut_error(cut.sum())
         aside = fitting.set_aside(samples.ranks if units.clusters is None else units.clusters, rng)
         rule = fitting.fit(samples, aside, rule, rng)(float(target.gamma))
         parts = [(name, members[~aside[members]]) for name, members in parts]
-    cutoffs = tuple(
-        _cutoff(examples, members, rule, target, name, len(parts), rng) for name, members in parts
-    )
+    with blaming_cuts(rule, 0 if cut is None else int(cut.sum()), samples.budget):
+        cutoffs = tuple(
+            _cutoff(examples, members, rule, target, name, len(parts), rng)
+            for name, members in parts
+        )
     stop_score = rule.selector.stop_score
     compares = isinstance(stop_score, Fitted) and stop_score.features.answers
     given = {"group": group, "cluster": cluster, "weight": weight}
@@ -126,11 +130,25 @@ def calibrate_rule(
         target,
         cutoffs,
         budget=samples.budget,
-        shortest=int(samples.lengths.min()) if cut is None else int(samples.lengths[~cut].min()),
+        shortest=int(samples.lengths.min()),
         columns=ColumnNames(**samples.names, **names),
         process_json=json.dumps(samples.process),
         answer=samples.kind if compares or "score_from_text" in (samples.process or {}) else None,
+        trust_lengths=trusts_lengths(samples, trust_lengths),
+        inputs=None if cluster is not None else _repeated_inputs(samples),
     )
+
+
+def _repeated_inputs(samples: Samples) -> tuple[int, int] | None:
+    if not samples.columns.has("input"):
+        return None
+    inputs = [
+        str(one)
+        for one in samples.columns.values("input")[samples.offsets[:-1]]
+        if one is not None and str(one)
+    ]
+    distinct = len(samples) - len(inputs) + len(set(inputs))
+    return (distinct, len(samples)) if distinct < len(samples) else None
 
 
 def rule_of(
@@ -152,26 +170,24 @@ def rule_of(
                 "Measured rows hold the admissibility already; drop `select` and `require`."
             )
         return Rule(Elsewhere(), AsMeasured(), monotone, typed(floor, "floor"))
-    usual = dict(usual_rule(samples))
+    usual = usual_rule(samples, select=select if isinstance(select, str) else None)
     require = require or usual["require"]
-    del usual["require"]
-    selector = (
-        named(select) if isinstance(select, str) else select or named(usual.pop("select"), **usual)
-    )
+    selector = selector_for(usual) if select is None or isinstance(select, str) else select
     if not isinstance(selector, Selector):
         raise Error(f"`select` must be a selector, such as confgen.First(), not {select!r}.")
-    if selector.stop_score and (samples.process or {}).get("looks_ahead"):
-        raise Error(
-            f"These scores look at later items, so {selector.name} could not stop early on them. "
-            "Use filter, cover or top, or a scorer that does not look ahead."
-        )
     return Rule(selector, requirement_of(require), monotone, typed(floor, "floor"))
 
 
-def usual_rule(samples: Samples | None) -> dict[str, Any]:
-    """The rule that a run was collected for; else `prefix` with `any`."""
+def usual_rule(samples: Samples | None, **given: Any) -> dict[str, Any]:
+    """The given settings, over the rule that a run was collected for, over `prefix` with `any`."""
     process = samples.process if samples else None
-    return {"select": "prefix", "require": "any", **(process or {}).get("rule", {})}
+    usual = {"select": "prefix", "require": "any", **(process or {}).get("rule", {})}
+    return merged_rule(usual, given)
+
+
+def selector_for(rule: Mapping[str, Any]) -> Selector:
+    options = {name: value for name, value in rule.items() if name not in ("select", "require")}
+    return named(rule["select"], **options)
 
 
 @dataclass(frozen=True)
@@ -209,7 +225,7 @@ def _cutoff(
     examples = everything.take(members)
     samples, units = examples.samples, examples.units
     traced = traces(samples, rule, examples.draws, examples.cut)
-    sums = add_up(traced, rule, units.shares(), target.among_answered)
+    sums = add_up(traced, rule, units.shares(), target.among_answered, target.bets)
     search = Search(sums, rule, target, groups, aside)
     if sums.high is not sums.low and not settled(search, weighted=units.weights is not None):
         raise _unknown_error(examples)
@@ -228,7 +244,7 @@ def cutoff_of(search: Search, group: str | None = None, units: str = "examples")
         search.sums.n,
         search.level(),
         search.ceiling(),
-        search.near_ceiling(),
+        search.ceiling_interval(),
         search.abstention(threshold),
         search.sums.low.shape.binary,
         group,
@@ -243,14 +259,14 @@ def _weighted_cutoff(examples: _Examples, search: Search, group: str | None) -> 
     thresholds, limits = search.weight_limits(search.sums.low)
     if not len(limits):
         raise explain(search, group, "examples")
-    # Kish's effective sample size: a guard against luck, not a proof, so there is no level.
+    # Kish's effective sample size: good enough for the ceiling, but no proof of a level.
     effective = max(1, int(weights.sum() ** 2 / (weights**2).sum()))
     cutoff = Cutoff(
         threshold=None,
         n=search.sums.n,
         level=None,
         ceiling=search.ceiling(),
-        near_ceiling=search.near_ceiling(effective),
+        ceiling_interval=search.ceiling_interval(effective),
         abstention_rate=0,
         binary=search.sums.low.shape.binary,
         group=group,
@@ -259,7 +275,7 @@ def _weighted_cutoff(examples: _Examples, search: Search, group: str | None) -> 
     chosen = select_all(
         examples.samples, search.rule.selector, cutoff.thresholds(weights), examples.draws
     )
-    if not chosen.picked.any():
+    if not chosen.mask.any():
         raise explain(search, group, "examples")
     return replace(cutoff, abstention_rate=float(np.average(chosen.sizes == 0, weights=weights)))
 
@@ -276,13 +292,17 @@ def settled(search: Search, weighted: bool = False) -> bool:
 
 def _unknown_error(examples: _Examples) -> Error:
     samples = examples.samples
-    if examples.cut is not None and examples.cut.any():
-        return cut_error(examples.cut.sum())
     missing = np.flatnonzero(np.isnan([] if samples.labels is None else samples.labels))
     if not len(missing):
         return Error("The requirement gave no value for a selection that the threshold depends on.")
+    overruled = ""
+    if (samples.process or {}).get("judge_overruled"):
+        overruled = (
+            " Since people have labelled, the judge's labels count as missing. Go on with `confgen "
+            "label --gamma`, or rest the promise on the judge with `confgen label --keep-judged`."
+        )
     return Error(
         f"The threshold depends on labels that are missing ({len(missing):,} in all; the first is "
         f"that of {samples.name_item(missing[0])}). Fill them in. Dropping those examples, or "
-        "guessing, would break the promise."
+        f"guessing, would break the promise.{overruled}"
     )

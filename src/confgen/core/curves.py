@@ -6,7 +6,7 @@ So nothing drifts, and nothing depends on the order of the examples.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -18,6 +18,7 @@ from confgen.core.traces import Rule, Trace
 from confgen.errors import Error
 
 ONE = 1 << 32
+LAYERS = 10
 _CHUNK = 1 << 18
 
 
@@ -41,6 +42,8 @@ class Curve:
     at: Array
     total: Array
     shape: Shape = Shape()
+    layers: tuple[Curve, ...] = ()
+    """For `betting`: the sums of each tenth of the values' range, scaled to [0, 1]."""
 
     def value(self, at: float | Array) -> Array:
         return np.asarray(self.total[np.searchsorted(self.at, at, side="right") - 1])
@@ -72,6 +75,8 @@ class Sums:
     n: int
     """The exchangeable units: examples, or clusters."""
     examples: int
+    may_answer: Curve | None = None
+    """For `among_answered`: `answered`, and the sequences that were cut before they could be."""
 
 
 @dataclass
@@ -136,18 +141,28 @@ def fixed(values: Array, floor: Fraction | int = 0, share: Array | None = None) 
 def counted(trace: Trace, values: Array, rule: Rule, among_answered: bool) -> tuple[Array, bool]:
     """The values that calibration adds up, and whether the examples' own curves never fall."""
     if among_answered:
-        return np.where(trace.size > 0, values, float(rule.floor)), False
+        return np.where(trace.may_answer, values, float(rule.floor)), False
     least, monotone = trace.enforced(values)
     return (least if monotone or rule.monotone == "enforce" else values), monotone
 
 
+def layers_of(values: Array, floor: Fraction) -> Iterator[Array]:
+    scaled = (values - float(floor)) * (LAYERS / float(1 - floor))
+    return (np.clip(scaled - layer, 0, 1) for layer in range(LAYERS))
+
+
 def add_up(
-    traces: Iterable[Trace], rule: Rule, shares: Array | None = None, among_answered: bool = False
+    traces: Iterable[Trace],
+    rule: Rule,
+    shares: Array | None = None,
+    among_answered: bool = False,
+    layered: bool = False,
 ) -> Sums:
     """Sum the curves, each weighted by its example's share. The shares add up to the units."""
-    low, answered = Steps(), Steps()
+    low, answered, may_answer = Steps(), Steps(), Steps()
     high: Steps | None = None
     examples, top, binary = 0, 1.0, True
+    kept: list[Trace] = []
     for trace in traces:
         share = None if shares is None else shares[trace.block.examples]
         if high is None and trace.high is not trace.low:
@@ -159,11 +174,27 @@ def add_up(
                 summed, monotone = counted(trace, values, rule, among_answered)
                 steps.add(trace.start, fixed(summed, rule.floor, share), monotone)
         answered.add(trace.start, fixed(trace.size > 0, share=share))
+        if among_answered:
+            may_answer.add(trace.start, fixed(trace.may_answer))
         examples += trace.block.width
         binary = binary and bool(((trace.low == 0) | (trace.low == 1)).all())
+        kept += [trace] * (layered and shares is None)
     n = examples if shares is None else round(shares.sum())
-    lowest = low.curve(top, binary)
-    return Sums(lowest, lowest if high is None else high.curve(top), answered.curve(), n, examples)
+    kept = [] if binary and not rule.floor else kept
+    lowest = _layered(low.curve(top, binary), [(one, one.low) for one in kept], rule)
+    highest = high and _layered(high.curve(top), [(one, one.high) for one in kept], rule)
+    tested = may_answer.curve() if among_answered else None
+    return Sums(lowest, highest or lowest, answered.curve(), n, examples, tested)
+
+
+def _layered(curve: Curve, parts: list[tuple[Trace, Array]], rule: Rule) -> Curve:
+    layers = [Steps() for _ in range(LAYERS if parts else 0)]
+    for trace, values in parts:
+        for steps, layer in zip(
+            layers, layers_of(trace.enforced(values)[0], rule.floor), strict=True
+        ):
+            steps.add(trace.start, fixed(layer))
+    return replace(curve, layers=tuple(steps.curve() for steps in layers))
 
 
 def _drain(parts: list[Array]) -> Array:

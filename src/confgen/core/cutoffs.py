@@ -19,7 +19,7 @@ class Cutoff:
     level: float | None
     """The admissibility that holds with 95% confidence, where that is proved."""
     ceiling: float
-    near_ceiling: bool
+    ceiling_interval: tuple[float, float] | None
     abstention_rate: float
     """The share of calibration examples that got nothing back."""
     binary: bool

@@ -8,16 +8,17 @@ threshold is exactly what labelling everything would give. The order only decide
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from confgen.core.auto import fitting
 from confgen.core.curves import ONE, add_up
+from confgen.core.lookahead import refuse_looking_ahead
 from confgen.core.samples import Array, Samples
 from confgen.core.selections import select_all
 from confgen.core.targets import Search, Target
-from confgen.core.traces import Rule, Trace, traces
+from confgen.core.traces import Rule, Trace, cut_short, traces
 from confgen.core.units import seeded_draws
 
 
@@ -33,8 +34,6 @@ class Wanted:
     """True for every item that may yet be asked for."""
     threshold: float | None = None
     """The threshold, once it is settled; None if it is not, or is out of reach."""
-    claimed: bool = True
-    """False if more labels are needed to show that γ is clear of the ceiling."""
 
 
 def everything(missing: Array) -> Wanted:
@@ -43,16 +42,14 @@ def everything(missing: Array) -> Wanted:
 
 
 def wanted(
-    samples: Samples, rule: Rule, target: Target, seed: int = 0, *, claim: bool = False
+    samples: Samples, rule: Rule, target: Target, seed: int = 0, *, trust_lengths: bool = False
 ) -> Wanted:
-    """The labels to get next for `calibrate` with this rule, target and seed.
-
-    With `claim`, labelling goes on until the policy can also claim γ, if it can at all.
-    """
+    """The labels to get next for `calibrate` with this rule, target and seed."""
     assert samples.labels is not None
     missing = np.isnan(samples.labels)
     target.check(rule, clusters=False, weights=False)
-    rng = np.random.default_rng(seed)
+    refuse_looking_ahead(samples, rule.selector)
+    cut, rng = cut_short(samples, rule, trust_lengths), np.random.default_rng(seed)
     draws = seeded_draws(samples, rng)
     members = np.arange(len(samples))
     if fitting.request_of(rule):
@@ -65,10 +62,12 @@ def wanted(
         return everything(missing)
     part = samples if len(members) == len(samples) else samples.take(members)
     places = np.flatnonzero(np.repeat(np.isin(np.arange(len(samples)), members), samples.lengths))
-    found = _walk(part, rule, target, draws[members], bool(upward), claim)
+    found = _walk(
+        part, rule, target, draws[members], None if cut is None else cut[members], bool(upward)
+    )
     possible = np.zeros(len(missing), bool)
     possible[places] = found.possible
-    return Wanted(places[found.items], found.sure, possible, found.threshold, found.claimed)
+    return Wanted(places[found.items], found.sure, possible, found.threshold)
 
 
 def _walks_upward(rule: Rule) -> bool | None:
@@ -83,35 +82,27 @@ def _walks_upward(rule: Rule) -> bool | None:
 
 
 def _walk(
-    samples: Samples, rule: Rule, target: Target, draws: Array, upward: bool, claim: bool
+    samples: Samples, rule: Rule, target: Target, draws: Array, cut: Array | None, upward: bool
 ) -> Wanted:
     assert samples.labels is not None
-    paths = list(traces(samples, rule, draws, sizes=True))
-    search = Search(add_up(paths, rule), rule, target)
+    paths = list(traces(samples, rule, draws, cut, sizes=True))
+    search = Search(add_up(paths, rule, layered=target.bets), rule, target)
     sums, bar = search.sums, search.bar
     lowest, highest = search.crossing(sums.high), search.crossing(sums.low)
     nothing = np.zeros(len(samples.scores), bool)
     if lowest is None:
         return everything(nothing)
     span = (lowest, np.inf if highest is None else highest)
-    threshold, claimed = None, not search.near_ceiling()
     if lowest == highest:
-        threshold = search.threshold()
-        hopeful = replace(search, sums=replace(sums, low=sums.high))
-        claimed = claimed or threshold is None or hopeful.near_ceiling()
-        if claimed or not claim:
-            return Wanted(np.flatnonzero(nothing), 0, nothing, threshold, claimed)
-        span = (lowest, np.inf)
+        return Wanted(np.flatnonzero(nothing), 0, nothing, search.threshold())
     at, until, undecided = (np.full(len(samples), np.nan) for _ in range(3))
     for trace in paths:
         examples = trace.block.examples
         at[examples], until[examples], undecided[examples] = _open_stretch(trace, span, upward)
     unknown = np.isnan(samples.labels)
-    open_items = select_all(samples, rule.selector, at, draws).picked & unknown
+    open_items = select_all(samples, rule.selector, at, draws).mask & unknown
     items, examples = _best_of_each(samples, open_items)
-    if threshold is not None:
-        order, sure = np.lexsort((-samples.scores[items], at[examples])), 1
-    elif upward:
+    if upward:
         # Examples that have taken the fewest labels so far are the likeliest to be settled by one.
         tried = np.add.reduceat(~unknown, samples.offsets[:-1], dtype=np.int64)[examples]
         order = np.lexsort((-samples.scores[items], tried, at[examples]))
@@ -122,7 +113,7 @@ def _walk(
         room = sums.high.value(np.nextafter(until[examples][order], -np.inf)) - bar
         sure = int(np.logical_and.accumulate(room >= ONE * np.arange(len(order))).sum())
     possible = unknown & np.repeat(undecided == 1, samples.lengths)
-    return Wanted(items[order], max(sure, 1), possible, threshold, claimed)
+    return Wanted(items[order], max(sure, 1), possible)
 
 
 def _open_stretch(

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from confgen.core.curves import Curve, Shape, Sums, check_room
+from confgen.core.curves import LAYERS, Curve, Shape, Sums, check_room
 from confgen.core.samples import Array
 from confgen.core.targets import Search, Target
 from confgen.core.traces import Rule
@@ -32,20 +32,30 @@ def merged(parts: Callable[[], Iterable[Sums]], rule: Rule, target: Target) -> S
             stride = len(curve.at) // SAMPLED + 1 if rule.monotone == "enforce" else 1
             points += [curve.at[::stride].copy(), curve.at[-1:].copy()]
     at = np.unique(np.concatenate(points))
-    coarse = Search(_sum_at(parts(), at, rule), rule, target)
+    coarse = Search(_sum_at(parts(), at, rule, target.bets), rule, target)
     found = (coarse.crossing(curve) for curve in (coarse.sums.low, coarse.sums.high))
     gaps = [(at[max(int(at.searchsorted(end)) - 1, 0)], end) for end in found if end is not None]
     for part in parts():
         for curve in (part.low, part.high):
             points += [curve.at[(start < curve.at) & (curve.at < end)] for start, end in gaps]
-    return Search(_sum_at(parts(), np.unique(np.concatenate(points)), rule), rule, target)
+    return Search(
+        _sum_at(parts(), np.unique(np.concatenate(points)), rule, target.bets), rule, target
+    )
 
 
-def _sum_at(parts: Iterable[Sums], at: Array, rule: Rule) -> Sums:
+def _sum_at(parts: Iterable[Sums], at: Array, rule: Rule, bets: bool) -> Sums:
     totals, shapes = np.zeros((3, len(at)), np.int64), []
+    layers, layered = np.zeros((2, LAYERS, len(at)), np.int64), False
     n, known, high_rises = 0, True, True
     for part in parts:
         totals += [curve.value(at) for curve in (part.low, part.high, part.answered)]
+        if bets:
+            # Of 0/1 values, each layer is the whole.
+            layers += [
+                [one.value(at) for one in curve.layers or [curve]]
+                for curve in (part.low, part.high)
+            ]
+            layered |= bool(part.low.layers)
         shapes.append(part.low.shape)
         high_rises &= part.high.shape.monotone
         n, known = n + part.n, known and part.high is part.low
@@ -56,6 +66,7 @@ def _sum_at(parts: Iterable[Sums], at: Array, rule: Rule) -> Sums:
         binary=all(one.binary for one in shapes),
     )
     check_room(shape.top - float(rule.floor), n)
-    low, answered = Curve(at, totals[0], shape), Curve(at, totals[2])
-    high = Curve(at, totals[1], replace(shape, monotone=high_rises))
+    below, above = (tuple(Curve(at, one) for one in side if layered) for side in layers)
+    low, answered = Curve(at, totals[0], shape, below), Curve(at, totals[2])
+    high = Curve(at, totals[1], replace(shape, monotone=high_rises), above)
     return Sums(low, low if known else high, answered, n, n)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import warnings
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -59,12 +58,20 @@ class Policy:
     target: Target
     cutoffs: tuple[Cutoff, ...]
     budget: int
-    """The longest calibration sequence. A selector that stops early never goes past it."""
+    """The longest calibration sequence. See `limit`."""
     shortest: int
     columns: ColumnNames = ColumnNames()
     process_json: str = "null"
     answer: AnswerKind | None = None
     """How answers are read, if the score or the stop score compares them."""
+    trust_lengths: bool = False
+    inputs: tuple[int, int] | None = None
+    """If inputs repeated across the examples: how many were distinct, of how many."""
+
+    @property
+    def limit(self) -> int | None:
+        """The most items that are looked at; None if sequences end by themselves."""
+        return None if self.trust_lengths or self.selector.stop_score is None else self.budget
 
     @property
     def process(self) -> dict[str, Any] | None:
@@ -116,12 +123,15 @@ class Policy:
         for role, value in (("group", group), ("weight", weight)):
             if getattr(self.columns, role) and value is None:
                 raise Error(f"This policy needs each example's {role}. Pass `{role}=`.")
-            if not getattr(self.columns, role) and value is not None:
-                raise Error(f"This policy was calibrated without {role}s. Leave out `{role}=`.")
+            self._refuse_unused(role, value)
         if weight is not None and not 0 <= weight < np.inf:
             raise Error(f"The weight must be a finite number, 0 or more, not {weight}.")
         cutoff = self.cutoff_for(None if group is None else key_text(group))
         return float(cutoff.thresholds(np.array([weight or 0.0]))[0])
+
+    def _refuse_unused(self, role: str, value: Any) -> None:
+        if not getattr(self.columns, role) and value is not None:
+            raise Error(f"This policy was calibrated without {role}s. Leave out `{role}=`.")
 
     @cached_property
     def _by_group(self) -> dict[str | None, Cutoff]:
@@ -215,6 +225,8 @@ class Policy:
         samples = self.as_calibrated(samples if isinstance(samples, Samples) else Samples(samples))
         if keys is not None and len(keys) != len(samples):
             raise Error(f"There are {len(keys)} keys for {len(samples)} examples.")
+        if keys is not None and self.selector.random and 2 * len(set(map(str, keys))) < len(keys):
+            raise Error("Most keys are repeated. One draw for many examples breaks the promise.")
         draws = self.draws(len(samples), keys)
         return self._select_all(samples, self.thresholds_for(samples, group, weight), draws)
 
@@ -240,6 +252,8 @@ class Policy:
         self, samples: Samples, group: Column | None = None, weight: Column | None = None
     ) -> Array:
         """Each example's threshold."""
+        for role, value in (("group", group), ("weight", weight)):
+            self._refuse_unused(role, value)
         groups, weights = None, np.zeros(len(samples))
         if self.columns.group:
             groups = samples.per_example(self.columns.group if group is None else group)
@@ -274,21 +288,27 @@ class Policy:
         stop_score = self.selector.stop_score
         if stop_score is None:
             return select_all(samples, self.selector, thresholds, draws)
-        chosen = select_all(samples, self.selector, thresholds, draws, self.budget)
+        chosen = select_all(samples, self.selector, thresholds, draws, self.limit)
         short = np.flatnonzero((samples.lengths < self.shortest) & (chosen.used == samples.lengths))
         if len(short):
-            unfinished = sum(
-                np.sum(stop_score.along(block).max(axis=0) <= thresholds[short[block.examples]])
-                for block in blocks(samples.take(short), None if draws is None else draws[short])
-            )
-            if unfinished:
-                warnings.warn(
-                    f"{unfinished:,} of {len(samples):,} sequences ended before the policy "
-                    f"stopped, and sooner than any in calibration ({self.shortest} items). The "
-                    "promise does not cover them.",
-                    stacklevel=4,
-                )
+            for block in blocks(samples.take(short), None if draws is None else draws[short]):
+                examples = short[block.examples]
+                going = stop_score.along(block).max(axis=0) <= thresholds[examples]
+                if going.any():
+                    name = (
+                        "The sequence"
+                        if len(samples) == 1
+                        else f"In these data, {samples.name(examples[going][0])}"
+                    )
+                    raise self._ended_early(name, block.steps)
         return chosen
+
+    def _ended_early(self, name: str, count: int) -> Error:
+        return Error(
+            f"{name} ended after {count} items, before the policy stopped and sooner than any in "
+            f"calibration ({self.shortest} items). The promise does not cover it. Generate more "
+            "items, or calibrate on sequences that end as production's do."
+        )
 
 
 class _Growing:
@@ -324,7 +344,7 @@ class _Growing:
             return False
         if stop_score is None or not self.scores:
             return True
-        if len(self.scores) >= self.policy.budget:
+        if len(self.scores) >= (self.policy.limit or np.inf):
             return False
         (block,) = blocks(self._samples(), self.draws)
         value = stop_score.along(block).max() if recheck else latest(stop_score, block)
@@ -332,7 +352,9 @@ class _Growing:
 
     def finish(self) -> Selection:
         if not self.scores:
-            abstains = self.policy.selector.abstains or bool(np.isnan(self.threshold))
+            abstains = bool(np.isnan(self.threshold))
+            if self.policy.selector.stop_score and not abstains:
+                raise self.policy._ended_early("The sequence", 0)
             return Selection((), 0, abstains, None if self.outputs is None else ())
         return self.policy._select_all(self._samples(), np.array([self.threshold]), self.draws)[0]
 

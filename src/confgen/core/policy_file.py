@@ -100,7 +100,7 @@ class _Cutoff(Record):
     n: PositiveInt
     level: FiniteFloat | None
     ceiling: FiniteFloat
-    near_ceiling: bool
+    ceiling_interval: tuple[FiniteFloat, FiniteFloat] | None
     abstention_rate: Share
     binary: bool
     by_weight: tuple[tuple[FiniteFloat, Threshold], ...] = ()
@@ -119,6 +119,8 @@ class _File(Record):
     max_abstain: Share | None
     budget: PositiveInt
     shortest: PositiveInt
+    trust_lengths: bool = False
+    inputs: tuple[PositiveInt, PositiveInt] | None = None
     rule: _Rule
     columns: ColumnNames
     cutoffs: Annotated[list[_Cutoff], Field(min_length=1)]
@@ -201,6 +203,8 @@ def _record(policy: Policy) -> _File:
         max_abstain=target.max_abstain,
         budget=policy.budget,
         shortest=policy.shortest,
+        trust_lengths=policy.trust_lengths,
+        inputs=policy.inputs,
         rule=_Rule(
             select=_own(selector.select) if isinstance(selector, Custom) else selector.name,
             accumulate=accumulate,
@@ -253,7 +257,16 @@ def _policy(file: _File, own: dict[str, Any]) -> Policy:
     process = json.dumps(file.process)
     answer = None if file.answer is None else AnswerKind(**dict(file.answer))
     policy = Policy(
-        rule, target, cutoffs, file.budget, file.shortest, file.columns, process, answer
+        rule,
+        target,
+        cutoffs,
+        file.budget,
+        file.shortest,
+        file.columns,
+        process,
+        answer,
+        file.trust_lengths,
+        file.inputs,
     )
     summary = _record(policy)
     consistent = all(

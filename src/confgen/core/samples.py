@@ -56,6 +56,8 @@ class Samples:
     process: Mapping[str, Any] | None = None
     """How the items were made and judged, if they come from a run store."""
     kind: AnswerKind
+    rows: Array | None = None
+    """Each item's row, if these were read from a table whose rows stand in another order."""
     _taken_from: tuple[Samples, Array] | None = None
 
     def __init__(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,20 +33,29 @@ class Selections:
     """What a policy returns for many examples: arrays, or one `Selection` at a time."""
 
     samples: Samples
-    picked: Array
+    mask: Array
     """True for each picked item, in the order of `samples.scores`."""
     used: Array
     abstained: Array
 
+    @cached_property
+    def picked(self) -> Array:
+        """True for each picked item, in the order in which the items, or table rows, were given."""
+        if self.samples.rows is None:
+            return self.mask
+        picked = np.empty_like(self.mask)
+        picked[self.samples.rows] = self.mask
+        return picked
+
     @property
     def sizes(self) -> Array:
         """How many items each example gets back."""
-        return np.asarray(np.add.reduceat(self.picked, self.samples.offsets[:-1], dtype=np.int64))
+        return np.asarray(np.add.reduceat(self.mask, self.samples.offsets[:-1], dtype=np.int64))
 
     def counts(self) -> dict[str, int]:
         """Totals over the examples."""
         flags = {
-            "picked": self.picked,
+            "picked": self.mask,
             "used": self.used,
             "abstained": self.abstained,
             "empty": self.sizes == 0,
@@ -58,7 +68,7 @@ class Selections:
     def __getitem__(self, example: int) -> Selection:
         example = range(len(self))[example]
         start, end = self.samples.offsets[example : example + 2]
-        indices = np.flatnonzero(self.picked[start:end])
+        indices = np.flatnonzero(self.mask[start:end])
         columns = self.samples.columns
         return Selection(
             tuple(indices.tolist()),

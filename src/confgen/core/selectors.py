@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -48,6 +48,12 @@ class Selector(ABC):
     @property
     def abstains(self) -> bool:
         return False
+
+    @property
+    def may_be_empty(self) -> bool:
+        """Whether it can pick nothing without abstaining."""
+        pruned = isinstance(self.stop_score, Fitted) and self.stop_score.prune_below > 0
+        return pruned or not self.vectorised or self.name in ("filter", "cover", "span")
 
     @property
     def vectorised(self) -> bool:
@@ -226,6 +232,14 @@ def named(name: str, **options: Any) -> Selector:
         if option in given and not issubclass(kind, Stopping):
             raise Error(f"`{option}` applies only to prefix and first, not to {name}.")
     return kind(**given)
+
+
+def merged_rule(usual: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A rule's settings over the usual ones. Another selector takes none of the usual's options."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if str(given.get("select", usual["select"])).lower() != usual["select"]:
+        usual = {name: usual[name] for name in usual if name == "require"}
+    return {**usual, **given}
 
 
 def checked_indices(indices: Iterable[int], count: int, source: object) -> list[int]:

@@ -9,11 +9,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from confgen.core import answered
+from confgen.core import answered, betting
 from confgen.core.bounds import (
     LEVEL_CONFIDENCE,
     check_share,
     first_true,
+    interval,
     lower_bound,
     p_value,
     typed,
@@ -45,6 +46,11 @@ class Target:
             if not among_answered:
                 raise Error("max_abstain (--max-abstain) needs among_answered (--among-answered).")
         return cls(typed(gamma, "gamma"), confidence, among_answered, max_abstain)
+
+    @property
+    def bets(self) -> bool:
+        """Whether fractional admissibility is bounded by `betting`, which takes layered sums."""
+        return self.confidence is not None and not self.among_answered
 
     def check(self, rule: Rule, *, clusters: bool, weights: bool) -> None:
         """Refuse a γ that makes no sense, and options that have no proof together."""
@@ -122,6 +128,15 @@ class Search:
         return (1 - self.target.confidence) / self.groups
 
     @property
+    def mean(self) -> float:
+        """γ on a scale from the floor to 1."""
+        return float((self.target.gamma - self.rule.floor) / (1 - self.rule.floor))
+
+    @property
+    def bets(self) -> bool:
+        return self.target.bets and self.bounded and bool(self.sums.low.layers)
+
+    @property
     def needed(self) -> Fraction:
         """What Σ (A_i − floor) must reach."""
         n, floor = self.sums.n, self.rule.floor
@@ -129,8 +144,7 @@ class Search:
             return (n + 1) * (self.target.gamma - floor)
         if not self.bounded:
             raise Error("A promise with confidence needs admissibilities of at most 1.")
-        mean = float((self.target.gamma - floor) / (1 - floor))
-        return _convincing_total(n, mean, self.risk, self.binary) * (1 - floor)
+        return _convincing_total(n, self.mean, self.risk, self.binary) * (1 - floor)
 
     @property
     def bar(self) -> int:
@@ -141,6 +155,13 @@ class Search:
         """The threshold on `curve`, or None if no λ reaches the target."""
         if self.target.among_answered:
             return answered.least_certified(self, curve)
+        if self.bets:
+            place = first_true(
+                lambda k: betting.convinces(curve, curve.at[k], self.sums.n, self.mean, self.risk),
+                0,
+                len(curve.at) - 1,
+            )
+            return float(curve.at[place]) if place < len(curve.at) else None
         reach = curve.reach(self.rule.monotone)
         bar = self.bar
         if bar > int(reach[-1]):
@@ -177,6 +198,9 @@ class Search:
             self.sums.low.shape.monotone or self.rule.monotone == "enforce"
         ):
             return None
+        if self.bets:
+            share = betting.level(self.sums.n, self.mean, self.risk, 1 - LEVEL_CONFIDENCE)
+            return float(self.rule.floor) + float(1 - self.rule.floor) * share
         return self._bound(math.ceil(self.needed) if self.binary else self.needed, self.sums.n)
 
     def ceiling(self) -> float:
@@ -184,20 +208,25 @@ class Search:
 
         Beyond that λ no policy is made, so the admissibility there, 1, is not within reach.
         """
-        return float(self.rule.floor) + self._ceiling_total() / ONE / self.sums.n
+        return float(self.rule.floor) + self._ceiling_total(self.sums.low) / ONE / self.sums.n
 
-    def near_ceiling(self, effective_n: int | None = None) -> bool:
-        """Whether a policy exists only because these examples may have been lucky."""
-        n = effective_n or self.sums.n
-        total = Fraction(self._ceiling_total() + self.slack, ONE) * n / self.sums.n
-        return self.target.confidence is None and self._bound(total, n) < self.target.gamma
+    def ceiling_interval(self, effective_n: int | None = None) -> tuple[float, float]:
+        """With 95% confidence, whatever the missing labels are."""
+        n, floor = effective_n or self.sums.n, float(self.rule.floor)
+        height = self.sums.high.shape.top - floor
+        least, most = (
+            self._ceiling_total(curve) / ONE / height * (n / self.sums.n)
+            for curve in (self.sums.low, self.sums.high)
+        )
+        low, high = interval(least, most, n, binary=self.binary)
+        return floor + height * low, floor + height * high
 
-    def _ceiling_total(self) -> int:
-        shown, low = self.sums.answered, self.sums.low
+    def _ceiling_total(self, curve: Curve) -> int:
+        shown = self.sums.answered
         if shown.total[-1] or not shown.total.any():
-            return int(low.total[-1])
+            return int(curve.total[-1])
         silent_from = shown.at[np.flatnonzero(shown.total)[-1] + 1]
-        return int(low.total[low.at.searchsorted(silent_from) - 1])
+        return int(curve.total[curve.at.searchsorted(silent_from) - 1])
 
     def _bound(self, total: Fraction | int, n: int) -> float:
         floor = float(self.rule.floor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -12,12 +13,10 @@ from confgen.core.blocks import Block, blocks, scan
 from confgen.core.legs import from_minus_infinity
 from confgen.core.requirements import OwnRequirement, Picked, Requirement
 from confgen.core.samples import Array, Samples
-from confgen.core.selectors import Filter, Prefix, Selector, Stopping
-from confgen.errors import Error, check_choice
+from confgen.core.selectors import Filter, Prefix, Selector
+from confgen.errors import Error, Unreachable, check_choice
 
 MONOTONE = ("enforce", "average", "assume")
-CUT_EVIDENCE = 24
-"""This many sequences that end at their first admissible item are no coincidence."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,12 @@ class Trace:
     high: Array
     size: Array
     used: Array
+    unknown: Array | bool = False
+    """Where the selection rests on items after the last, and so may be a wrong answer."""
+
+    @property
+    def may_answer(self) -> Array:
+        return np.asarray((self.size > 0) | self.unknown)
 
     @property
     def live(self) -> Array:
@@ -77,42 +82,35 @@ def traces(
     sizes: bool = False,
     budget: int | None = None,
 ) -> Iterator[Trace]:
-    """Trace every example. Those marked in `cut` are taken to go on in some unknown way.
+    """Trace every example. Those marked in `cut` go on in the worst way that they could.
 
     Without `sizes`, a trace may tell only whether a selection is empty, not how large it is.
     """
     singly = not rule.selector.vectorised or isinstance(rule.requirement, OwnRequirement)
     for block in blocks(samples, draws, budget=budget, singly=singly):
         trace = (None if sizes else _filter_all(block, rule)) or _trace(block, rule)
-        if cut is not None and cut[block.examples].any():
+        if cut is not None and not goes_on_harmlessly(rule) and cut[block.examples].any():
             trace = _continued(trace, rule, cut[block.examples])
         yield trace
 
 
-def cut_short(samples: Samples) -> Array | None:
-    """The sequences that visibly ended because of a label, if there are any."""
+def cut_short(samples: Samples, rule: Rule, trust_lengths: bool) -> Array | None:
+    """The sequences that may have been cut, if any. No test on the data can tell which were."""
+    if trusts_lengths(samples, trust_lengths):
+        return None
     if samples.logged:
         raise logged_error()
-    if samples.labels is None or samples.lengths.min() == samples.budget:
-        return None
-    return visibly_cut(samples.lengths, *endings(samples), np.ones(len(samples), int))
+    short = samples.lengths < samples.budget
+    return short if rule.selector.stop_score and short.any() else None
 
 
-def endings(samples: Samples) -> tuple[Array, Array]:
-    """Whether each example has an admissible item, and whether it ends at the first one."""
-    assert samples.labels is not None
-    good = samples.labels >= 0.5
-    count = np.add.reduceat(good, samples.offsets[:-1], dtype=np.int64)
-    return count > 0, (count == 1) & good[samples.offsets[1:] - 1]
+def trusts_lengths(samples: Samples, asked: bool) -> bool:
+    """Some tasks end their sequences themselves, in calibration as in production."""
+    return asked or (bool((samples.process or {}).get("own_lengths")) and not samples.logged)
 
 
-def visibly_cut(lengths: Array, good: Array, stopped: Array, counts: Array) -> Array | None:
-    """`cut_short` for kinds of example, of which there are `counts`."""
-    short = lengths < lengths.max()
-    for suspects in (short, good):
-        if short.any() and counts[suspects].sum() >= CUT_EVIDENCE and stopped[suspects].all():
-            return np.asarray(stopped & short) if (stopped & short).any() else None
-    return None
+def goes_on_harmlessly(rule: Rule) -> bool:
+    return _only_gains(rule) and not rule.selector.abstains and not rule.selector.may_be_empty
 
 
 def logged_error() -> Error:
@@ -122,14 +120,23 @@ def logged_error() -> Error:
     )
 
 
-def cut_error(count: int) -> Error:
-    return Error(
-        f"These sequences look cut short by their labels: lengths differ, and {count:,} "
-        "examples all end at their first admissible item, as in a log of 'retry until it works'. "
-        "Production cannot see labels, so the result would flatter it. Generate every sequence to "
-        "its full length. If production really does end them there, pass trust_lengths "
-        "(--trust-lengths)."
-    )
+@contextmanager
+def blaming_cuts(rule: Rule, count: int, budget: int) -> Iterator[None]:
+    """Name the short sequences as a cause if the target is out of reach."""
+    try:
+        yield
+    except Unreachable as error:
+        if not count or goes_on_harmlessly(rule):
+            raise
+        raise Unreachable(
+            f"{count:,} sequences are shorter than the budget of {budget} items. They may have "
+            "been cut short by their labels, a policy or the end of a recording, so what would "
+            "have followed counts at its worst. Generate them to full length or, if production "
+            "ends sequences in the same places, pass trust_lengths (--trust-lengths). As they "
+            f"stand, {error}",
+            error.examples_needed,
+            error.highest_gamma,
+        ) from None
 
 
 def _trace(block: Block, rule: Rule) -> Trace:
@@ -190,22 +197,34 @@ def _above_floor(trace: Trace, floor: float) -> Trace:
     return replace(trace, low=low, high=np.maximum(np.nan_to_num(trace.high, nan=1), floor))
 
 
+def _only_gains(rule: Rule) -> bool:
+    """Whether no further item can lower the admissibility."""
+    selector, kind = rule.selector, rule.requirement.kind
+    return (
+        isinstance(selector, Prefix) and selector.vectorised and kind in ("any", "at-least", "sum")
+    )
+
+
 def _continued(trace: Trace, rule: Rule, cut: Array) -> Trace:
-    """Widen the bounds wherever items after the last could have changed the admissibility."""
-    selector, kind, floor = rule.selector, rule.requirement.kind, float(rule.floor)
-    best = trace.block.samples.budget if kind == "sum" else 1
-    if not isinstance(selector, Stopping) or kind == "recall":
-        return replace(
-            trace, low=np.where(cut, floor, trace.low), high=np.where(cut, best, trace.high)
-        )
-    grows = isinstance(selector, Prefix) and kind in ("any", "at-least", "sum")
-    worst = trace.low[trace.block.steps - 1] if grows and selector.vectorised else floor
-    end = np.maximum(selector.peaks(trace.block)[-1], trace.start[-1])
+    """The trace, with the worst value wherever items after the last could have changed it."""
+    block, floor = trace.block, float(rule.floor)
+    assert rule.selector.stop_score is not None
+
+    def ended(values: Array) -> Array:
+        if rule.requirement.kind == "recall":  # Later items add to what there is to recall.
+            values = np.where(cut, floor, values)
+        worst = values[block.steps - 1] if _only_gains(rule) else floor
+        return np.vstack([values, np.where(cut, worst, values[-1])])
+
+    end = np.maximum(rule.selector.stop_score.along(block).max(axis=0), trace.start[-1])
+    low, unknown = ended(trace.low), np.zeros((len(trace.start) + 1, block.width), bool)
+    unknown[-1] = cut
     return Trace(
-        trace.block,
+        block,
         np.vstack([trace.start, end]),
-        np.vstack([trace.low, np.where(cut, worst, trace.low[-1])]),
-        np.vstack([trace.high, np.where(cut, best, trace.high[-1])]),
+        low,
+        low if trace.high is trace.low else ended(trace.high),
         np.vstack([trace.size, trace.size[-1]]),
         np.vstack([trace.used, trace.used[-1]]),
+        unknown,
     )

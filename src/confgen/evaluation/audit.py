@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
+from confgen.core import provenance
 from confgen.core.blocks import blocks
 from confgen.core.bounds import check_share
 from confgen.core.policy import Policy
@@ -75,6 +76,10 @@ def audit(
     check_share(false_alarm, "false_alarm")
     if level is None and policy.level is None:
         raise Error("This policy states no 95% level to audit. Give one with --level (level=).")
+    if as_shown:
+        provenance.check_same_source(policy.process or {}, samples.process or {}, "score")
+    else:
+        samples = policy.as_calibrated(samples)
     values, answered = _as_shown(samples) if as_shown else _replayed(policy, samples)
     counted = answered if policy.target.among_answered else np.ones(len(samples), bool)
     if len(unknown := np.flatnonzero(counted & np.isnan(values))):
@@ -146,13 +151,12 @@ def _as_shown(samples: Samples) -> tuple[Array, Array]:
 def _replayed(policy: Policy, samples: Samples) -> tuple[Array, Array]:
     if policy.selector.name == "measured":
         raise Error("This policy cannot select. Give one row an example, with its admissibility.")
-    budget = None if policy.selector.stop_score is None else policy.budget
     thresholds, examples = policy.thresholds_for(samples), np.arange(len(samples))
     draws = policy.draws(len(samples), examples if samples.ids is None else samples.ids)
-    if draws is not None and samples.lengths.min() < policy.shortest:
+    if draws is not None and (samples.logged or samples.lengths.min() < policy.shortest):
         # The policy itself ended these sequences, so each one's length tells how its tie went.
         draws = _logged_draws(policy, samples, thresholds, draws)
-    found = Ledger(samples, policy.rule, draws, budget=budget).look_up(examples, thresholds)
+    found = Ledger(samples, policy.rule, draws, budget=policy.limit).look_up(examples, thresholds)
     return found.admissibility, found.size > 0
 
 
@@ -162,7 +166,7 @@ def _logged_draws(policy: Policy, samples: Samples, thresholds: Array, draws: Ar
     assert stop_score is not None
     found = draws.copy()
     for extreme in (0.0, 1 - 2.0**-20):
-        for block in blocks(samples, np.full(len(samples), extreme), budget=policy.budget):
+        for block in blocks(samples, np.full(len(samples), extreme), budget=policy.limit):
             passed = stop_score.along(block) > thresholds[block.examples]
             fits = ~passed[:-1].any(axis=0) & (passed[-1] | (block.steps == policy.budget))
             found[block.examples[fits]] = extreme

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from confgen.core.curves import ONE, Curve, Shape, Sums, counted, last_of_ties
+from confgen.core.curves import ONE, Curve, Shape, Sums, counted, last_of_ties, layers_of
 from confgen.core.samples import Array, Samples
 from confgen.core.traces import Rule, traces
 from confgen.errors import Error
@@ -31,19 +32,30 @@ class Ledger:
         draws: Array | None = None,
         among_answered: bool = False,
         budget: int | None = None,
+        cut: Array | None = None,
     ) -> None:
         self.samples, self.rule = samples, rule
         parts, monotone = [], True
-        for trace in traces(samples, rule, draws, sizes=True, budget=budget):
+        for trace in traces(samples, rule, draws, cut, sizes=True, budget=budget):
             summed, rising = counted(trace, trace.low, rule, among_answered)
             monotone &= rising
             known = np.where(trace.low == trace.high, trace.low, np.nan)
             live = trace.live.T
-            matrices = (trace.block.examples, trace.start, known, summed, trace.used, trace.size)
+            matrices = (
+                trace.block.examples,
+                trace.start,
+                known,
+                summed,
+                trace.used,
+                trace.size,
+                trace.may_answer,
+            )
             parts.append([np.broadcast_to(one, trace.start.shape).T[live] for one in matrices])
         columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
         order = np.argsort(columns[0], kind="stable")
-        self.example, self.start, value, summed, used, size = (one[order] for one in columns)
+        self.example, self.start, value, summed, used, size, may_answer = (
+            one[order] for one in columns
+        )
         self.outcomes = Outcomes(value, used.astype(float), size.astype(float))
         self.first = np.searchsorted(self.example, np.arange(len(samples)))
         binary = bool(np.isin(value[~np.isnan(value)], (0, 1)).all())
@@ -55,6 +67,10 @@ class Ledger:
         )
         self._admissible = self._moves(summed - float(rule.floor))
         self._answered = self._moves((size > 0) * 1.0)
+        self._may_answer = self._moves(may_answer * 1.0) if among_answered else None
+        self._summed = summed
+        if among_answered:
+            self.outcomes = replace(self.outcomes, size=np.maximum(size, may_answer) * 1.0)
 
     def require_labels(self) -> None:
         if len(unknown := np.flatnonzero(np.isnan(self.outcomes.admissibility))):
@@ -64,13 +80,20 @@ class Ledger:
                 f"{self.samples.name(self.example[unknown[0]])}."
             )
 
-    def sums(self, members: Array, shares: Array | None = None) -> Sums:
+    def sums(self, members: Array, shares: Array | None = None, layered: bool = False) -> Sums:
         """What calibration would see of the examples at `members`, with these shares."""
         share = np.zeros(len(self.samples))
         share[members] = ONE if shares is None else shares * ONE
         curve = self._curve(self._admissible, share)
+        if layered and shares is None and (self.rule.floor or not self.shape.binary):
+            curve = replace(curve, layers=tuple(self._curve(one, share) for one in self._layers))
+        tested = self._may_answer and self._curve(self._may_answer, share)
         n = len(members) if shares is None else round(shares.sum())
-        return Sums(curve, curve, self._curve(self._answered, share), n, len(members))
+        return Sums(curve, curve, self._curve(self._answered, share), n, len(members), tested)
+
+    @cached_property
+    def _layers(self) -> list[tuple[Array, Array, Array, Array]]:
+        return [self._moves(layer) for layer in layers_of(self._summed, self.rule.floor)]
 
     def sweep(self, examples: Array, thresholds: Array) -> Outcomes:
         """Outcomes with one row for each of `thresholds`, which all the examples share."""

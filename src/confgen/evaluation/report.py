@@ -51,6 +51,9 @@ def render(study: Study) -> str:
         refusal=str(policy),
         plots={name: _svg(study, name) for name, wanted in shown.items() if wanted},
         at_target=cells(table.filter(gamma=study.gamma), "rule"),
+        in_order=None
+        if evaluation.in_order is None
+        else cells(evaluation.in_order.filter(gamma=study.gamma), "rule"),
         everything=cells(table, "rule"),
         groups=cells(groups, "group") if len(groups) else None,
         fewer=cells(study.fewer_examples, "n"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -66,6 +67,16 @@ class Evaluation:
     def by_group(self) -> pl.DataFrame:
         """The same figures within each group, if there are groups."""
         return self.rows.filter(pl.col("group").is_not_null())
+
+    @cached_property
+    def in_order(self) -> pl.DataFrame | None:
+        """With `order_by`: the figures for the latest examples, calibrated on the earlier ones."""
+        plan = self.trials[self.compared[0]].plan
+        if plan.times is None:
+            return None
+        runs = {name: trial.in_order.run(self.targets) for name, trial in self.trials.items()}
+        rows = summarise(runs, self.targets, plan).filter(pl.col("group").is_null())
+        return rows.drop("group", "error", "low", "high")
 
     def __len__(self) -> int:
         return len(self.table)
@@ -136,12 +147,12 @@ def _figures(seen: Array) -> dict[str, float]:
 
 def cells(table: pl.DataFrame, lead: str) -> list[list[str]]:
     """The table as text, under a header. `lead` is the column that names the rows."""
-    names = [name for name in _SHOWN if name in table.columns or name == "spread"]
+    names = [name for name in _SHOWN if ("low" if name == "spread" else name) in table.columns]
     if not table["abstention"].fill_null(0).gt(1e-9).any():
         names.remove("abstention")
     lines = [[lead, *(_SHOWN[name][0] for name in names)]]
     for row in table.iter_rows(named=True):
-        row["spread"] = None if row["low"] is None else f"{row['low']:.3f}–{row['high']:.3f}"
+        row["spread"] = None if row.get("low") is None else f"{row['low']:.3f}–{row['high']:.3f}"
         figures = (
             "–" if row[name] is None else _SHOWN[name][1].format(row[name]) for name in names
         )

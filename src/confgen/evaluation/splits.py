@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 
 from confgen.core.bounds import check_share
 from confgen.core.calibration import rule_of
 from confgen.core.custom import Measured
+from confgen.core.lookahead import refuse_looking_ahead
 from confgen.core.promise import rule_name
 from confgen.core.requirements import Require
 from confgen.core.samples import Column, Samples
 from confgen.core.selectors import Selector
 from confgen.core.targets import Target
-from confgen.core.traces import cut_error, cut_short
+from confgen.core.traces import cut_short
 from confgen.core.units import Units, codes
 from confgen.errors import Error
 from confgen.evaluation.baselines import baselines
@@ -48,6 +50,7 @@ def evaluate(
     trust_lengths: bool = False,
     split_by: Column | None = None,
     report_by: Column | None = None,
+    order_by: Column | None = None,
     cost: str | None = None,
 ) -> Evaluation:
     """Calibrate on one part of the examples and test on the rest, many times over.
@@ -62,6 +65,8 @@ def evaluate(
         scores: score columns to compare.
         split_by: keep the examples that share a value of this column on one side of each split.
         report_by: also give results for each value of this column; by default, for each group.
+        order_by: also calibrate on the earlier examples, by this column of numbers or ISO dates,
+            and test on the latest. Random splits cannot show drift.
         cost: a column of the items' costs, to be totalled beside the calls.
     """
     check_share(test_share, "test_share")
@@ -69,9 +74,6 @@ def evaluate(
         raise Error("It takes at least 2 splits to measure a spread.")
     given = _selectors(select)
     rules = [rule_of(samples, one, require, monotone, floor) for _, one in given]
-    cut = None if trust_lengths or isinstance(samples, Measured) else cut_short(samples)
-    if cut is not None:
-        raise cut_error(cut.sum())
     units = Units.of(samples, group, cluster, weight)
     if cost is not None:
         samples.check_finite(samples.columns.numbers(cost), repr(cost))
@@ -83,6 +85,7 @@ def evaluate(
         test_share,
         None if cost is None else samples.columns.numbers(cost),
         _reported(samples, group if report_by is None else report_by),
+        None if order_by is None else _times(samples, order_by),
     )
     trials = {}
     for scored in [samples.scored_by(name) for name in scores] or [samples]:
@@ -91,7 +94,9 @@ def evaluate(
             name = (name or rule_name(rule)) + suffix
             if name in trials:
                 raise Error(f"Two rules are both called {name!r}. Name them: select={{name: …}}.")
-            trials[name] = Trial(scored, rule, plan, among_answered)
+            refuse_looking_ahead(scored, rule.selector)
+            cut = cut_short(scored, rule, trust_lengths)
+            trials[name] = Trial(scored, rule, plan, among_answered, cut)
     main, compared = next(iter(trials.values())), tuple(trials)
     sweep = main.reachable() if gammas is None else np.atleast_1d(np.asarray(gammas)).tolist()
     if not sweep:
@@ -104,10 +109,8 @@ def evaluate(
             target.check(rule, clusters=cluster is not None, weights=weight is not None)
     if not isinstance(samples, Measured):
         for name, selector in baselines(main.rule.selector).items():
-            trials.setdefault(
-                name,
-                Trial(main.samples, replace(main.rule, selector=selector), plan, among_answered),
-            )
+            rule = replace(main.rule, selector=selector)
+            trials.setdefault(name, Trial(main.samples, rule, plan, among_answered, main.cut))
     options = {"group": group, "cluster": cluster, "weight": weight, "trust_lengths": trust_lengths}
     return Evaluation.of(trials, compared, targets, options)
 
@@ -130,6 +133,27 @@ def _together(samples: Samples, units: Units, split_by: Column | None) -> np.nda
     if clusters is not None and len(set(zip(clusters, together, strict=True))) > clusters.max() + 1:
         raise Error("split_by would tear clusters apart. Leave it out, and they stay together.")
     return together
+
+
+def _times(samples: Samples, column: Column) -> np.ndarray:
+    """Each example's place in time, by its first item. Equal times go in the order of the rows."""
+    given = (
+        samples.columns.values(column)[samples.offsets[:-1]] if isinstance(column, str) else column
+    )
+    times = []
+    for example, written in enumerate(samples.per_example(given)):
+        try:
+            times.append(float(written))
+        except ValueError:
+            try:
+                moment = datetime.fromisoformat(written)
+            except ValueError:
+                raise Error(
+                    f"The time of {samples.name(example)} is {written!r}. To order examples, give "
+                    "numbers, or dates such as 2026-01-31 or 2026-01-31T09:30."
+                ) from None
+            times.append(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    return np.argsort(np.argsort(times, kind="stable"))
 
 
 def _reported(samples: Samples, column: Column | None) -> Units | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -15,9 +15,9 @@ from confgen.core.curves import ONE
 from confgen.core.samples import Array, Samples
 from confgen.core.selectors import Stopping
 from confgen.core.targets import Search, Target
-from confgen.core.traces import Rule
+from confgen.core.traces import Rule, blaming_cuts
 from confgen.core.units import Units, random_part, seeded_draws
-from confgen.errors import Error
+from confgen.errors import Error, Unreachable
 from confgen.evaluation.ledger import Ledger, Outcomes
 
 MEASURES = ("admissibility", "calls", "size", "abstention", "cost")
@@ -36,10 +36,18 @@ class Plan:
     costs: Array | None = None
     """Each item's cost."""
     report_by: Units | None = None
+    times: Array | None = None
+    """Each example's place in time, if that is known."""
+    in_order: bool = False
+    """Whether to test on the latest examples, in place of random ones."""
 
     def split(self, number: int) -> tuple[Array, np.random.Generator]:
         """A mask of the test examples, and the generator for that split's other choices."""
         rng = np.random.default_rng([self.seed, number + 1])
+        if self.in_order and self.times is not None:
+            ends = np.zeros(self.unit_count)
+            np.maximum.at(ends, self.members, self.times)
+            return np.argsort(np.argsort(-ends))[self.members] < self.tested_count, rng
         return rng.permutation(self.unit_count)[self.members] < self.tested_count, rng
 
     @property
@@ -81,6 +89,7 @@ class Trial:
     rule: Rule
     plan: Plan
     among_answered: bool = False
+    cut: Array | None = None
     ledgers: dict[Rule, Ledger] = field(default_factory=dict)
 
     def run(self, targets: Sequence[Target], kept: float = 1.0) -> tuple[Array, Array]:
@@ -99,18 +108,32 @@ class Trial:
                 units = plan.together[calibrating]
                 count = max(1, round(len(np.unique(units)) * kept))
                 calibrating[calibrating.copy()] = random_part(units, count, rng)
-            calibrating, rules = self._fit(calibrating, targets, rng)
-            for rule in dict.fromkeys(rules):
-                rows = [row for row, own in enumerate(rules) if own == rule]
-                ledger, test = self.ledger(rule), np.flatnonzero(tested)
-                made[number, rows], outcomes = self._test(
-                    ledger, calibrating, test, [targets[row] for row in rows], rng
-                )
-                results[number, rows] = self._means(outcomes, test)
-            if fitting.request_of(self.rule):
-                self.ledgers.clear()
+            for rows, found, outcomes in self.outcomes(targets, calibrating, tested, rng, kept):
+                made[number, rows] = found
+                results[number, rows] = self._means(outcomes, np.flatnonzero(tested))
         results[~made] = np.nan
         return made, results
+
+    def outcomes(
+        self,
+        targets: Sequence[Target],
+        calibrating: Array,
+        tested: Array,
+        rng: np.random.Generator,
+        kept: float = 1.0,
+    ) -> Iterator[tuple[list[int], Array, Outcomes]]:
+        """For one split: places in `targets`, whether each has a policy, and the test results."""
+        calibrating, rules = self._fit(calibrating, targets, rng, kept)
+        for rule in dict.fromkeys(rules):
+            rows = [row for row, own in enumerate(rules) if own == rule]
+            ledger, test = self.ledger(rule), np.flatnonzero(tested)
+            yield rows, *self._test(ledger, calibrating, test, [targets[row] for row in rows], rng)
+        if fitting.request_of(self.rule):
+            self.ledgers.clear()
+
+    @property
+    def in_order(self) -> Trial:
+        return replace(self, plan=replace(self.plan, splits=1, in_order=True))
 
     @cached_property
     def draws(self) -> Array:
@@ -138,7 +161,12 @@ class Trial:
         low = means.min() if means.min() > floor else floor + (high - floor) / 2
         low = min(low, high - 0.05 * (high - floor))
         if high <= floor:
-            raise Error("No example is admissible at any threshold, so no target is within reach.")
+            with blaming_cuts(
+                rule, 0 if self.cut is None else int(self.cut.sum()), self.samples.budget
+            ):
+                raise Unreachable(
+                    "no example is admissible at any threshold, so no target is within reach."
+                )
         scale = 10.0 ** math.floor(math.log10((high - low) / 12))
         step = next(size * scale for size in (1, 2, 5, 10) if (high - low) / (size * scale) <= 14)
         first, last = math.floor(low / step) + 1, math.ceil(high / step) - 1
@@ -146,19 +174,22 @@ class Trial:
 
     def ledger(self, rule: Rule) -> Ledger:
         if rule not in self.ledgers:
-            self.ledgers[rule] = Ledger(self.samples, rule, self.draws, self.among_answered)
+            self.ledgers[rule] = Ledger(
+                self.samples, rule, self.draws, self.among_answered, cut=self.cut
+            )
             self.ledgers[rule].require_labels()
         return self.ledgers[rule]
 
     def _fit(
-        self, calibrating: Array, targets: Sequence[Target], rng: np.random.Generator
+        self, calibrating: Array, targets: Sequence[Target], rng: np.random.Generator, kept: float
     ) -> tuple[Array, list[Rule]]:
         if not fitting.request_of(self.rule):
             return calibrating, [self.rule] * len(targets)
         clusters = self.plan.units.clusters
         units = self.samples.ranks if clusters is None else clusters
         aside = np.zeros_like(calibrating)
-        aside[calibrating] = fitting.set_aside(units[calibrating], rng)
+        whole = round(len(np.unique(units)) * kept)
+        aside[calibrating] = fitting.set_aside(units[calibrating], rng, whole)
         rule_for = fitting.fit(self.samples, aside, self.rule, rng)
         return calibrating & ~aside, [rule_for(float(target.gamma)) for target in targets]
 
@@ -206,7 +237,7 @@ class Trial:
             held, used = used[apart], used[~apart]
             breakpoints = ledger.start[np.isin(ledger.example, held, kind="table")]
             aside = answered.candidates(breakpoints, ledger.sums(held).answered)
-        sums = ledger.sums(used, self.plan.units.take(used).shares())
+        sums = ledger.sums(used, self.plan.units.take(used).shares(), target.bets)
         return Search(sums, ledger.rule, target, groups, aside)
 
     def _means(self, outcomes: Outcomes, test: Array) -> Array:

@@ -1,12 +1,16 @@
-"""What an evaluation shows at one target, in plain words."""
+"""What an evaluation shows at one target, in plain words.
+
+Random splits meet the target by construction, so they speak only of cost and reachability. Whether
+it holds is a question for the groups, and for a split in time order.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-import polars as pl
-
+from confgen.core.promise import share
 from confgen.errors import Unreachable
+from confgen.evaluation import shortfalls
 from confgen.evaluation.baselines import FIXED, MIX
 from confgen.evaluation.study import Study
 
@@ -23,53 +27,78 @@ class Verdict:
 
 def verdict(study: Study) -> Verdict:
     row, gamma, splits = study.row(study.name), study.gamma, study.trial.plan.splits
-    missed = round(row["unreachable"] * splits)
+    missed, target = round(row["unreachable"] * splits), f"The target of {gamma:g}"
     if row["admissibility"] is None:
         findings = [f"None of the {splits} splits yielded a policy that answers."]
         if isinstance(study.policy, Unreachable):
             findings.append(str(study.policy))
-        return Verdict(False, f"The target of {gamma:g} is out of reach.", findings)
-    shown = " among the answers" if study.trial.among_answered else ""
-    findings = [
-        f"On examples that took no part in calibration, admissibility{shown} averaged "
-        f"{row['admissibility']:.3f} (standard error {row['error'] or 0:.3f}). In nine splits of "
-        f"ten it was between {row['low']:.3f} and {row['high']:.3f}."
-    ]
+        return Verdict(False, f"{target} is out of reach.", findings)
+    later, drifts = _in_time_order(study)
+    findings = [*_abstentions(study), *_costs(study), later]
     if missed:
         findings.append(
             f"{missed} of the {splits} splits yielded no policy. The figures here are from the "
-            "others, whose calibration examples were the luckier ones."
+            f"others, whose calibration examples were the luckier ones, and which averaged "
+            f"{row['admissibility']:.3f}."
         )
-    if row["abstention"] > 1e-9:
-        counted = "" if study.trial.among_answered else _empty_counts(study)
-        findings.append(f"{row['abstention']:.1%} of the examples got nothing back.{counted}")
-    findings += _costs(study)
-    groups = study.rows.filter(pl.col("group").is_not_null(), rule=study.name)
-    short = groups.filter(pl.col("admissibility") < gamma - _ERRORS * pl.col("error"))
-    if len(short):
-        worst = short.sort("admissibility").row(0, named=True)
+    if short := shortfalls.groups(study):
+        worst = min(short, key=short.__getitem__)
         findings.append(
-            f"{len(short)} of the {len(groups)} groups fell short, the lowest being "
-            f"{worst['group']!r} at {worst['admissibility']:.3f}. Only a policy that is calibrated "
-            "by group promises the target in each."
+            f"{len(short)} of the {len(study.trial.plan.reported) - 1} groups fell short by more "
+            f"than chance explains, the lowest being {worst!r} at {short[worst]:.3f}. Only a "
+            "policy that is calibrated by group promises the target in each."
         )
+    if drifts:
+        return Verdict(False, f"On later examples, the rule falls short of {gamma:g}.", findings)
     if row["admissibility"] < gamma - _ERRORS * (row["error"] or 0):
-        return Verdict(False, f"The rule falls short of the target of {gamma:g}.", findings)
+        headline = (
+            f"The rule falls short of the target of {gamma:g}, at {row['admissibility']:.3f}."
+        )
+        return Verdict(False, headline, findings)
     if missed:
-        return Verdict(False, f"The target of {gamma:g} is not reliably within reach.", findings)
-    return Verdict(True, f"The target of {gamma:g} is met on average.", findings)
+        return Verdict(False, f"{target} is not reliably within reach.", findings)
+    if row["abstention"] > 0.5:
+        answered = share(1 - row["abstention"])
+        headline = f"Only {answered} of the examples get an answer at the target of {gamma:g}."
+        return Verdict(False, headline, findings)
+    measure, verb = _measure(study)
+    headline = f"{target} is within reach, with {row[measure]:.2f} items {verb} an example."
+    return Verdict(True, headline, findings)
 
 
-def _empty_counts(study: Study) -> str:
-    rule = study.trial.rule
+def _in_time_order(study: Study) -> tuple[str, bool]:
+    if study.evaluation.in_order is None:
+        shown = " among the answers" if study.trial.among_answered else ""
+        row = study.row(study.name)
+        return (
+            f"In nine splits of ten, admissibility{shown} was between {row['low']:.3f} and "
+            f"{row['high']:.3f}. Random splits reach the target on average by construction, so "
+            "they cannot show that later traffic will: to test that, use --order-by COL."
+        ), False
+    if (later := shortfalls.later(study)) is None:
+        return "In time order, the earlier examples yield no policy that answers the later.", False
+    judged = "which is short by more than" if later.is_short else "which is no lower than"
+    return (
+        f"Calibrated on the earlier examples, the rule gave the {later.count:,} latest an "
+        f"admissibility of {later.mean:.3f}, {judged} chance explains."
+    ), later.is_short
+
+
+def _abstentions(study: Study) -> list[str]:
+    rule, silent = study.trial.rule, study.row(study.name)["abstention"]
+    if silent <= 1e-9:
+        return []
     counts = rule.selector.abstains or rule.requirement.kind in ("all", "precision")
-    return " They count as admissible." if counts else ""
+    counted = " They count as admissible." if counts and not study.trial.among_answered else ""
+    return [f"{share(silent)} of the examples got nothing back.{counted}"]
+
+
+def _measure(study: Study) -> tuple[str, str]:
+    return ("calls", "generated") if study.trial.rule.selector.stop_score else ("size", "returned")
 
 
 def _costs(study: Study) -> list[str]:
-    row = study.row(study.name)
-    stops = study.trial.rule.selector.stop_score is not None
-    measure, verb = ("calls", "generated") if stops else ("size", "returned")
+    measure, verb = _measure(study)
     others = [
         f"{label} {verb} {other[measure]:.2f}"
         if (other := study.row(name))["unreachable"] < 0.5
@@ -83,6 +112,6 @@ def _costs(study: Study) -> list[str]:
     if not others:
         return []
     return [
-        f"The rule {verb} {row[measure]:.2f} items an example. Calibrated for the same target, "
-        f"{', and '.join(others)}."
+        f"The rule {verb} {study.row(study.name)[measure]:.2f} items an example. Calibrated for "
+        f"the same target, {', and '.join(others)}."
     ]

@@ -16,7 +16,7 @@ from confgen.core.samples import Array, Samples
 from confgen.core.targets import Target
 from confgen.core.traces import Rule
 from confgen.errors import Error
-from confgen.store import JUDGE, Store, first_copies, judge_name
+from confgen.store import JUDGE, Store, first_copies, judge_name, keeps_judged
 
 HELD_FOR = 600
 """The seconds for which an item on one rater's screen is kept from the others."""
@@ -29,13 +29,13 @@ class Goal:
     rule: Rule
     target: Target
     seed: int = 0
-    claim: bool = False
+    trust_lengths: bool = False
 
 
 class Desk:
     """Items are known by their place in `samples`. Of repeated outputs, the first is asked for.
 
-    A model's labels do not count, unless `keep_judged`: people are asked, and override them.
+    A judge's labels do not count unless `keep_judged` was chosen, which the store records.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class Desk:
         goal: Goal | None = None,
         raters: int | None = None,
         *,
-        keep_judged: bool = False,
+        keep_judged: bool | None = None,
     ) -> None:
         if goal and samples.logged:
             raise Error(
@@ -53,6 +53,8 @@ class Desk:
             )
         if raters is not None:
             store.set("raters", raters)
+        if keep_judged is not None:
+            store.set("keep_judged", keep_judged)
         self.store, self.samples, self.goal = store, samples, goal
         self.raters: int = store.get("raters") or 1
         stored = {question.id: question for question in store.questions(done=True)}
@@ -68,7 +70,7 @@ class Desk:
         self._history: dict[str, dict[int, None]] = defaultdict(dict)
         self._later: dict[str, list[int]] = defaultdict(list)
         self._held: dict[str, tuple[int, float]] = {}
-        self._restore(keep_judged or "generator" not in (samples.process or {}))
+        self._restore(keeps_judged(store))
         self._labels = self._given.copy()
         for item in self.votes:
             self._settle(item)
@@ -97,7 +99,7 @@ class Desk:
             if samples.logged:
                 missing &= samples.columns.numbers("picked") == 1
             self._plan = (
-                wanted(samples, goal.rule, goal.target, goal.seed, claim=goal.claim)
+                wanted(samples, goal.rule, goal.target, goal.seed, trust_lengths=goal.trust_lengths)
                 if goal
                 else everything(missing)
             )
@@ -185,16 +187,7 @@ class Desk:
         gamma = f"γ = {float(self.goal.target.gamma):g}"
         if plan.threshold is None:
             return f"{gamma} is out of reach, whatever the other labels are."
-        settled = f"No further label can move the threshold for {gamma}."
-        return (
-            settled
-            if plan.claimed
-            else (
-                f"{settled} So far the policy will claim only its 95% level, since these labels do "
-                "not show that γ is clear of the ceiling. To label on until they do, start again "
-                "with --claim."
-            )
-        )
+        return f"No further label can move the threshold for {gamma}."
 
     def _settle(self, item: int) -> None:
         votes = list(self.votes[item].values())

@@ -35,6 +35,9 @@ def store_table(
                 f"{path} holds other items or scores than {source}. Choose another with -o."
             )
         store.set("table", identity)
+        told = samples.process or {}
+        judged = {name: told[name] for name in ("judged_by", "label_from_text") if name in told}
+        store.set("process", judged or None)
         for example, name in enumerate(table.ids):
             start, length = int(samples.offsets[example]), int(samples.lengths[example])
             rows = [
@@ -60,4 +63,4 @@ def store_table(
             ]
             firsts = first_copies(items)
             labelled = {firsts[step]: value for step, value in given.items()}
-            store.finish(store.add(name, {}, ""), items, judge_name(None), labelled)
+            store.finish(store.add(name, {}, ""), items, judge_name(judged), labelled)

@@ -22,16 +22,18 @@ ONE_AT_A_TIME = threading.Lock()
 def pretrained(name: str, kind: str) -> tuple[Any, Any]:
     """A tokenizer and a model. The name may come from a stranger's policy, so no code is loaded."""
     transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    device = torch.accelerator.current_accelerator(check_available=True)
+    # Without instructions for it, a CPU is many times slower in bfloat16.
+    halves = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    dtype = "auto" if device or halves else torch.float32
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         model = getattr(transformers, kind).from_pretrained(
-            name, dtype="auto", trust_remote_code=False, use_safetensors=True
+            name, dtype=dtype, trust_remote_code=False, use_safetensors=True
         )
     except (OSError, ValueError) as error:
         raise Unusable(f"Cannot load the model {name!r}: {error}") from None
-    return tokenizer, model.to(
-        torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    ).eval()
+    return tokenizer, model.to(device or "cpu").eval()
 
 
 class LocalModel:

@@ -37,6 +37,8 @@ class Reply:
     first_tokens: dict[str, float] | None = None
     """The log-probabilities of the likeliest first tokens."""
     prompt_tokens: int = 0
+    shares_tokens: bool = False
+    """Whether `tokens` is only the mean of a batch."""
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,7 @@ def _replies(completion: dict[str, Any]) -> list[Reply]:
                 "refusal" if refused else "length" if reason == "length" else "stop",
                 {one["token"]: one["logprob"] for one in reversed(top)} if top else None,
                 0 if replies else usage.get("prompt_tokens") or 0,
+                not tokens and len(choices) > 1,
             )
         )
     return replies

@@ -30,6 +30,8 @@ class Process(ABC):
     client: Client | None = None
     concurrency: int = 1
     looks_ahead: bool = False
+    own_lengths: bool = False
+    """Whether a sequence ends by itself, in the same place in production as in calibration."""
     seeded: bool = False
     """Whether collecting twice should draw the same samples."""
 
@@ -102,6 +104,7 @@ class Process(ABC):
             "answer": self.answer.described(),
             "budget": self.budget,
             "looks_ahead": self.looks_ahead,
+            "own_lengths": self.own_lengths,
             "address": self.client and self.client.address,
             "judged_by": self.judge and self.judge.description,
             "rule": self.rule.described(),

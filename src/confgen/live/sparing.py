@@ -16,8 +16,10 @@ from confgen.tables.table import read
 async def judge_sparingly(
     task: Process, store: Store, gamma: float, progress: collecting.Progress
 ) -> None:
-    """Label in rounds until the threshold is settled, and γ is clear of the ceiling if possible."""
+    """Label in rounds until the threshold is settled."""
     samples = read(store.path)
+    if (samples.process or {}).get("judge_overruled"):
+        return
     rule, target = rule_of(samples, None, None, "enforce", 0), Target.of(gamma, None, False, None)
     questions, judge = list(store.questions(done=True)), judge_name(store.get("process"))
     salt = collecting.salt_of(store, task)
@@ -40,7 +42,7 @@ async def judge_sparingly(
         labels[copies], tried[copies] = np.nan if label is None else label, True
 
     while True:
-        plan = wanted(samples, rule, target, claim=True)
+        plan = wanted(samples, rule, target)
         # A verdict that could not be read stays missing, and other labels must make up for it.
         fresh = plan.items[~tried[plan.items]][: max(plan.sure, progress.meter.concurrency)]
         if not len(fresh):

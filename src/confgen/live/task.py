@@ -17,7 +17,7 @@ from confgen.answers.kinds import AnswerKind, Tally
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.core.policy_file import first_problem
 from confgen.core.requirements import requirement_of
-from confgen.core.selectors import named
+from confgen.core.selectors import merged_rule, named
 from confgen.errors import Error, check_choice
 from confgen.files import PathLike, read_text
 from confgen.functions import imported
@@ -36,6 +36,7 @@ from confgen.live.settings import (
     ScorerSettings,
     Section,
     column,
+    placeholders,
 )
 from confgen.store import Item
 
@@ -79,6 +80,8 @@ class Task(Process):
     judge_prompt = ANSWER_PROMPT
 
     def __init__(self, model: Setting, **sections: Any) -> None:
+        if "rule" in self.defaults and isinstance(sections.get("rule"), Mapping):
+            sections["rule"] = merged_rule(self.defaults["rule"], sections["rule"])
         file = parsed(_File, {"model": model, **self.defaults, **sections})
         self.budget, self.rule, self.template = file.budget, file.rule, file.prompt
         self.client = Client(file.model, file.sampling)
@@ -94,8 +97,28 @@ class Task(Process):
         self.seeded = file.sampling.seed is not None
         if not file.scorer.code:
             check_choice("scorer", file.scorer.name, self.scorer_names)
+        self._check_prompts(file)
         requirement_of(file.rule.require)
         named(file.rule.select, **file.rule.described("select", "require"))
+
+    def _check_prompts(self, file: _File) -> None:
+        for role, names in (
+            ("prompt", file.prompt.columns),
+            ("scorer's prompt", placeholders(file.scorer.prompt or "")),
+        ):
+            if unknown := set(names) - set(in_production(dict.fromkeys(names))):
+                raise Error(
+                    f"The {role} has {{{unknown.pop()}}}, which only a judge may see: production "
+                    "does not know it."
+                )
+        if not file.prompt.columns and not file.prompt.history:
+            raise Error(
+                "The prompt has none of the input, so every example would be asked the same. Put "
+                "{input}, or another column's name in braces, where it belongs."
+            )
+        judged = placeholders(file.judge.prompt or "{output}") if file.judge else ["output"]
+        if self.kind != "clarify" and "output" not in judged:
+            raise Error("The judge's prompt has no {output}, so it would not see what it judges.")
 
     @property
     def _scorer(self) -> scorers.Scorer:
@@ -200,7 +223,7 @@ class Task(Process):
     def _columns(self, reply: Reply) -> dict[str, Any]:
         failed = not reply.text.strip()
         columns: dict[str, Any] = {
-            "tokens": max(reply.tokens, 1),
+            "tokens": self._own_tokens(reply),
             "ended": reply.ended,
             "failed": failed,
         }
@@ -208,6 +231,13 @@ class Task(Process):
             logprob = LOWEST_LOGPROB if failed or reply.logprob is None else reply.logprob
             columns |= {"logprob": logprob, "mean_logprob": logprob / columns["tokens"]}
         return columns
+
+    def _own_tokens(self, reply: Reply) -> int | None:
+        """None where only a batch's mean is known, while production would know the item's own."""
+        if self._scorer.logprobs:
+            return max(reply.tokens, 1) if reply.text.strip() else 1
+        batched = self.client.settings.provider == "openai" and self.client.batch(self.budget) > 1
+        return None if reply.shares_tokens or batched else max(reply.tokens, 1)
 
     def batches(self, stored: Mapping[str, Any]) -> list[list[int]]:
         """Fixed stretches of steps, so that a resumed run draws with a clean run's seeds."""

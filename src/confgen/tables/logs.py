@@ -186,6 +186,12 @@ def inspect(path: Path) -> list[tuple[int, Row]]:
             or (silent and "no output")
         ):
             raise errored(str(path), f"epoch {sample.epoch} of sample {sample.id!r}", fault)
+        if getattr(sample, "invalidation", None):
+            raise Error(
+                f"{path}: epoch {sample.epoch} of sample {sample.id!r} was invalidated, so it must "
+                "not calibrate, and leaving it out would bias the result. Run it again with "
+                "`inspect eval-retry`, and then read the log."
+            )
         scores = {
             f"{name}.{part}" if part else name: _INSPECT_MARKS.get(value, value)
             if isinstance(value, str)

@@ -18,14 +18,14 @@ from confgen.tables.table import STANDARD, Table
 
 
 def read_results(
-    source: Any, columns: ColumnNames, label: str | None, id: str | None
+    source: Any, columns: ColumnNames, label: str | None, id: str | None, answer: Any = None
 ) -> tuple[Samples, bool]:
     """Labelled production results, and whether they lack scores: one label for each example."""
     id = id or columns.other_id
     frame = open_frame(source, [*STANDARD, columns.score, label or columns.label, id or "id"])
     label = label or find(frame, columns.label) or find(frame, "admissible") or columns.label
     if find(frame, columns.score) or (columns.score in derived.NAMES and find(frame, "output")):
-        samples = Table.of(frame, columns.score, id).samples(columns.score, label)
+        samples = Table.of(frame, columns.score, id).read_as(answer).samples(columns.score, label)
         return _labelled_so_far(samples) if frame.process and samples.logged else samples, False
     if id is None and find(frame, "id") is None:
         frame = replace(frame, data=frame.data.with_row_index("id", 1))
@@ -33,7 +33,10 @@ def read_results(
     if table.lengths.max() > 1:
         require(frame, columns.score)
     labels = table.labels(label)
-    return Samples.from_flat(np.zeros(len(labels)), labels, table.lengths, table.ids, table), True
+    scores = np.zeros(len(labels))
+    return Samples.from_flat(
+        scores, labels, table.lengths, table.ids, table, None, frame.process
+    ), True
 
 
 def _labelled_so_far(log: Samples) -> Samples:

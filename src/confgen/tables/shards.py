@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from confgen.core.samples import POLICY_COLUMNS
+from confgen.core.lookahead import EXAMINED, STATED
+from confgen.core.samples import POLICY_COLUMNS, Samples
 from confgen.errors import Error
 from confgen.tables import cells
 from confgen.tables.frames import Frame, find, require
@@ -60,6 +61,29 @@ class Layout:
         parts = math.ceil(max(sum(rows) / ROWS_AT_ONCE, size / BYTES_AT_ONCE))
         logged = all(find(frame, name) for name in POLICY_COLUMNS)
         return cls(folder, files, rows, columns, columns[0], parts, logged)
+
+    def examined(self, score: str) -> tuple[Samples, tuple[int, int] | None]:
+        """A few whole examples with their text, and `Policy.inputs` for all of them."""
+        shards = [pl.scan_parquet(path, glob=False) for path in self.files]
+        rows = pl.concat(shards, how="diagonal_relaxed")
+        frame = Frame(pl.DataFrame(schema=rows.collect_schema()), np.arange(0), str(self.folder))
+        id, step, inputs = pl.col(self.id), require(frame, "step"), None
+        if name := find(frame, "input"):
+            number = pl.col(step).cast(pl.Float64, strict=False)
+            first = rows.select(number.min()).collect(engine="streaming").item()
+            given = rows.filter(number == first).select(
+                pl.when(pl.col(name).cast(pl.String) != "").then(pl.col(name).hash())
+            )
+            hashes = given.collect(engine="streaming").to_series()
+            distinct = hashes.drop_nulls().n_unique() + hashes.null_count()
+            inputs = (distinct, len(hashes)) if distinct < len(hashes) else None
+        if not any(find(frame, name) for name in ("output", "answer", STATED)):
+            return Samples([[0]]), inputs
+        some = rows.head(100 * EXAMINED).select(id.unique(maintain_order=True).head(EXAMINED))
+        data = rows.filter(id.is_in(some.collect().to_series().implode())).collect(
+            engine="streaming"
+        )
+        return self.table(self.numbered(data), score).samples(score, labelled=False), inputs
 
     def numbered(self, data: pl.DataFrame) -> pl.DataFrame:
         """The rows, each with the part that its example belongs to."""

@@ -15,7 +15,7 @@ import polars as pl
 from confgen import store
 from confgen.errors import Error
 from confgen.files import read_text
-from confgen.tables import delimited, logs
+from confgen.tables import delimited, logs, stores
 from confgen.tables.frames import Frame, from_columns
 
 FORMATS = {
@@ -80,7 +80,7 @@ def _file(path: Path, expected: Collection[str], known: Collection[str]) -> Fram
                 raise Error(f"Cannot read {path} as Parquet: {error}") from None
         case "store":
             with store.Store(path) as opened:
-                columns, process = store.as_columns(opened)
+                columns, process = stores.as_columns(opened)
             return replace(_table(columns, str(path)), process=process)
         case "inspect":
             return _log(logs.inspect(path), str(path), "sample")

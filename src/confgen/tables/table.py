@@ -56,6 +56,8 @@ class Table:
     ids: Array
     lengths: Array
     id_name: str
+    rows: Array | None = None
+    """Each item's place in the source, if it has one row an item, in another order."""
     answer: AnswerKind | None = None
     """The kind that was asked for, if any."""
     parsed: dict[tuple[str, str], Array] = field(default_factory=dict)
@@ -107,7 +109,9 @@ class Table:
             refuse_merged(frame, ids, examples, order)
         frame = replace(frame, data=frame.data[order], rows=frame.rows[order])
         firsts, lengths = np.unique(examples, return_counts=True)
-        table = cls(frame, ids.gather(firsts).to_numpy().astype(object), lengths, id_name)
+        moved = not listed and not frame.is_log and bool((np.diff(order) != 1).any())
+        names = ids.gather(firsts).to_numpy().astype(object)
+        table = cls(frame, names, lengths, id_name, order if moved else None)
         if step_name:
             table._check_steps(steps[order])
         return table
@@ -141,6 +145,8 @@ class Table:
         return self.parsed["numbers", name]
 
     def _numbers(self, name: str) -> Array:
+        if name == "tokens" and "generator" in (self.frame.process or {}):
+            self._refuse_shared_tokens()
         if not self._is_derived(name):
             return cells.numbers(self.frame, require(self.frame, name))
         source = self.kind.source
@@ -154,6 +160,14 @@ class Table:
             return answer_counts(first_answers(self, self.lengths, self.kind), self.lengths)[0]
         judge = ByReference(name, self.kind)
         return derived.judged(judge, self.values(source), self.values("reference"), self.where)
+
+    def _refuse_shared_tokens(self) -> None:
+        if find(self.frame, "tokens") and self.frame.data["tokens"].null_count():
+            raise Error(
+                f"{self.frame.source} does not know each item's 'tokens', as production would: a "
+                "server counts them for a whole batch. Collect into a new store with batch = 1 "
+                "under [model], or with a likelihood scorer."
+            )
 
     def _is_derived(self, name: str) -> bool:
         return name in derived.NAMES and find(self.frame, name) is None
@@ -190,9 +204,11 @@ class Table:
             process = {**(process or {}), **told}
             if "generator" not in process:
                 process["answer"] = self.kind.described()
-        return Samples.from_flat(
+        samples = Samples.from_flat(
             scores, labels, self.lengths, self.ids, self, names, process, self.kind
         )
+        samples.rows = self.rows
+        return samples
 
     def labels(self, name: str) -> Array:
         labels = self.numbers(name)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from confgen.core import lookahead
 from confgen.core.selections import Selections
 from confgen.errors import Error
 from confgen.files import PathLike, replacing
@@ -28,10 +29,10 @@ def picked_rows(table: Table, selections: Selections) -> pl.DataFrame:
     data = table.frame.data
     if find(table.frame, "step") is None:
         data = data.with_columns(step=np.arange(len(data)) - starts[examples])
-    shown = selections.picked.copy()
+    shown = selections.mask.copy()
     shown[starts[selections.sizes == 0]] = True
     added = {
-        "picked": selections.picked[shown],
+        "picked": selections.mask[shown],
         "used": selections.used[examples[shown]],
         "abstained": selections.abstained[examples[shown]],
     }
@@ -46,7 +47,9 @@ def picked_rows(table: Table, selections: Selections) -> pl.DataFrame:
 
 def export(source: Any, path: PathLike) -> None:
     """Write a run store, or any table that `read` takes, with one row an item."""
-    write(open_frame(source, STANDARD).data, path)
+    frame = open_frame(source, STANDARD)
+    looks_ahead = {lookahead.STATED: True} if (frame.process or {}).get(lookahead.STATED) else {}
+    write(frame.data.with_columns(**looks_ahead), path)
 
 
 def export_picked(log: PathLike, path: PathLike) -> None:

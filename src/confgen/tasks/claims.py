@@ -28,6 +28,7 @@ class Claims(Task):
     """
 
     kind = "claims"
+    own_lengths = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "budget": 6,
         "scorer": "overlap",

@@ -137,7 +137,9 @@ class Chat:
             turns = [*state["turns"], {"role": "user", "content": str(text)}]
         fields, calls = state["fields"], Calls(self.runner.meter, state["key"])
         scores = [*state["scores"], await task.score(fields, turns, calls)]
-        picked = self.runner.policy.step(scores, key=state["key"], **self.runner.needs(fields))
+        policy = self.runner.policy
+        decide = policy.step if len(scores) < task.budget else policy.select
+        picked = decide(scores, key=state["key"], **self.runner.needs(fields))
         if picked is None:
             question = await task.question(turns, calls)
             asked = [*turns, {"role": "assistant", "content": question}]

@@ -14,11 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from confgen.errors import Error, needing
+from confgen.errors import needing
 from confgen.functions import digest, function_name
 from confgen.live import threads
 from confgen.live.calls import Calls
 from confgen.live.judges import Judge
+from confgen.live.models import Unusable
 from confgen.live.process import Fields, Process
 from confgen.live.settings import JudgeSettings, RuleSettings
 from confgen.live.task import Setting, parsed
@@ -29,6 +30,7 @@ with needing("images"):
     import torch
     from PIL import Image
 
+_LOWEST = -1e6
 _ONE_AT_A_TIME = threading.Lock()
 Replacer = Callable[[str, random.Random], str]
 
@@ -64,8 +66,12 @@ class Painter:
         norms: list[float] = []
 
         def watch(_: Any, arguments: Any, keywords: Any, output: Any) -> None:
-            if len(output[0]) != 2:
-                raise Error("The score needs one image a prompt, with guidance_scale above 1.")
+            # With guidance, one latent goes in twice. Two images without it would differ.
+            latents = (
+                arguments[0] if arguments else keywords.get("sample", keywords.get("hidden_states"))
+            )
+            if len(output[0]) != 2 or not torch.equal(latents[0], latents[1]):
+                raise Unusable("The score needs one image a prompt, with guidance_scale above 1.")
             unguided, guided = output[0].float()
             norms.append(float((guided - unguided).norm()) * self._to_noise(arguments, keywords))
             if len(norms) == steps:
@@ -74,7 +80,10 @@ class Painter:
         hooked = denoiser.register_forward_hook
         with _ONE_AT_A_TIME, hooked(watch, with_kwargs=True), contextlib.suppress(_Enough):
             generator = torch.Generator().manual_seed(seed)
-            made = pipeline(prompt, generator=generator, **self.options).images
+            result = pipeline(prompt, generator=generator, **self.options)
+            if any(getattr(result, "nsfw_content_detected", None) or ()):
+                return {"image": None, "norms": norms}
+            made = result.images
             if isinstance(made, torch.Tensor):
                 made = pipeline.image_processor.postprocess(made)
             image = data_uri(made[0])
@@ -104,6 +113,7 @@ class Unmemorized(Process):
     """
 
     kind = "images"
+    own_lengths = True
 
     def __init__(
         self,
@@ -158,7 +168,11 @@ class Unmemorized(Process):
                 words[place] = word
             prompt = " ".join(words)
             made = await self._made(prompt, step, calls, None if whole else self.score_steps)
-            yield Item(made["image"], -fmean(made["norms"][: self.score_steps]), {"prompt": prompt})
+            image, score = _shown(made), -fmean(made["norms"][: self.score_steps])
+            blanked = image is None and (whole or self.score_steps is None)
+            # From the first steps alone, production cannot know that an image will be blanked.
+            score = _LOWEST if blanked and self.score_steps is None else score
+            yield Item(image, score, {"prompt": prompt, "failed": blanked})
 
     async def deliver(
         self, fields: Fields, calls: Calls, items: Sequence[Item], picked: Sequence[int]
@@ -166,7 +180,7 @@ class Unmemorized(Process):
         made = [
             await self._made(items[step].columns["prompt"], step, calls, None) for step in picked
         ]
-        return tuple(one["image"] for one in made)
+        return tuple(map(_shown, made))
 
     async def _made(self, prompt: str, step: int, calls: Calls, steps: int | None) -> Any:
         key = f"image {step}" if steps is None else f"start {step}"
@@ -183,6 +197,12 @@ class Unmemorized(Process):
             start = await threads.call(self.paint, prompt, calls.seed(0), 1)
             tried.append((start["norms"][0], place, other))
         return [(place, other) for _, place, other in sorted(tried)]
+
+
+def _shown(made: Mapping[str, Any]) -> str | None:
+    """The image, unless a safety checker flagged it or left it black."""
+    uri: str | None = made["image"]
+    return uri if uri and open_image(uri).convert("RGB").getbbox() else None
 
 
 def data_uri(image: Image.Image) -> str:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from confgen.answers.sentences import sentences
+from confgen.core.selectors import merged_rule
 from confgen.errors import Error, check_choice
 from confgen.live import scorers
 from confgen.live.calls import Calls
@@ -25,6 +26,7 @@ from confgen.live.settings import (
 from confgen.live.task import Setting, parsed
 from confgen.store import Item
 
+_RULE = {"select": "cover", "require": "recall"}
 _IMPORTANT = "{input}\n\nPassage: {output}\nIs this passage important here? Reply with Yes or No."
 
 
@@ -41,6 +43,7 @@ class Passages(Process):
     """
 
     kind = "passages"
+    own_lengths = True
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class Passages(Process):
             if judge is None
             else Judge.of(parsed(JudgeSettings, judge), self.client, _IMPORTANT)
         )
-        self.rule = parsed(RuleSettings, rule or {"select": "cover", "require": "recall"})
+        self.rule = parsed(RuleSettings, merged_rule(_RULE, rule or {}))
 
     def generator(self) -> dict[str, Any]:
         return {}

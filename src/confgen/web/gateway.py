@@ -7,7 +7,6 @@ import json
 import logging
 import random
 import secrets
-import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import asdict
@@ -57,13 +56,9 @@ def gateway_app(
     @app.post("/v1/select")
     async def select(given: Scores) -> dict[str, Any]:
         whole = given.complete or policy.selector.stop_score is None
-        with warnings.catch_warnings(record=True) as uncovered:
-            warnings.simplefilter("always", UserWarning)
-            picked = (policy.select if whole else policy.step)(
-                given.scores, given.outputs, group=given.group, weight=given.weight, key=given.key
-            )
-        if uncovered:
-            raise Error(str(uncovered[0].message))
+        picked = (policy.select if whole else policy.step)(
+            given.scores, given.outputs, group=given.group, weight=given.weight, key=given.key
+        )
         return (
             {"go_on": True}
             if picked is None

@@ -42,13 +42,17 @@ def request_of(rule: Rule) -> Auto | None:
     return request
 
 
-def set_aside(units: Array, rng: np.random.Generator) -> Array:
-    """A mask of the examples to fit on. `units` numbers each example, or its cluster."""
+def set_aside(units: Array, rng: np.random.Generator, whole: int | None = None) -> Array:
+    """A mask of the examples to fit on. `units` numbers each example, or its cluster.
+
+    An evaluation has only part of the `whole` number at hand, and does as would be done with all.
+    """
     count = len(np.unique(units))
-    if count < FEWEST:
+    whole = whole or count
+    if whole < FEWEST or count < FEWEST / 4:
         return np.zeros(len(units), bool)
     # Where examples are scarce, a steady threshold saves more than a better model would.
-    share, round_to = (0.3, 100) if count >= 1500 else (0.2, 20)
+    share, round_to = (0.3, 100) if min(whole, 3 * count) >= 1500 else (0.2, 20)
     # With n + 1 a round number, (n + 1)γ is whole for the usual γ, and nothing is overshot.
     calibrating = round((count - min(share * count, MOST)) / round_to) * round_to - 1
     return random_part(units, count - calibrating, rng)
@@ -62,8 +66,9 @@ def fit(
     assert request is not None
     assert isinstance(selector, Stopping)
     if not aside.any():
-        simple = "mix" if isinstance(selector, Prefix) else "max"
-        return lambda _: replace(rule, selector=replace(selector, accumulate=simple))
+        for name in filter(None, [*request.features, request.cost]):
+            samples.columns.numbers(name)  # A wrong name should not wait for more examples to show.
+        return lambda _: replace(rule, selector=replace(selector, accumulate="max-mix"))
     examples = np.flatnonzero(aside)
     part = samples.take(examples[np.argsort(samples.ranks[examples])])
     trial = _Trial(part, rule, selector, request, samples.budget, rng.random(len(part)))
@@ -133,6 +138,8 @@ class _Trial:
             replace(base, kind="sum", scale=sums),
             base,
         ]
+        if self.request.cost and candidates[0].kind == "item":
+            candidates.append(replace(candidates[0], cost=self._cost_model(self.request.cost)))
         frontiers = [self.frontier(candidate) for candidate in candidates]
         lowest, ceiling = frontiers[0].admissibility[0], frontiers[0].ceiling
         targets = lowest + (ceiling - lowest) * np.linspace(0.15, 0.9, 16)

@@ -44,7 +44,8 @@ class Fitted:
     """The winner among the stop scores that `auto` compared.
 
     - "gain": minus the log of the admissibility that the next item is expected to add, per cost;
-    - "item": the log odds that the latest item is admissible;
+    - "item": the log odds that the latest item is admissible; with a cost, minus the log of the
+      chance that it is not, per cost of the next;
     - "max", "sum", "count": the simple rules.
 
     Ties are broken by step and then by the example's draw, so that γ is not overshot.
@@ -95,6 +96,8 @@ class Fitted:
                 terms = self.features.terms(block, latest=False)
                 gain = log_expit(linear(terms, self.unmet)) + log_expit(linear(terms, self.success))
                 return np.asarray((self.cost.of_next(block) if self.cost else 0) - gain)
+            case "item" if self.cost:
+                return np.asarray(self.cost.of_next(block) - log_expit(-self._item_odds(block)))
             case "item":
                 return self._item_odds(block)
             case "count":
