@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+import polars as pl
 from hypothesis import strategies as st
 
 import confgen
@@ -89,3 +90,18 @@ def fake_task(fake, model=(), **sections):
     return confgen.Task(
         model, **{"budget": 5, "sampling": {"seed": 1}, "judge": "match"} | sections
     )
+
+
+def write_task(folder, url, more=""):
+    (folder / "qa.toml").write_text(
+        'budget = 5\nsampling.seed = 1\njudge.name = "match"\n'
+        f'[model]\nname = "fake"\nbase_url = "{url}"\n{more}'
+    )
+    pl.DataFrame(numbers(100)).write_csv(folder / "questions.csv")
+
+
+def policy_of(task, path, gamma=0.7):
+    confgen.collect(task, numbers(30), path)
+    policy = confgen.calibrate(confgen.read(path), gamma)
+    policy.save(path.with_name("policy.json"))
+    return policy

@@ -96,6 +96,11 @@ def no_real_endpoint(monkeypatch):
 
 
 @pytest.fixture
+def db(tmp_path):
+    return tmp_path / "run.db"
+
+
+@pytest.fixture
 def fake():
     with Fake().running() as endpoint:
         yield endpoint

@@ -25,6 +25,9 @@ class Fake:
     faults: tuple[str, ...] = FAULTS
     ignores: tuple[str, ...] = ()
     record: bool = True
+    model: str = "fake-1"
+    script: object = None
+    """From a request's body to a response in place of the usual one: JSON, or (status, JSON)."""
     url: str = ""
     requests: list = field(default_factory=list)
     keys: set = field(default_factory=set)
@@ -45,6 +48,14 @@ class Fake:
             await asyncio.sleep(2 if fault == "time-out" else self.latency)
         finally:
             self.in_flight -= 1
+        if scripted := self.script and self.script(body):
+            status, content = scripted if isinstance(scripted, tuple) else (200, scripted)
+            return web.json_response(content, status=status, headers={"retry-after-ms": "1"})
+        if fault == "drip":
+            await (response := web.StreamResponse()).prepare(request)
+            while True:
+                await response.write(b" ")
+                await asyncio.sleep(0.02)
         if fault and fault.isdigit():
             error = {"message": f"fault {fault} for {request.headers.get('Authorization')}"}
             return web.json_response(
@@ -62,13 +73,12 @@ class Fake:
         ]
         if self.record and not fault:
             self.answered.append((body["messages"][-1]["content"], seed))
-        return web.json_response(
-            {"choices": choices, "usage": {"prompt_tokens": 7, "completion_tokens": 1}}
-        )
+        usage = {"prompt_tokens": 7, "completion_tokens": 1}
+        return web.json_response({"model": self.model, "choices": choices, "usage": usage})
 
     async def serve(self, listener, stop):
         app = web.Application()
-        app.router.add_post("/v1/chat/completions", self.complete)
+        app.router.add_post("/{path:.*}chat/completions", self.complete)
         runner = web.AppRunner(
             app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True
         )
@@ -89,6 +99,20 @@ class Fake:
             finally:
                 stop.set()
                 thread.join()
+
+
+def completion(content, finish="stop", tokens=(), **message):
+    """`tokens` are (text, log-probability), with the likeliest alternatives if there are any."""
+    logprobs = [
+        {
+            "token": text,
+            "logprob": value,
+            "top_logprobs": [{"token": t, "logprob": v} for t, v in top],
+        }
+        for text, value, *top in tokens
+    ]
+    one = {"message": {"content": content, **message}, "finish_reason": finish}
+    return {"choices": [one | {"logprobs": {"content": logprobs}}]}
 
 
 def choice(prompt, seed, logprobs):

@@ -12,9 +12,8 @@ from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
-import polars as pl
 import pytest
-from cases import fake_task, numbers
+from cases import fake_task, numbers, write_task
 from conftest import ROOT
 from fake_endpoint import Fake
 
@@ -22,23 +21,10 @@ import confgen
 from confgen.live.collecting import count_calls, locked
 
 
-@pytest.fixture
-def db(tmp_path):
-    return tmp_path / "run.db"
-
-
 def contents(path):
     with closing(sqlite3.connect(path)) as store:
         tables = ("examples", "calls", "items", "labels")
         return [sorted(store.execute(f"SELECT * FROM {table}")) for table in tables]
-
-
-def write_task(folder, url, more=""):
-    (folder / "qa.toml").write_text(
-        'budget = 5\nsampling.seed = 1\njudge.name = "match"\n'
-        f'[model]\nname = "fake"\nbase_url = "{url}"\n{more}'
-    )
-    pl.DataFrame(numbers(100)).write_csv(folder / "questions.csv")
 
 
 def test_faults_and_kills_leave_exactly_a_clean_runs_store(fake, tmp_path, cli):
@@ -175,13 +161,16 @@ def test_concurrency_and_rate_are_bounded(fake, db, tmp_path, monkeypatch):
 
 def test_a_question_that_always_fails_is_left_out_only_on_request(db):
     task = confgen.Task(lambda messages: str(1 // int(messages[0]["content"])), scorer="agreement")
-    assert confgen.collect(task, ["0", "1", "2"], db).failed == 1
-    assert confgen.collect(task, ["1", "2"], db).pending == 1
+    for questions in (["0", "1", "2"], ["1", "2"]):
+        with pytest.raises(confgen.CallFailed, match="1 of 3 examples failed") as caught:
+            confgen.collect(task, questions, db)
+        assert caught.value.progress.pending == 1
     with pytest.raises(confgen.Error, match="unfinished"):
         confgen.read(db)
     assert confgen.collect(task, ["1", "2"], db, withdraw=True).calls == 0
     assert len(confgen.read(db)) == 2
-    assert confgen.collect(task, ["0"], db).pending == 1
+    with pytest.raises(confgen.CallFailed, match="ZeroDivisionError"):
+        confgen.collect(task, ["0"], db)
 
 
 def test_one_run_at_a_time(fake, db):
@@ -235,7 +224,7 @@ def test_given_gamma_the_judge_is_asked_still_less(fake, tmp_path, rule):
 
 def test_an_unreadable_verdict_is_a_missing_label(fake, db):
     judge = {"name": "model", "model": {"name": "fake", "base_url": fake.url}}
-    confgen.collect(confgen.Task(lambda _: "odd", scorer="agreement", judge=judge), numbers(20), db)
+    confgen.collect(confgen.Task(lambda _: "odd", scorer="agreement", judge=judge), numbers(9), db)
     assert np.isnan(confgen.read(db).labels).all()
 
 

@@ -149,7 +149,7 @@ def test_declared_columns_and_history_may_vary(fake, serve):
 
 
 def test_the_example_in_the_docs(fake, serve):
-    client = serve(fake_task(fake, {"name": "gpt-4o-mini"}, rule=ABSTAINING), numbers(40), 0.8)
+    client = serve(fake_task(fake, {"name": "gpt-6-luna"}, rule=ABSTAINING), numbers(40), 0.8)
     exec(
         excerpt("docs/serving.md").replace("8711", str(client.base_url.port)),
         names := {"openai": openai},

@@ -102,7 +102,7 @@ def test_the_answer_is_generated_only_at_the_turn_that_stops(tmp_path, exhausted
     assert asked == ["question", "answer"]
     assert chat.reply("um", chat.reply("er", state).state).kind == ending
     with pytest.raises(confgen.Error, match="past turn"):
-        Chat(confgen.calibrate(data, 0.9, select="first"), task)
+        Chat(confgen.calibrate(data, 0.9, select=confgen.First()), task)
 
 
 def test_an_agent_with_a_real_model(example, needs):
@@ -201,13 +201,13 @@ def test_claims_with_a_real_model(llama, tmp_path, monkeypatch, cli):
 def test_claims_that_other_samples_do_not_bear_out_are_dropped(tmp_path):
     made_up = itertools.count()
     task = Claims(
-        lambda _: f"Dr. Who lives in Paris. Code{next(made_up)} applies.",
+        lambda _: f"Dr. Example lives in Paris. Code{next(made_up)} applies.",
         judge=lambda _, claim: "Paris" in claim,
         budget=3,
     )
     confgen.collect(task, ["Who?"] * 20, tmp_path / "run.db")
     policy = confgen.calibrate(confgen.read(tmp_path / "run.db"), 0.9)
-    assert confgen.Runner(policy, task).run("Who?").outputs == ("Dr. Who lives in Paris.",)
+    assert confgen.Runner(policy, task).run("Who?").outputs == ("Dr. Example lives in Paris.",)
 
 
 def test_retrieval_with_a_real_model(example):

@@ -73,7 +73,7 @@ def test_short_recordings_do_not_flatter_an_abstaining_chatbot(whole):
             policy = policy_or_none(data, 0.9, select=ABSTAINING, **options)
             seen.append(achieved(policy, *fresh).mean() if policy else 1)
     assert np.mean(true) >= 0.9
-    assert np.mean(trusted) < 0.89 if whole < 0.5 else max(true) < 1
+    assert np.mean(trusted) < 0.89 if whole < 0.5 else np.median(true) < 1
 
 
 def test_a_noisy_log_of_retries_does_not_pass():

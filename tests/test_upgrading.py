@@ -58,7 +58,9 @@ def test_stored_follow_ups_are_not_asked_again(stored, fake):
 
 
 def test_a_policy_whose_scorer_means_the_same_still_runs(stored, fake):
-    policy = confgen.calibrate(confgen.read(stored("run-1")), 0.3)
+    with Store(db := stored("run-1")) as store:
+        store.set("keep_judged", True)
+    policy = confgen.calibrate(confgen.read(db), 0.3)
     with closing(confgen.Runner(policy, base_url=fake.url)) as runner:
         assert runner.run("Say 1").calls
 

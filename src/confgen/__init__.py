@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from confgen.answers.kinds import AnswerKind
     from confgen.cluster.shards import Shards
     from confgen.cluster.workers import on_ray
+    from confgen.completions import Reply
     from confgen.core.accumulators import Auto
     from confgen.core.bounds import examples_needed
     from confgen.core.calibration import calibrate
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from confgen.evaluation.audit import audit
     from confgen.evaluation.splits import evaluate
     from confgen.live.collecting import acollect, collect
-    from confgen.live.models import Reply
     from confgen.live.running import Runner
     from confgen.live.task import Task
     from confgen.tables.table import read
@@ -70,6 +70,7 @@ _HOMES = {
     "answers.kinds": ["AnswerKind"],
     "cluster.shards": ["Shards"],
     "cluster.workers": ["on_ray"],
+    "completions": ["Reply"],
     "core.accumulators": ["Auto"],
     "core.bounds": ["examples_needed"],
     "core.calibration": ["calibrate"],
@@ -83,7 +84,6 @@ _HOMES = {
     "evaluation.audit": ["audit"],
     "evaluation.splits": ["evaluate"],
     "live.collecting": ["acollect", "collect"],
-    "live.models": ["Reply"],
     "live.running": ["Runner"],
     "live.task": ["Task"],
     "tables.table": ["read"],

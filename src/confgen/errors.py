@@ -2,10 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+_LONGEST = 1500
+DEEPEST = 50
+"""Levels of lists and objects within each other."""
 
 
 class Error(ValueError):
     """Input that confgen cannot use. The message says what was expected and what to do next."""
+
+    def __init__(self, message: str = "") -> None:
+        # The place comes first and the advice last, so a huge value is cut out of the middle.
+        too_long = len(message) > _LONGEST
+        super().__init__(f"{message[:600]} … {message[-500:]}" if too_long else message)
 
 
 class Unreachable(Error):
@@ -26,6 +36,9 @@ class Unreachable(Error):
 class CallFailed(Error):
     """A call to a model failed, even after its retries. Nothing was made up in its place."""
 
+    progress: Any = None
+    """From `collect` and `Runner.run_all`: how far the run had come."""
+
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
@@ -44,3 +57,14 @@ def check_choice(what: str, value: object, choices: Iterable[str]) -> None:
     names = list(choices)
     if value not in names:
         raise Error(f"Unknown {what} {value!r}. Choose one of: {', '.join(names)}.")
+
+
+def check_depth(value: Any, what: str) -> None:
+    """Refuse a value that is nested too deeply to be stored and read again."""
+    level = [value]
+    for _ in range(DEEPEST):
+        members = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [one for some in members for one in some if isinstance(one, dict | list | tuple)]
+        if not level:
+            return
+    raise Error(f"{what} is nested more than {DEEPEST} levels deep.")

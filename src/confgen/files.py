@@ -2,14 +2,33 @@
 
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from confgen.errors import Error
 
 PathLike = str | os.PathLike[str]
+TABLE_FORMATS = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".txt": "csv",
+    ".json": "json",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+}
+_MARKS = {
+    "run store": "sqlite format 3\0",
+    "policy": r'(?s)\{.*?"format":\s*"confgen-policy"',
+    "report": "<!doctype html",
+    "sheet of labels": r'"?item"?[,;\t]"?label\b',
+}
 
 
 def read_text(path: PathLike) -> str:
@@ -28,11 +47,10 @@ def read_text(path: PathLike) -> str:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
+def replacing(path: PathLike, kind: str) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block has finished."""
+    check_output(path, kind)
     target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise Error(f"Cannot write {path}: it is not a regular file.")
     scratch = target.with_name(f".{secrets.token_hex(6)}{target.suffix}")
     try:
         scratch.touch(target.stat().st_mode if target.exists() else 0o666, exist_ok=False)
@@ -47,16 +65,35 @@ def replacing(path: PathLike) -> Iterator[Path]:
             scratch.unlink()
 
 
-def write_text(path: PathLike, text: str) -> None:
+def write_text(path: PathLike, text: str, kind: str) -> None:
     """Write `text` as UTF-8, all of it or none."""
-    with replacing(path) as scratch:
+    with replacing(path, kind) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
 
 
-def refuse_overwrite(output: PathLike | None, *inputs: PathLike) -> None:
-    """Refuse an output path that is one of the inputs, under any name."""
-    if output is None or not Path(output).exists():
+def check_output(path: PathLike | None, kind: str, *inputs: Any) -> None:
+    """An output replaces only a file of its own kind, and never an input, under any name."""
+    if path is None or not (target := Path(path)).exists():
         return
-    for path in inputs:
-        if Path(path).exists() and Path(path).samefile(output):
-            raise Error(f"{output} is also an input. Choose another name for the output.")
+    if not target.is_file():
+        raise Error(f"Cannot write {path}: it is not a regular file.")
+    for given in (Path(one) for one in inputs if isinstance(one, str | os.PathLike)):
+        is_shard = target.suffix == ".parquet" and given.resolve() in target.resolve().parents
+        if is_shard or (given.exists() and given.samefile(target)):
+            raise Error(f"{path} is also an input. Choose another name for the output.")
+    if target.stat().st_size and (found := _kind_of(target)) != kind:
+        what = f"a {found}" if found else f"not a {kind}"
+        raise Error(f"{path} is {what}, and would be lost. Choose another name for the {kind}.")
+
+
+def _kind_of(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            start = file.read(1 << 20)
+    except OSError as error:
+        raise Error(f"Cannot write {path}: {error.strerror}.") from None
+    text = start.decode(json.detect_encoding(start), "replace").lstrip().lower()
+    if found := next((kind for kind, mark in _MARKS.items() if re.match(mark, text)), None):
+        return found
+    is_object = path.suffix.lower() == ".json" and text.startswith("{")
+    return "table" if path.suffix.lower() in TABLE_FORMATS and not is_object else None

@@ -3,41 +3,17 @@
 from __future__ import annotations
 
 import json
-import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from confgen.errors import Error
-from confgen.files import PathLike
+from confgen.store_file import StoreFile
 
-VERSION = 1
-APPLICATION_ID = int.from_bytes(b"cgen")
-SUFFIXES = (".db", ".sqlite", ".sqlite3")
 JUDGE = "judge: "
 """Begins the name of a rater that is not a person."""
 
 _WITHDRAWN = 2
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE examples (
-    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, fields TEXT NOT NULL,
-    prompt TEXT NOT NULL, done INTEGER NOT NULL DEFAULT 0);
-CREATE TABLE calls (
-    example INTEGER, key TEXT, result TEXT NOT NULL, PRIMARY KEY (example, key));
-CREATE TABLE items (
-    example INTEGER, step INTEGER, output TEXT NOT NULL, score REAL NOT NULL,
-    columns TEXT NOT NULL, PRIMARY KEY (example, step));
-CREATE TABLE labels (
-    example INTEGER, step INTEGER, rater TEXT, label REAL, UNIQUE (example, step, rater));
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
 
 
 @dataclass(frozen=True)
@@ -59,64 +35,15 @@ class Item:
     one whose label depends on its place, so that a repeat of it needs its own."""
 
 
-class Store:
+class Store(StoreFile):
     """Each write is committed before it returns. Values are stored as JSON."""
-
-    def __init__(self, path: PathLike, *, create: bool = False) -> None:
-        self.path = Path(path)
-        if self.path.suffix.lower() not in SUFFIXES:
-            raise Error(f"A run store's name must end in .db, which {path} does not.")
-        if not create and not self.path.is_file():
-            raise Error(f"Cannot read {path}: there is no such file.")
-        try:
-            self.db = sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)
-        except sqlite3.Error as error:
-            raise Error(f"Cannot open {path}: {error}.") from None
-        try:
-            self._check(create)
-        except BaseException:
-            self.db.close()
-            raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.db.close()
-
-    def _check(self, create: bool) -> None:
-        try:
-            if create and not self._one("SELECT count(*) FROM sqlite_master"):
-                self.db.execute("PRAGMA journal_mode = WAL")
-                self.db.executescript(_SCHEMA)
-            ours = self._one("PRAGMA application_id") == APPLICATION_ID
-        except sqlite3.Error as error:
-            raise Error(f"Cannot open {self.path} as a run store: {error}.") from None
-        if not ours:
-            raise Error(f"{self.path} is not a run store.")
-        if (version := self._one("PRAGMA user_version")) > VERSION:
-            raise Error(
-                f"{self.path} has store format version {version}, which is newer than the version "
-                f"{VERSION} that this confgen reads. Upgrade confgen."
-            )
-        # With a write-ahead log this survives any crash of the program, and costs no disk flush.
-        self.db.execute("PRAGMA synchronous = NORMAL")
-
-    @contextmanager
-    def together(self) -> Iterator[None]:
-        """Commit the writes inside the block all at once, or not at all."""
-        if self.db.in_transaction:
-            yield
-            return
-        self.db.execute("BEGIN IMMEDIATE")
-        with self.db:
-            yield
 
     def get(self, key: str) -> Any:
         return json.loads(self._one("SELECT value FROM meta WHERE key = ?", key) or "null")
 
     def set(self, key: str, value: Any) -> None:
-        self.db.execute("REPLACE INTO meta VALUES (?, ?)", (key, _json(value)))
+        with self.together():
+            self.db.execute("REPLACE INTO meta VALUES (?, ?)", (key, _json(value)))
 
     def add(self, id: str, fields: Mapping[str, Any], prompt: str) -> Question:
         """Add an example, or update its columns. `prompt` stands for what its calls depend on."""
@@ -216,7 +143,8 @@ class Store:
 
     def add_labels(self, rows: Iterable[tuple[int, int, str, float | None]]) -> None:
         """Rows of (example number, step, rater, label). None is an unreadable verdict."""
-        self.db.executemany("REPLACE INTO labels VALUES (?, ?, ?, ?)", rows)
+        with self.together():
+            self.db.executemany("REPLACE INTO labels VALUES (?, ?, ?, ?)", rows)
 
     def remove_label(self, number: int, step: int, rater: str) -> None:
         sql = "DELETE FROM labels WHERE example = ? AND step = ? AND rater = ?"
@@ -226,10 +154,6 @@ class Store:
         """Every label that anyone gave, oldest first."""
         sql = "SELECT example, step, rater, label FROM labels ORDER BY rowid"
         return self.db.execute(sql).fetchall()
-
-    def _one(self, sql: str, *parameters: Any) -> Any:
-        row = self.db.execute(sql, parameters).fetchone()
-        return None if row is None else row[0]
 
 
 def first_copies(items: Sequence[Item]) -> list[int]:

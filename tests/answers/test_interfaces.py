@@ -246,3 +246,23 @@ def test_judges_on_public_labels(public, needs):
     truth = trivia.columns.numbers("admissible")
     assert (trivia.labels > truth).sum() <= 21
     assert (trivia.labels < truth).sum() <= 833
+
+
+@pytest.mark.parametrize("options", [{"score": "agreement"}, {"label": "match"}])
+def test_a_table_with_no_readable_answer_says_so(options):
+    rows = [{"id": k, "score": 0, "output": "Paris", "reference": "1"} for k in range(30)]
+    with pytest.raises(confgen.Error, match=r"None of the 30 items .* 'number'.*'Paris'"):
+        confgen.read(rows, answer="number", **options)
+
+
+def test_functions_are_found_in_a_judges_model_and_asked_for_by_apply(tmp_path, cli):
+    (tmp_path / "own.py").write_text("def last(text): return text[-1]\ndef no(_): return 'Hm'")
+    (tmp_path / "qa.toml").write_text(
+        'model.function = "own:no"\nscorer.name = "agreement"\n'
+        'judge = {name = "model", model.function = "own:no"}'
+    )
+    (tmp_path / "t.csv").write_text("id,input,output,reference\n" + "1,Q,a,a\n2,R,b,b\n")
+    assert "no verdict on 2 items" in cli("collect", "qa.toml", "t.csv", "-o", "run.db").stdout
+    options = ["--score", "agreement", "--label", "match", "--answer", "function:own:last"]
+    cli("calibrate", "t.csv", "--gamma", 0.5, *options, "-o", "p.json")
+    assert "--answer function:" in cli("apply", "p.json", "t.csv", status=2).stderr

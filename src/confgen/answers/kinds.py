@@ -16,6 +16,7 @@ from confgen.functions import code_digest, function_name
 KINDS = ("text", "choice", "number", "math", "json", "code", "pattern", "function")
 EXACT = "exact"
 """The kind of answers that are taken as they stand, such as those in a table's `answer` column."""
+PASS_IT = "Pass it as `answer` (--answer function:MODULE:NAME)."
 
 
 class Answer(NamedTuple):
@@ -198,7 +199,7 @@ class AnswerKind:
 
     def _own(self, reply: str) -> str | None:
         if self.function is None:
-            raise Error(f"Answers are read by the function {self.name}. Pass it as `answer`.")
+            raise Error(f"Answers are read by the function {self.name}. {PASS_IT}")
         try:
             result = self.function(reply)
             return references.as_text(result.tolist() if hasattr(result, "tolist") else result)

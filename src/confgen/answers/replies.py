@@ -41,8 +41,28 @@ _DISOWNS = re.compile(
     r"|\b(?:many|some|people|students|might|may) (?:think|believe|assume|say|guess)"
     r"|\bwhether|not enough information)\b(?:(?!\b(?:but|so|however)\b)[^.;!?\n])*+)$"
 )
-_DISOWNING: tuple[str, ...] = ("not", "n't", "never", "不是", "wrong", "incorrect", "tempting", "naive", "mistaken")
-_DISOWNING += ("previous", "earlier", "ble to", "think", "believe", "assume", "say", "guess", "whether")
+_DISOWNING: tuple[str, ...] = (
+    "not",
+    "n't",
+    "never",
+    "不是",
+    "wrong",
+    "incorrect",
+    "tempting",
+    "naive",
+    "mistaken",
+)
+_DISOWNING += (
+    "previous",
+    "earlier",
+    "ble to",
+    "think",
+    "believe",
+    "assume",
+    "say",
+    "guess",
+    "whether",
+)
 _SECOND_THOUGHTS = re.compile(
     r"(?i)\b(?:wait|actually|correction|oops|mistake|scratch that|on second thought)\b"
 )

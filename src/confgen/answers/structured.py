@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from confgen.answers import replies
 
-_OPENS = re.compile(r'''[{\[]([^{}\[\]"]*+[}\]])?''')
+_OPENS = re.compile(r"""[{\[]([^{}\[\]"]*+[}\]])?""")
 _INSIDE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{}\[\]]', re.DOTALL)
 _HAS_CALLS = re.compile(r'"tool_calls": ?\[\s*+\{')
 _LONG_STRING = re.compile(r'("""|\'\'\'|`|<<(?=-?[\'"]?[A-Z]))')

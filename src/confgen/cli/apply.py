@@ -9,7 +9,7 @@ from typer import Option
 import confgen
 from confgen.cli import options as o
 from confgen.cli.printing import as_json, plain, say
-from confgen.files import refuse_overwrite
+from confgen.files import check_output
 
 
 def apply(
@@ -41,7 +41,8 @@ def apply(
     from confgen.tables.table import Table
     from confgen.tables.writing import for_spreadsheets, picked_rows, write
 
-    refuse_overwrite(output, policy_file, file)
+    if not file.is_dir():
+        check_output(output, "table", policy_file, file, references)
     policy = confgen.load(policy_file, answer=o.answer_of(answer))
     id, rows = id or policy.columns.other_id, None
     if file.is_dir():

@@ -8,7 +8,7 @@ from typer import Option
 import confgen
 from confgen.cli import options as o
 from confgen.cli.printing import as_json, facts, paragraph, say
-from confgen.files import refuse_overwrite
+from confgen.files import check_output
 
 if TYPE_CHECKING:
     from confgen.core.selectors import Selector
@@ -50,7 +50,7 @@ def calibrate(
     """Make a policy from labelled examples."""
     from confgen.core.policy_file import as_dict
 
-    refuse_overwrite(output, file)
+    check_output(output, "policy", file, references)
     accumulator = accumulator_of(accumulate, feature, answers, cost, prune)
     rule: dict[str, Any] = {"require": require, "monotone": monotone, "floor": floor}
     rule |= {"confidence": confidence, "trust_lengths": trust_lengths}

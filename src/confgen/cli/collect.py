@@ -1,5 +1,6 @@
 """`confgen collect`, `confgen run`, `confgen chat` and `confgen export`."""
 
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -11,10 +12,14 @@ import confgen
 from confgen.cli import options as o
 from confgen.cli.printing import as_json, complain, say
 from confgen.errors import CallFailed
-from confgen.files import refuse_overwrite
+from confgen.files import check_output
 
 if TYPE_CHECKING:
-    from confgen.live.collecting import Progress
+    from confgen.live.progress import Progress
+
+MinReadable = Annotated[
+    float, Option(min=0, max=1, metavar="P", help="Stop if fewer of the first replies can be read.")
+]
 
 
 def collect(
@@ -37,12 +42,7 @@ def collect(
         bool,
         Option("--withdraw", help="Leave out unfinished examples that QUESTIONS no longer has."),
     ] = False,
-    min_readable: Annotated[
-        float,
-        Option(
-            min=0, max=1, metavar="P", help="Stop if fewer of the first replies have an answer."
-        ),
-    ] = 0.25,
+    min_readable: MinReadable = 0.25,
     ray: o.Ray = None,
     workers: Annotated[
         int | None, Option(min=1, metavar="N", help="With --ray. [default: the free GPUs, or CPUs]")
@@ -67,7 +67,7 @@ def collect(
             say(f"This would make {least:,} calls to sample{more}.")
         return
     placed = confgen.on_ray(task, ray, workers) if ray else nullcontext(task)
-    with placed as process, _progress_bar() as watch:
+    with placed as process, _reporting(json), _progress_bar() as watch:
         done = confgen.collect(
             process,
             questions,
@@ -96,6 +96,7 @@ def run(
     ] = None,
     task: o.TaskFile = None,
     base_url: o.BaseUrl = None,
+    min_readable: MinReadable = 0.25,
     json: o.Json = False,
 ) -> None:
     """Answer with a policy's model, and stop at its threshold."""
@@ -109,8 +110,7 @@ def run(
     ):
         if output is None:
             raise confgen.Error("A file of questions needs -o, such as -o answers.csv.")
-        refuse_overwrite(output, policy_file, question)
-        _run_file(runner, Path(question), output, json)
+        _run_file(runner, Path(question), output, min_readable, json)
         return
     if output:
         raise confgen.Error("-o is for a file of questions. For one question, use --json.")
@@ -134,7 +134,8 @@ def run(
         say(text)
     outcome = "Picked" if answer.outputs else "No answer: picked"
     complain(
-        f"{outcome} {len(answer.outputs)} of {len(answer.items)} items, in {answer.calls} calls."
+        f"{outcome} {len(answer.outputs)} of {_counted(len(answer.items), 'item')}, in "
+        f"{_counted(answer.calls, 'call')}."
     )
 
 
@@ -145,6 +146,8 @@ def chat(policy_file: o.PolicyFile, task: o.TaskFile = None, base_url: o.BaseUrl
 
     policy = confgen.load(policy_file)
     bot, state = Chat(policy, task_for(policy, task, base_url)), None
+    if hasattr(signal, "siginterrupt"):
+        signal.siginterrupt(signal.SIGINT, True)  # Or Polars would have `input` outlast Ctrl-C.
     try:
         while True:
             if text := input("you> ").strip():
@@ -162,7 +165,6 @@ def export(
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="The table to write.")],
 ) -> None:
     """Write a run store as a table."""
-    refuse_overwrite(output, file)
     confgen.export(file, output)
     say(f"Saved to {output}.")
 
@@ -174,14 +176,19 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _run_file(runner: "confgen.Runner", questions: Path, output: Path, json: bool) -> None:
+def _run_file(
+    runner: "confgen.Runner", questions: Path, output: Path, min_readable: float, json: bool
+) -> None:
     from confgen.tables.sources import format_of
-    from confgen.tables.writing import export_picked
+    from confgen.tables.writing import export_picked, written_format
 
     keeps_log = format_of(output) == "store"
+    check_output(output, "run store" if keeps_log else "table", questions)
+    if not keeps_log:
+        written_format(output)
     log = output if keeps_log else output.with_name(f"{output.name}.unfinished.db")
-    with _progress_bar() as watch:
-        done = runner.run_all(questions, log, watch)
+    with _reporting(json), _progress_bar() as watch:
+        done = runner.run_all(questions, log, watch, min_readable=min_readable)
     if not done.pending and not keeps_log:
         export_picked(log, output)
         log.unlink()
@@ -193,14 +200,33 @@ def _finish(done: "Progress", json: bool, closing: str) -> None:
     if json:
         names = ("examples", "pending", "failed", "calls", "tokens")
         as_json({name: getattr(done, name) for name in names} | {"finished": not unfinished})
-    else:
-        say(
-            f"{done.examples - done.pending:,} of {done.examples:,} examples are done. This run "
-            f"made {done.calls:,} calls, for {done.tokens:,} tokens."
-        )
+        return
+    say(
+        f"{done.examples - done.pending:,} of {done.examples:,} examples are done. This run made "
+        f"{_counted(done.calls, 'call')}, for {_counted(done.tokens, 'token')}."
+    )
+    if done.unreadable:
+        say(f"The judge gave no verdict on {_counted(done.unreadable, 'item')}.")
+    if closing:
         say("Run the same command again to go on." if unfinished else closing)
-    if unfinished and done.failed:
-        raise CallFailed(f"{done.failed:,} examples stay pending. The last fault: {done.error}")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@contextmanager
+def _reporting(json: bool) -> Iterator[None]:
+    """Say how far a run came, however it ends."""
+    try:
+        yield
+    except CallFailed as error:
+        if error.progress:
+            _finish(error.progress, json, "")
+        raise
+    except (KeyboardInterrupt, SystemExit):
+        complain("Stopped. What was paid for is stored; run the same command again to go on.")
+        raise
 
 
 @contextmanager

@@ -25,7 +25,7 @@ def demo(
     if save:
         if save.exists():
             raise Error(f"{save} exists already. Choose another name.")
-        write_text(save, recorded.ANSWERS.read_text(encoding="utf-8"))
+        write_text(save, recorded.ANSWERS.read_text(encoding="utf-8"), "table")
         say(f"Saved to {save}.")
         return
     shown = recorded.run()

@@ -9,7 +9,7 @@ import confgen
 from confgen.cli import options as o
 from confgen.cli.calibrate import accumulator_of, selector_of
 from confgen.cli.printing import as_json, paragraph, say
-from confgen.files import refuse_overwrite
+from confgen.files import check_output
 
 
 def evaluate(
@@ -66,7 +66,7 @@ def evaluate(
     from confgen.evaluation.study import Study
     from confgen.evaluation.verdict import verdict
 
-    refuse_overwrite(report, file)
+    check_output(report, "report", file, references)
     asked: list[str | None] = [*accumulate] if accumulate else [None]
     if "auto" not in asked:
         accumulator_of(None, feature, answers, None, prune)

@@ -1,5 +1,6 @@
 """The `confgen` command."""
 
+import signal
 import sqlite3
 import sys
 import warnings
@@ -60,6 +61,8 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
+    # As with Ctrl-C, what is in flight is stored and every store is closed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="confgen")
     except (OSError, sqlite3.Error) as error:  # A full disk, or a folder that is read-only.

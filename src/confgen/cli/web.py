@@ -91,7 +91,8 @@ def label(
     from confgen.labels.desk import Desk, Goal
     from confgen.labels.importing import store_table
     from confgen.live.collecting import locked
-    from confgen.store import SUFFIXES, Store
+    from confgen.store import Store
+    from confgen.store_file import SUFFIXES
 
     is_store = file.suffix.lower() in SUFFIXES
     if is_store and output:
@@ -167,7 +168,6 @@ def serve(
     allow_host: Hosts = None,
 ) -> None:
     """Put a calibrated model behind an OpenAI-compatible address."""
-    from confgen.live.calls import Meter
     from confgen.tasks.loading import task_for
 
     with needing("web"):
@@ -180,7 +180,7 @@ def serve(
         runner, settings = confgen.Runner(policy, own), own.client.settings
         own.client.model  # noqa: B018 (a missing key or extra should stop the start, not a request)
         if settings.provider == "openai":
-            runner.meter = Meter(settings.concurrency or SERVING_AT_ONCE, settings.per_minute)
+            runner.meter.concurrency = settings.concurrency or SERVING_AT_ONCE
     elif log:
         raise confgen.Error("This policy names no model, so there would be nothing to log.")
 

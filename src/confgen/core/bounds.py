@@ -101,7 +101,11 @@ def examples_needed(
 
     # Rounding to whole examples makes the level wobble as n grows. So find the n from which it
     # holds under the least favourable rounding, and walk down from there.
-    n = first_true(lambda n: enough(n, (n + 1) * target - (not binary)), 1, 1 << 40)
+    # It is bracketed by doubling, since SciPy before 1.17 is wrong at sizes that no one needs.
+    def surely(n: int) -> bool:
+        return enough(n, (n + 1) * target - (not binary))
+
+    n = first_true(surely, 1, next((1 << k for k in range(40) if surely(1 << k)), 1 << 40))
     while not exact(n):
         n += 1
     while n > 1 and exact(n - 1):

@@ -32,7 +32,7 @@ from confgen.core.requirements import AsMeasured, OwnRequirement, Require, requi
 from confgen.core.selectors import PostProcess, Selector, Stopping
 from confgen.core.targets import Target
 from confgen.core.traces import Rule
-from confgen.errors import Error
+from confgen.errors import Error, check_depth
 from confgen.files import PathLike, read_text, write_text
 from confgen.functions import function_name
 
@@ -138,7 +138,7 @@ def as_dict(policy: Policy) -> dict[str, Any]:
 
 def save(policy: Policy, path: PathLike) -> None:
     text = json.dumps(as_dict(policy), indent=2, ensure_ascii=False, allow_nan=False)
-    write_text(path, text + "\n")
+    write_text(path, text + "\n", "policy")
 
 
 def load(
@@ -161,6 +161,7 @@ def load(
         raise Error(f"{path} is not a policy: it is not JSON ({error}).") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise Error(f"{path} is not a policy. Make one with `confgen calibrate`.")
+    check_depth(content, str(path))
     version = content.get("version")
     if isinstance(version, int) and version > VERSION:
         raise Error(

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 from confgen.answers import judges
+from confgen.credentials import shown_address, shown_extra
 from confgen.errors import Error
 
 Process = Mapping[str, Any]
@@ -21,6 +25,31 @@ _UPGRADE = (
     "Run `confgen collect` again on its run store, which scores and judges the stored replies anew "
     "without paying for them, or read its table again. Then calibrate again."
 )
+_UNRECORDED = ("bound", "weights")
+"""What 0.1.0 did not record of a model."""
+
+
+def without_secrets(process: Process) -> dict[str, Any]:
+    """The record as it is written today. 0.1.0 wrote an address and `extra` in full."""
+    process = copy.deepcopy(dict(process))
+    with contextlib.suppress(LookupError, TypeError, AttributeError):
+        sampling = process["generator"]["sampling"]
+        sampling["extra"] = shown_extra(sampling["extra"])
+    if isinstance(process.get("address"), str):
+        process["address"] = shown_address(process["address"])
+    return process
+
+
+def comparable(old: Process, new: Process) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Two records, with only what both of them can know."""
+    pair = without_secrets(old), without_secrets(new)
+    if "answer" not in old or "answer" not in new:
+        for generator in (one.get("generator") for one in pair):
+            parts = (generator, generator.get("model")) if isinstance(generator, dict) else ()
+            for part, name in product(parts, _UNRECORDED):
+                if isinstance(part, dict):
+                    part.pop(name, None)
+    return pair
 
 
 def has_stale_scores(process: Process) -> bool:
@@ -61,7 +90,8 @@ def check_same_source(ours: Process, theirs: Process, score: str) -> None:
         refuse_stale_scores(ours)
     if "generator" not in ours or "generator" not in theirs:
         return
-    parts = ["generator", "scorer", *["answer"] * ("answer" in ours and "answer" in theirs)]
+    ours, theirs = comparable(ours, theirs)
+    parts = ["generator", "scorer", *{"answer", "served_by"} & set(ours) & set(theirs)]
     stale = has_stale_scores(theirs) and not has_stale_scores(ours)
     if stale or any(ours.get(part) != theirs.get(part) for part in parts):
         raise Error(

@@ -109,7 +109,7 @@ class Evaluation:
         """Write one self-contained HTML page, with its verdict on the first rule at `gamma`."""
         from confgen.evaluation import report, study
 
-        write_text(path, report.render(study.Study(self, gamma).swept()))
+        write_text(path, report.render(study.Study(self, gamma).swept()), "report")
 
 
 def summarise(

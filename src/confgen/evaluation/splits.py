@@ -28,6 +28,8 @@ Select = Selector | str | None
 MOST_GROUPS = 30
 """A `group` column with more values than this is not broken down unless that is asked for."""
 
+MOST_SPLITS = 100_000
+
 
 def evaluate(
     samples: Samples,
@@ -70,8 +72,8 @@ def evaluate(
         cost: a column of the items' costs, to be totalled beside the calls.
     """
     check_share(test_share, "test_share")
-    if splits < 2:
-        raise Error("It takes at least 2 splits to measure a spread.")
+    if not 2 <= splits <= MOST_SPLITS:
+        raise Error(f"It takes at least 2 splits to measure a spread, and at most {MOST_SPLITS:,}.")
     given = _selectors(select)
     rules = [rule_of(samples, one, require, monotone, floor) for _, one in given]
     units = Units.of(samples, group, cluster, weight)

@@ -5,33 +5,56 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from confgen.completions import Reply
+from confgen.errors import CallFailed
 from confgen.functions import digest
+from confgen.store_file import Unwritable
 
 
 class Halted(Exception):
     """No further call may start."""
 
 
+class Unusable(CallFailed):
+    """The task cannot go on as it is, so trying other examples is of no use."""
+
+
+class Replaced(Unusable):
+    """Another model answers under the same name."""
+
+
+class Suspect(CallFailed):
+    """A lasting fault, unless the same task has worked before."""
+
+
+class TooLong(CallFailed):
+    """This one input does not fit the model."""
+
+
 @dataclass
 class Meter:
-    """Bounds the calls of a run, and counts what they used."""
+    """Bounds the calls of a run, counts what they used, and holds each model to one identity."""
 
     concurrency: int = 1
     per_minute: float | None = None
     max_calls: float = math.inf
+    gives_up: bool = False
+    """Whether it halts once going on is useless. A server's does not: a quota may come back."""
+    served_by: dict[str, str] = field(default_factory=dict)
+    """By role, the model that has answered so far."""
+    remember: Callable[[dict[str, str]], None] | None = None
+    """Stores `served_by`. Without it, nothing is added to that."""
     started: int = 0
     calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
     _next_start: float = 0.0
-    _slots: asyncio.Semaphore = field(init=False)
-
-    def __post_init__(self) -> None:
-        self._slots = asyncio.Semaphore(self.concurrency)
+    _slots: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = field(default_factory=dict)
 
     @property
     def tokens(self) -> int:
@@ -41,18 +64,52 @@ class Meter:
         """Let the calls in flight finish, and start no more."""
         self.max_calls = 0
 
+    @contextmanager
+    def halting(self) -> Iterator[None]:
+        """Halt at the fault itself, before any waiting call can start."""
+        try:
+            yield
+        except (Unusable, Unwritable):
+            if self.gives_up:
+                self.halt()
+            raise
+
     async def spend(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        async with self._slots:
+        async with self._slots_here():
+            if self.per_minute:
+                await self._wait_for_turn(60 / self.per_minute)
             if self.started >= self.max_calls:
                 raise Halted
             self.started += 1
-            if self.per_minute:
-                start = max(time.monotonic(), self._next_start)
-                self._next_start = start + 60 / self.per_minute
-                await asyncio.sleep(start - time.monotonic())
-            result = await work()
+            with self.halting():
+                result = await work()
             self.calls += 1
             return result
+
+    def check_model(self, role: str, name: str, served_by: str) -> None:
+        if role not in self.served_by and self.remember:
+            self.served_by[role] = served_by
+            self.remember(self.served_by)
+        if (before := self.served_by.get(role, served_by)) != served_by:
+            raise Replaced(
+                f"The model behind {name!r} was {before!r}, and is now {served_by!r}. What was "
+                "calibrated on one does not hold for the other. Name the earlier one in the task, "
+                "or collect into a new store. If the name stands for a router, and its mix of "
+                "models is meant, set routed = true beside it."
+            )
+
+    async def _wait_for_turn(self, interval: float) -> None:
+        start = max(time.monotonic(), self._next_start)
+        self._next_start = start + interval
+        while (left := start - time.monotonic()) > 0 and self.started < self.max_calls:
+            await asyncio.sleep(min(left, 0.2))
+
+    def _slots_here(self) -> asyncio.Semaphore:
+        """A semaphore belongs to one event loop."""
+        if (loop := asyncio.get_running_loop()) not in self._slots:
+            live = {one: slots for one, slots in self._slots.items() if not one.is_closed()}
+            self._slots = live | {loop: asyncio.Semaphore(self.concurrency)}
+        return self._slots[loop]
 
 
 @dataclass
@@ -67,6 +124,8 @@ class Calls:
     made: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    readings: list[tuple[str, bool, Reply]] = field(default_factory=list)
+    """For each verdict or score from a model: which it is, whether it was read, and the reply."""
 
     async def once(self, key: str, work: Callable[[], Awaitable[Any]], *, paid: bool = True) -> Any:
         """The result stored under `key`, which must be fit for JSON; `work` makes it if need be."""
@@ -81,7 +140,8 @@ class Calls:
 
     def keep(self, results: Mapping[str, Any]) -> None:
         if self.commit:
-            self.commit(results)
+            with self.meter.halting():
+                self.commit(results)
         self.results.update(results)
 
     def count_tokens(self, prompt: int, completion: int) -> None:

@@ -2,95 +2,30 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import secrets
-import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
 
-from confgen.errors import CallFailed, Error
+from confgen.errors import Error
 from confgen.files import PathLike
 from confgen.functions import digest
 from confgen.live import threads
-from confgen.live.calls import Calls, Halted, Meter
-from confgen.live.models import NoLogprobs, Unusable
+from confgen.live.calls import Calls, Meter
 from confgen.live.process import Process, refuse_change
+from confgen.live.progress import Progress
 from confgen.live.questions import read_questions
 from confgen.live.readable import MIN_READABLE, Readability
 from confgen.store import Item, Question, Store, first_copies, judge_name
-
-T = TypeVar("T")
-GIVE_UP_AFTER = 10
-"""With this many examples failed and no call returned since, the fault is not the examples'."""
-
-
-@dataclass
-class Progress:
-    """How far a run has come. A pending example is finished by running the same thing again."""
-
-    meter: Meter
-    examples: int = 0
-    pending: int = 0
-    failed: int = 0
-    """The pending examples whose calls failed; any others were not reached."""
-    error: str | None = None
-    unjudged: bool = False
-    """Whether a judge that labels only what is needed was stopped before it was done."""
-    _failed_at: list[int] = field(default_factory=list)
-
-    @property
-    def calls(self) -> int:
-        return self.meter.calls
-
-    @property
-    def tokens(self) -> int:
-        return self.meter.tokens
-
-    def __repr__(self) -> str:
-        done = self.examples - self.pending
-        return f"<{done:,} of {self.examples:,} examples done, {self.calls:,} calls made>"
-
-    async def each(self, jobs: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
-        """Work through the jobs side by side. One that fails is noted, and the others go on."""
-        rest, fatal = iter(jobs), []
-
-        async def worker(once: bool) -> None:
-            for job in rest:
-                try:
-                    await work(job)
-                except Halted:
-                    return
-                except Exception as error:
-                    if self._is_fatal(error, first=once):
-                        self.meter.halt()
-                        fatal.append(error)
-                if once or fatal:
-                    return
-
-        # The first goes alone, so that a task that cannot work costs next to nothing.
-        await worker(once=True)
-        if not fatal:
-            await asyncio.gather(*(worker(False) for _ in range(self.meter.concurrency)))
-        if fatal:
-            raise fatal[0] if isinstance(fatal[0], Error) else CallFailed(self.error) from fatal[0]
-
-    def _is_fatal(self, error: Exception, first: bool) -> bool:
-        self.failed += 1
-        self.error = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        self._failed_at = [*self._failed_at[-GIVE_UP_AFTER:], self.calls]
-        stuck = self._failed_at.count(self.calls) >= GIVE_UP_AFTER
-        passing = isinstance(error, NoLogprobs) and self.pending < self.examples
-        return stuck or (first and isinstance(error, Unusable) and not passing)
+from confgen.store_file import copied
 
 
 def collect(
@@ -117,6 +52,9 @@ def collect(
         withdraw: leave out the unfinished examples that are no longer among `questions`.
         min_readable: stop if less than this share of the first replies has an answer.
         watch: is handed the live `Progress` once the questions are stored.
+
+    Raises:
+        CallFailed: if an example stays pending because its calls failed. It has the `progress`.
     """
     work = acollect(
         task,
@@ -149,6 +87,8 @@ async def acollect(
     with prepared(task, questions, store, judged_later=later, withdraw=withdraw) as opened:
         progress.pending = opened.count(done=False)
         progress.examples = progress.pending + opened.count(done=True)
+        progress.meter.served_by = opened.get("served_by") or {}
+        progress.meter.remember = partial(opened.set, "served_by")
         if watch:
             watch(progress)
         salt, readability = salt_of(opened, task), Readability(task, progress.meter, min_readable)
@@ -160,16 +100,17 @@ async def acollect(
             items, labels = await make(task, question, calls, judged=not later)
             opened.finish(question, items, judge_name(opened.get("process")), labels)
             progress.pending -= 1
-            readability.see(items)
+            progress.unreadable += sum(label is None for label in labels.values())
+            readability.see(items, calls.readings)
 
         try:
             await progress.each(opened.questions(done=False), finish)
-            if readability.complaint and (progress.pending or later):
-                raise Unusable(readability.complaint)
+            progress.check(readability.complaint)
             if later and gamma is not None and not progress.pending:
                 from confgen.live.sparing import judge_sparingly
 
-                await judge_sparingly(task, opened, gamma, progress)
+                await judge_sparingly(task, opened, gamma, progress, readability)
+                progress.check(readability.complaint)
         finally:
             await task.close()
     return progress
@@ -178,10 +119,9 @@ async def acollect(
 def count_calls(task: Process, questions: Any, store: PathLike) -> tuple[int, int]:
     """The least and the most calls that `collect` would make. Nothing is called or changed."""
     with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder) / Path(store).name
-        for ending in ("", "-wal"):
-            if Path(f"{store}{ending}").exists():
-                shutil.copyfile(f"{store}{ending}", f"{copy}{ending}")
+        if Path(store).is_file():
+            Store(store, reading=True).close()  # So that an error names the store, not its copy.
+        copy = copied(store, Path(folder))
         with prepared(task, questions, copy, name=store) as opened:
             least = most = 0
             for question in opened.questions(done=False):
@@ -217,6 +157,8 @@ def prepared(
                     f"{name or path} holds items made with another {{}}. Use a new store for these."
                 )
                 refuse_change(old, new, ["kind", "generator"], why)
+            elif store.get("served_by"):
+                store.set("served_by", None)
             ids = _ids_from_sentences(store, old)
             if withdraw:
                 store.withdraw_pending()

@@ -12,15 +12,15 @@ from confgen.answers.kinds import AnswerKind
 from confgen.errors import Error, check_choice
 from confgen.functions import digest
 from confgen.live import threads
-from confgen.live.calls import Calls
-from confgen.live.models import Client, Unusable
+from confgen.live.calls import Calls, Suspect
+from confgen.live.models import Client
 from confgen.live.settings import JudgeSettings, Sampling, column, fill, listed, placeholders
 
 ANSWER_PROMPT = (
     "Question: {input}\nCorrect answer: {reference}\nProposed answer: {output}\n"
     "Does the proposed answer agree with the correct answer? Reply with Yes or No."
 )
-_ROOM = 1020
+_ROOM = 1024
 """Tokens in which a judge may reason before its verdict."""
 
 
@@ -50,7 +50,9 @@ class Judge:
             return cls(settings, by_reference=by)
         check_choice("judge", settings.name, [*judges.NAMES, "model", "given", "none"])
         if settings.model:
-            own = Client(settings.model, settings.sampling or Sampling(temperature=0))
+            own = Client(
+                settings.model, settings.sampling or Sampling(), f"judge {settings.model.name}"
+            )
         if own is None:
             raise Error("The judge 'model' needs a model: give one under [judge.model].")
         return cls(settings, own, prompt)
@@ -65,7 +67,10 @@ class Judge:
         if settings.code:
             return f"the function {settings.name} (code {settings.code})"
         if self.client:
-            prompt = digest(settings.prompt or self.default_prompt)[:8]
+            asked: list[Any] = [settings.prompt or self.default_prompt]
+            asked += [settings.sampling.described()] if settings.sampling else []
+            asked += [settings.model.bound] if settings.model and settings.model.bound else []
+            prompt = digest(*asked)[:8]
             return f"the model {self.client.settings.name} (prompt {prompt})"
         if self.by_reference:
             return self.by_reference.description
@@ -106,7 +111,12 @@ class Judge:
         shown = {"reference": " or ".join(references.aliases(reference)), "output": said}
         question = fill(settings.prompt or self.default_prompt, {**fields, **shown})
         asked = [{"role": "user", "content": question}]
-        return verdicts.verdict((await self.client.ask(calls, asked, 4, room=_ROOM)).text)
+        reply = await self.client.ask(
+            calls, asked, settings.sampling or self.client.follow_up(_ROOM)
+        )
+        verdict = verdicts.verdict(reply.text)
+        calls.readings.append(("a verdict", verdict is not None, reply))
+        return verdict
 
 
 def _given(fields: Mapping[str, Any]) -> list[float | None]:
@@ -119,4 +129,4 @@ def _checked(label: Any, judge: str) -> float | None:
             return None if label is None else float(label)
     except TypeError:
         pass
-    raise Unusable(f"The judge {judge!r} returned {label!r}, not a label in [0, 1] or None.")
+    raise Suspect(f"The judge {judge!r} returned {label!r}, not a label in [0, 1] or None.")

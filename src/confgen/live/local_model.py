@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 import torch
 import transformers
 
-from confgen.errors import CallFailed
-from confgen.live import threads
-from confgen.live.models import Reply, Request, Unusable
-from confgen.live.settings import Sampling
+from confgen.completions import Reply
+from confgen.live import decoding
+from confgen.live.calls import TooLong, Unusable
+from confgen.live.models import LOCAL_LIMIT, Request
+from confgen.live.weights import fingerprint
 
-MAX_TOKENS = 256
 ONE_AT_A_TIME = threading.Lock()
+_MOST_ROWS = 256
+_MOST_TOKENS = 65_536
+"""In a batch, with its padding and all that it may generate."""
 
 
 @lru_cache(maxsize=3)
@@ -24,7 +31,7 @@ def pretrained(name: str, kind: str) -> tuple[Any, Any]:
     transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     device = torch.accelerator.current_accelerator(check_available=True)
     # Without instructions for it, a CPU is many times slower in bfloat16.
-    halves = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    halves = torch._C._has_mkldnn and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     dtype = "auto" if device or halves else torch.float32
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
@@ -36,99 +43,121 @@ def pretrained(name: str, kind: str) -> tuple[Any, Any]:
     return tokenizer, model.to(device or "cpu").eval()
 
 
-class LocalModel:
-    """The samples of one call share the prompt's cache, and each has a random stream of its own.
+@lru_cache(maxsize=3)
+def _identity(name: str) -> str:
+    return f"weights {fingerprint(pretrained(name, 'AutoModelForCausalLM')[1])}"
 
-    So a sample is the same, up to rounding, whether it is drawn in a batch or alone. The model's
-    own generation settings are not used: only the task's are.
-    """
+
+class LocalModel:
+    """Calls that wait at the same time are decoded in one batch. Only the task's settings count."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     async def generate(self, request: Request) -> list[Reply]:
-        if request.sampling.extra:
-            raise Unusable("`extra` under [sampling] is for servers; a local model takes none.")
-        replies: list[Reply] = await threads.call(self._generate, request)
-        return replies
-
-    def _generate(self, request: Request) -> list[Reply]:
-        with ONE_AT_A_TIME, torch.inference_mode():
-            tokenizer, model = pretrained(self.name, "AutoModelForCausalLM")
-            if not tokenizer.chat_template:
-                raise Unusable(f"{self.name} has no chat template. Use an instruction-tuned model.")
-            prompt = tokenizer.apply_chat_template(
-                request.messages, add_generation_prompt=True, return_tensors="pt"
-            )["input_ids"].to(model.device)
-            if prompt.shape[1] > getattr(model.config, "max_position_embeddings", prompt.shape[1]):
-                raise CallFailed(
-                    f"The prompt has {prompt.shape[1]:,} tokens, too many for the model."
-                )
-            return _decode(tokenizer, model, prompt, request)
+        if others := set(request.sampling.sent()) - decoding.SETTINGS:
+            raise Unusable(
+                f"{', '.join(sorted(others))} under [sampling] is for servers. A local model takes "
+                f"{', '.join(sorted(decoding.SETTINGS))} and seed."
+            )
+        return await asyncio.wrap_future(_QUEUE.add(_Call(self.name, request)))
 
 
-def _decode(tokenizer: Any, model: Any, prompt: torch.Tensor, request: Request) -> list[Reply]:
-    sampling, count = request.sampling, len(request.seeds)
-    ends = {
-        tokenizer.eos_token_id,
-        *torch.tensor(model.generation_config.eos_token_id or []).flatten().tolist(),
-    }
-    streams = [torch.Generator().manual_seed(seed) for seed in request.seeds]
-    state = model(prompt, logits_to_keep=1)
-    cache, logits = state.cache, state.logits[:, -1].float().expand(count, -1)
-    cache.batch_repeat_interleave(count)
-    first = None
-    if request.first_tokens:
-        values, ids = logits[0].log_softmax(-1).topk(20)
-        first = {
-            tokenizer.decode(id): value for id, value in zip(ids, values.tolist(), strict=True)
-        }
-    tokens: list[list[int]] = [[] for _ in streams]
-    logprobs, going = [0.0] * count, list(range(count))
-    for left in range(sampling.max_tokens or sampling.max_completion_tokens or MAX_TOKENS, 0, -1):
-        drawn = _draw(logits, sampling, [streams[row] for row in going])
-        chosen = logits.log_softmax(-1).gather(1, drawn)[:, 0].tolist()
-        for row, token, logprob in zip(going, drawn[:, 0].tolist(), chosen, strict=True):
-            tokens[row].append(token)
-            logprobs[row] += logprob
-        kept = [
-            place
-            for place, row in enumerate(going)
-            if tokens[row][-1] not in ends and not _text(tokenizer, tokens[row], sampling)[1]
-        ]
-        going = [going[place] for place in kept]
-        if not going or left == 1:
-            break
-        if len(kept) < len(drawn):
-            cache.batch_select_indices(torch.tensor(kept, device=model.device))
-        logits = model(drawn[kept], cache=cache).logits[:, -1].float()
-    return [
-        Reply(
-            _text(tokenizer, tokens[row], sampling)[0],
-            logprobs[row],
-            len(tokens[row]),
-            "length" if row in going else "stop",
-            first,
-            0 if row else prompt.shape[1],
-        )
-        for row in range(count)
-    ]
+@dataclass(eq=False)
+class _Call:
+    model: str
+    request: Request
+    replies: Future[list[Reply]] = field(default_factory=Future)
+    prompt: list[int] = field(default_factory=list)
+
+    @property
+    def settings(self) -> Any:
+        return self.model, self.request.sampling, self.request.first_tokens
+
+    def end(self, outcome: list[Reply] | BaseException) -> None:
+        if self.replies.done() or not self.replies.set_running_or_notify_cancel():
+            return
+        if isinstance(outcome, BaseException):
+            self.replies.set_exception(outcome)
+        else:
+            self.replies.set_result(outcome)
 
 
-def _draw(logits: torch.Tensor, sampling: Sampling, streams: list[torch.Generator]) -> torch.Tensor:
-    if sampling.temperature == 0:
-        return logits.argmax(-1, keepdim=True)
-    chances = (logits / (sampling.temperature or 1)).softmax(-1).cpu().double()
-    if sampling.top_p is not None:
-        ordered, order = chances.sort(-1, descending=True)
-        chances.scatter_(1, order, ordered * (ordered.cumsum(-1) - ordered < sampling.top_p))
-    sums = chances.cumsum(-1)
-    uniform = torch.stack([torch.rand(1, generator=one, dtype=torch.double) for one in streams])
-    return torch.searchsorted(sums, uniform * sums[:, -1:], right=True).to(logits.device)
+class _Queue:
+    def __init__(self) -> None:
+        self._waiting: list[_Call] = []
+        self._lock, self._working = threading.Lock(), False
+
+    def add(self, call: _Call) -> Future[list[Reply]]:
+        with self._lock:
+            self._waiting.append(call)
+            if not self._working:
+                self._working = True
+                threading.Thread(target=self._work, daemon=True).start()
+        return call.replies
+
+    def _work(self) -> None:
+        while calls := self._next():
+            try:
+                with ONE_AT_A_TIME, torch.inference_mode():
+                    _answer(calls)
+            except Exception as error:
+                for call in calls:
+                    call.end(error)
+
+    def _next(self) -> list[_Call]:
+        """The oldest call and those with its settings, once no more are coming in."""
+        count = -1
+        while count < (count := len(self._waiting)):
+            time.sleep(0.005)
+        with self._lock:
+            waiting = [call for call in self._waiting if not call.replies.done()]
+            self._waiting = [call for call in waiting if call.settings != waiting[0].settings]
+            self._working = bool(waiting)
+            return [call for call in waiting if call.settings == waiting[0].settings]
 
 
-def _text(tokenizer: Any, tokens: list[int], sampling: Sampling) -> tuple[str, bool]:
-    """The text up to the first stop string, and whether there was one."""
-    text = tokenizer.decode(tokens, skip_special_tokens=True)
-    cuts = [text.index(stop) for stop in sampling.stop or () if stop in text]
-    return text[: min(cuts, default=None)].strip(), bool(cuts)
+_QUEUE = _Queue()
+
+
+def _answer(calls: list[_Call]) -> None:
+    name, sampling = calls[0].model, calls[0].request.sampling
+    tokenizer, model = pretrained(name, "AutoModelForCausalLM")
+    if not tokenizer.chat_template:
+        raise Unusable(f"{name} has no chat template. Use an instruction-tuned model.")
+    options = sampling.sent().get("chat_template_kwargs", {})
+    for call in calls:
+        call.prompt = tokenizer.apply_chat_template(
+            call.request.messages, add_generation_prompt=True, **options
+        )["input_ids"]
+        if len(call.prompt) > getattr(model.config, "max_position_embeddings", len(call.prompt)):
+            call.end(
+                TooLong(f"The prompt has {len(call.prompt):,} tokens, too many for the model.")
+            )
+    _decode(sorted(calls, key=lambda call: len(call.prompt)))
+
+
+def _decode(calls: list[_Call]) -> None:
+    """In one batch if that fits, or else in halves, which have prompts of like length."""
+    if not (calls := [call for call in calls if not call.replies.done()]):
+        return
+    name, request = calls[0].model, calls[0].request
+    rows = sum(len(call.request.seeds) for call in calls)
+    length = len(calls[-1].prompt) + (request.sampling.limit or LOCAL_LIMIT)
+    if len(calls) == 1 or rows <= min(_MOST_ROWS, _MOST_TOKENS // length):
+        try:
+            replies = decoding.decode(
+                *pretrained(name, "AutoModelForCausalLM"),
+                [(call.prompt, call.request.seeds) for call in calls],
+                request,
+                lambda: all(call.replies.cancelled() for call in calls),
+            )
+            for call, own in zip(calls, replies, strict=True):
+                call.end([replace(reply, model=_identity(name)) for reply in own])
+            return
+        except torch.OutOfMemoryError as error:
+            if len(calls) == 1:
+                calls[0].end(error)
+                return
+    _decode(calls[: len(calls) // 2])
+    _decode(calls[len(calls) // 2 :])

@@ -2,43 +2,25 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
-from urllib.parse import urlsplit
 
+from confgen.completions import Reply
+from confgen.credentials import shown_address
 from confgen.errors import CallFailed, Error, needing
 from confgen.functions import digest
-from confgen.live import threads
-from confgen.live.calls import Calls
+from confgen.live import stored_calls, threads
+from confgen.live.calls import Calls, Suspect, Unusable
 from confgen.live.settings import Messages, ModelSettings, Sampling
 
-
-class Unusable(CallFailed):
-    """The model cannot do what the task asks, so trying other examples is of no use."""
-
-
-class NoLogprobs(Unusable):
-    """A lasting fault, unless the same model has given them before."""
-
-
-@dataclass(frozen=True)
-class Reply:
-    """One generated text. A user's model may return this in place of a string, to give more."""
-
-    text: str
-    logprob: float | None = None
-    """Of the whole text, before temperature."""
-    tokens: int = 0
-    ended: str = "stop"
-    """One of "stop", "length" and "refusal"."""
-    first_tokens: dict[str, float] | None = None
-    """The log-probabilities of the likeliest first tokens."""
-    prompt_tokens: int = 0
-    shares_tokens: bool = False
-    """Whether `tokens` is only the mean of a batch."""
+BRIEF = 16
+"""Tokens for a reply of a word or two. Azure takes no lower limit."""
+LOCAL_LIMIT = 256
+"""Tokens that a local model writes unless it is told otherwise."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +30,8 @@ class Request:
     seeds: Sequence[int]
     """One for each reply that is wanted."""
     logprobs: bool = False
-    first_tokens: bool = False
+    first_tokens: int = 0
+    """How many of the answer's likeliest first tokens are wanted; then nothing more of it is."""
 
 
 class Model(Protocol):
@@ -60,13 +43,20 @@ class FunctionModel:
     """A function, blocking or not, from chat messages to a text, a `Reply` or None (a refusal)."""
 
     function: Callable[[Messages], Any]
+    timeout: float | None = None
 
     async def generate(self, request: Request) -> list[Reply]:
-        result = await threads.call(self.function, [dict(one) for one in request.messages])
+        try:
+            async with asyncio.timeout(self.timeout) as limit:
+                result = await threads.call(self.function, [dict(one) for one in request.messages])
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise CallFailed(f"The model took longer than {self.timeout:g} seconds.") from None
         if result is None:
             return [Reply("", ended="refusal")]
         if not isinstance(result, str | Reply):
-            raise Unusable(f"A model must return a string or a confgen.Reply, not {result!r}.")
+            raise Suspect(f"A model must return a string or a confgen.Reply, not {result!r}.")
         return [Reply(result) if isinstance(result, str) else result]
 
 
@@ -76,6 +66,7 @@ class Client:
 
     settings: ModelSettings
     sampling: Sampling = field(default_factory=Sampling)
+    role: str = "model"
 
     @cached_property
     def model(self) -> Model:
@@ -90,16 +81,15 @@ class Client:
             return LocalModel(settings.name)
         if settings.function is None:
             raise Error(f"The model {settings.name!r} is a function. Pass the task that has it.")
-        return FunctionModel(settings.function)
+        return FunctionModel(settings.function, settings.timeout)
 
     @property
     def address(self) -> str | None:
         """The server that the calls go to; None for OpenAI's own, or for no server."""
         if self.settings.provider != "openai":
             return None
-        parts = urlsplit(self.settings.base_url or os.environ.get("OPENAI_BASE_URL", ""))
-        host = parts.netloc.rpartition("@")[2]
-        return f"{parts.scheme}://{host}{parts.path}" if host else None
+        url = self.settings.base_url or os.environ.get("OPENAI_BASE_URL")
+        return shown_address(url) if url else None
 
     async def close(self) -> None:
         if close := getattr(vars(self).get("model"), "close", None):
@@ -119,21 +109,38 @@ class Client:
             request = Request(messages, self.sampling, seeds, logprobs)
             replies = await calls.spend(lambda: self._generate(calls, request))
             calls.keep({f"sample {step}": one for step, one in zip(new, replies, strict=True)})
-        return [Reply(**calls.results[f"sample {step}"]) for step in steps]
+        results = [calls.results[f"sample {step}"] for step in steps]
+        if logprobs and any(map(stored_calls.has_reasonings_likelihood, results)):
+            raise Unusable(
+                "The stored log-probabilities cover the reasoning too, and today's do not. Collect "
+                f"into a new store. {WITHOUT_LOGPROBS}"
+            )
+        return [Reply(**result) for result in results]
+
+    def follow_up(self, least: int = BRIEF, most: int | None = None) -> Sampling:
+        """The settings for a question about an answer, where the task gives none for it."""
+        sampling = self.sampling.follow_up(least, most)
+        if self.settings.provider != "transformers":
+            return sampling
+        limit = {} if sampling.limit else {"max_tokens": most or max(least, LOCAL_LIMIT)}
+        return sampling.model_copy(update={"temperature": 0, **limit})
 
     async def ask(
         self,
         calls: Calls,
         messages: Messages,
-        tokens: int,
-        first_tokens: bool = False,
-        room: int = 0,
+        sampling: Sampling | None = None,
+        first_tokens: int = 0,
     ) -> Reply:
-        """A brief reply, after up to `room` tokens. An example asks each question only once."""
-        brief, sampling = self.sampling.brief(tokens), self.sampling.brief(tokens + room)
-        key = digest(self.settings.identity, messages, brief.described(), first_tokens)
-        request = Request(messages, sampling, [calls.seed(key)], first_tokens, first_tokens)
-        (reply,) = await calls.once(f"ask {key}", lambda: self._generate(calls, request))
+        """One reply to a question of ours. An example asks each question only once."""
+        sampling = sampling or self.follow_up()
+        if old := stored_calls.follow_up(
+            calls.results, self.settings, self.sampling, messages, first_tokens
+        ):
+            return old
+        key = digest(self.settings.identity, messages, sampling.described(), first_tokens)
+        request = Request(messages, sampling, [calls.seed(key)], bool(first_tokens), first_tokens)
+        (reply,) = await calls.once(f"follow-up {key}", lambda: self._generate(calls, request))
         return Reply(**reply)
 
     async def _generate(self, calls: Calls, request: Request) -> list[dict[str, Any]]:
@@ -147,8 +154,11 @@ class Client:
             )
         for reply in replies:
             given = reply.first_tokens if request.first_tokens else reply.logprob
-            if request.logprobs and given is None and reply.text.strip():
-                raise NoLogprobs(f"{name} returned no log-probabilities. {WITHOUT_LOGPROBS}")
+            if request.logprobs and given is None and reply.said:
+                of = " for its tool calls" if reply.tool_calls else ""
+                raise Suspect(f"{name} returned no log-probabilities{of}. {WITHOUT_LOGPROBS}")
+            if reply.model and not self.settings.routed:
+                calls.meter.check_model(self.role, name, reply.model)
         return [asdict(reply) for reply in replies]
 
 

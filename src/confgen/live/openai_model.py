@@ -5,107 +5,135 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import re
 from typing import Any
 
+import httpx2
 import openai
 
-from confgen.answers.structured import output_of
+from confgen import credentials
+from confgen.completions import BrokenOff, Reply, is_refusal, replies_of
 from confgen.errors import CallFailed
-from confgen.live.models import WITHOUT_LOGPROBS, Reply, Request, Unusable
-from confgen.live.settings import ModelSettings
+from confgen.live import threads
+from confgen.live.calls import TooLong, Unusable
+from confgen.live.models import WITHOUT_LOGPROBS, Request
+from confgen.live.settings import ModelSettings, check_azure
 
-_FILTERED = ("content_filter", "content_policy_violation")
-_TOP_LOGPROBS = 20
+TIMEOUT = 120.0
+_NO_QUOTA = re.compile(r"(?i)insufficient.(?:quota|balance|credits)|billing_\w+|credit balance is")
+_TOO_LONG = re.compile(r"(?i)context.(?:length|size|window)|prompt is too long")
+_UNSUPPORTED = re.compile(r"(?i)(?:unsupported|unknown|unrecognized).(?:param|value|request arg)")
+
+
+class _Connection(openai.DefaultAioHttpClient):
+    """Puts each response into the form by which the SDK decides whether to try again."""
+
+    seconds: float
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        try:
+            # The SDK's own limit is on each read, so a reply that drips would never meet it.
+            async with asyncio.timeout(self.seconds):
+                response = await super().send(request, **options)
+                await response.aread()
+        except TimeoutError:
+            raise httpx2.ReadTimeout("The reply took too long.", request=request) from None
+        if response.is_success:
+            response = _checked(response)
+        if response.status_code == 429 and _is_spent(response.text):
+            response.headers["x-should-retry"] = "false"
+        return response
 
 
 class OpenAIModel:
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
         self._key = os.environ.get(settings.api_key_env or "", "").strip()
-        if not (self._key or settings.base_url or os.environ.get("OPENAI_BASE_URL")):
+        self._url = settings.base_url or os.environ.get("OPENAI_BASE_URL")
+        if not (self._key or self._url):
             raise Unusable(f"Set {settings.api_key_env} to your key, or name a server in base_url.")
-        self._loop: asyncio.AbstractEventLoop | None = None
+        check_azure(self._url or "")
+        self._client: openai.AsyncOpenAI | None = None
 
     async def close(self) -> None:
-        if self._loop is asyncio.get_running_loop():
-            self._loop = None
-            await self._client.close()
+        client, self._client = self._client, None
+        if client:
+            await threads.at_home(client.close())
 
     async def generate(self, request: Request) -> list[Reply]:
+        return await threads.at_home(self._generate(request))
+
+    async def _generate(self, request: Request) -> list[Reply]:
         try:
             # The typed method would spend more time on its models than a fast server on the call.
-            raw = await self._connected().post(
-                "/chat/completions", body=self._body(request), cast_to=bytes
+            response = await self._connected().post(
+                "/chat/completions", body=self._body(request), cast_to=httpx2.Response
             )
         except openai.APIError as error:
-            if error.code in _FILTERED:
+            if is_refusal(error.body, getattr(error, "status_code", None)):
                 return [Reply("", ended="refusal")] * len(request.seeds)
             raise self._failure(error, request) from None
-        try:
-            return _replies(json.loads(raw))
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise CallFailed(
-                f"{self.settings.name} did not reply with a chat completion."
-            ) from None
+        replies: list[Reply] = response.extensions["replies"]
+        return replies
 
     def _connected(self) -> openai.AsyncOpenAI:
-        """Connections belong to the event loop that made them."""
-        if self._loop is not asyncio.get_running_loop():
-            self._loop = asyncio.get_running_loop()
+        if self._client is None:
+            connection = _Connection()
+            connection.seconds = self.settings.timeout or TIMEOUT
             self._client = openai.AsyncOpenAI(
                 api_key=self._key or "none",
-                base_url=self.settings.base_url,
+                base_url=self._url,
                 max_retries=self.settings.retries,
-                timeout=self.settings.timeout,
-                http_client=openai.DefaultAioHttpClient(),
+                timeout=connection.seconds,
+                http_client=connection,
             )
         return self._client
 
     def _body(self, request: Request) -> dict[str, Any]:
         sampling = request.sampling
-        body = {"model": self.settings.name, "messages": request.messages}
         optional = {
             "seed": None if sampling.seed is None else request.seeds[0],
             "n": len(request.seeds) if len(request.seeds) > 1 else None,
             "logprobs": request.logprobs or None,
-            "top_logprobs": _TOP_LOGPROBS if request.first_tokens else None,
+            "top_logprobs": request.first_tokens or None,
         }
         given = {name: value for name, value in optional.items() if value is not None}
-        return (sampling.extra or {}) | sampling.described("extra", "seed") | given | body
+        return sampling.sent() | given | {"model": self.settings.name, "messages": request.messages}
 
     def _failure(self, error: openai.APIError, request: Request) -> CallFailed:
-        text = str(error).replace(self._key, "[key]") if self._key else str(error)
-        message = (
-            f"The call to {self.settings.name} at {self._client.base_url} failed: {text[:500]}"
-        )
+        secrets: list[str] = []
+        address = credentials.shown_address(self._url or "https://api.openai.com/v1", secrets)
+        credentials.shown_extra(request.sampling.extra or {}, secrets)
+        named = dict.fromkeys(str(one) for one in (error.code, error.type) if one)
+        text = f"{error} ({', '.join(named)})" if named else str(error)
+        text = text.replace(self._key, "[key]") if self._key else text
+        text = credentials.without(secrets, text)
+        message = f"The call to {self.settings.name} at {address} failed: {text[:500]}"
         status = getattr(error, "status_code", None)
+        if status in (400, 413) and _TOO_LONG.search(text):
+            return TooLong(message)
         if status == 400 and request.logprobs and "logprob" in text.lower():
             return Unusable(f"{message} {WITHOUT_LOGPROBS}")
         if status == 400 and len(request.seeds) > 1:
             message += " If the server limits `n`, lower batch under [model]."
-        return Unusable(message) if status in (401, 403, 404) else CallFailed(message)
+        lasting = status in (401, 402, 403, 404) or (status == 400 and _UNSUPPORTED.search(text))
+        return (Unusable if lasting or _is_spent(text) else CallFailed)(message)
 
 
-def _replies(completion: dict[str, Any]) -> list[Reply]:
-    usage, choices = completion.get("usage") or {}, completion["choices"]
-    if not choices:
-        raise ValueError
-    replies: list[Reply] = []
-    for choice in choices:
-        message, reason = choice["message"], choice.get("finish_reason")
-        refused = bool(message.get("refusal")) or reason == "content_filter"
-        tokens = (choice.get("logprobs") or {}).get("content") or []
-        top = tokens[0].get("top_logprobs") if tokens else None
-        replies.append(
-            Reply(
-                "" if refused else output_of(message),
-                sum(token["logprob"] for token in tokens) if tokens else None,
-                # Some servers' usage counts only one of several choices.
-                len(tokens) or (usage.get("completion_tokens") or 0) // len(choices),
-                "refusal" if refused else "length" if reason == "length" else "stop",
-                {one["token"]: one["logprob"] for one in reversed(top)} if top else None,
-                0 if replies else usage.get("prompt_tokens") or 0,
-                not tokens and len(choices) > 1,
-            )
-        )
-    return replies
+def _is_spent(text: str) -> bool:
+    return bool(_NO_QUOTA.search(text))
+
+
+def _checked(response: httpx2.Response) -> httpx2.Response:
+    """The response with its replies or, if it has none, the failure that it really is."""
+    error: Any = {"message": "The reply is not a chat completion."}
+    try:
+        response.extensions["replies"] = replies_of(json.loads(response.content))
+        return response
+    except BrokenOff as broken:
+        error = broken.error
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    status = error["code"] if error.get("code") in range(400, 600) else 502
+    status = 400 if is_refusal(error) else 429 if _is_spent(str(error)) else status
+    return httpx2.Response(status, json={"error": error}, request=response.request)

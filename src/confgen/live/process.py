@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 from confgen.answers.kinds import AnswerKind
+from confgen.core import provenance
 from confgen.errors import Error
 from confgen.live.calls import Calls, Meter
 from confgen.live.judges import Judge
 from confgen.live.models import Client
-from confgen.live.settings import RuleSettings, column
+from confgen.live.settings import MOST_ITEMS, RuleSettings, column
 from confgen.store import Item
 from confgen.tables.frames import fold
 
@@ -113,6 +115,12 @@ class Process(ABC):
         return as_stored
 
 
+def checked_budget(budget: int) -> int:
+    if not isinstance(budget, Integral) or not 1 <= budget <= MOST_ITEMS:
+        raise Error(f"The budget must be a whole number from 1 to {MOST_ITEMS:,}, not {budget!r}.")
+    return int(budget)
+
+
 def in_production(fields: Fields) -> dict[str, Any]:
     """The input without what only calibration knows, which a generator or scorer must not see."""
     return {
@@ -124,10 +132,16 @@ def refuse_change(
     old: Mapping[str, Any], new: Mapping[str, Any], parts: list[str], why: str
 ) -> None:
     """Raise an error that names the first setting in which two descriptions differ."""
+    _refuse_difference(*provenance.comparable(old, new), parts, why)
+
+
+def _refuse_difference(
+    old: Mapping[str, Any], new: Mapping[str, Any], parts: list[str], why: str
+) -> None:
     for part in parts:
         before, after = old.get(part), new.get(part)
         if before == after:
             continue
         if isinstance(before, dict) and isinstance(after, dict):
-            refuse_change(before, after, [*before, *after], why.replace("{}", f"{part}.{{}}"))
+            _refuse_difference(before, after, [*before, *after], why.replace("{}", f"{part}.{{}}"))
         raise Error(f"{why.replace('{}', part)} It was {before!r}, and is now {after!r}.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from confgen.core.samples import POLICY_COLUMNS, key_text
-from confgen.errors import Error
+from confgen.errors import Error, check_depth
 from confgen.files import read_text
 from confgen.functions import digest
 from confgen.live.process import Fields, Process
@@ -72,6 +72,7 @@ def standard(given: Fields, process: Process) -> dict[str, Any]:
 
     Names are in lower case with underscores, and get a prefix if an item's own would hide them.
     """
+    check_depth(dict(given), "The input")
     named = {fold(name): value for name, value in given.items() if fold(name) != "id"}
     fields = {
         f"input_{name}" if name in _RESERVED else name: value for name, value in named.items()

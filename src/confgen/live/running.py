@@ -14,14 +14,17 @@ from confgen.core import provenance
 from confgen.core.policy import Policy, Score
 from confgen.core.policy_file import as_dict
 from confgen.core.selections import Selection
+from confgen.credentials import HIDDEN, shown_address
 from confgen.errors import Error
 from confgen.files import PathLike
 from confgen.functions import digest
 from confgen.live import threads
-from confgen.live.calls import Calls
-from confgen.live.collecting import Progress, calls_of, locked, salt_of
+from confgen.live.calls import Calls, Meter, Unusable
+from confgen.live.collecting import calls_of, locked, salt_of
 from confgen.live.process import Fields, Process, refuse_change
+from confgen.live.progress import Progress
 from confgen.live.questions import read_questions, standard
+from confgen.live.readable import MIN_READABLE, Readability
 from confgen.live.settings import column
 from confgen.live.task import Task
 from confgen.store import Item, Question, Store
@@ -88,7 +91,13 @@ class Runner:
         why = "The policy was calibrated with another {}, so its promise would not hold."
         parts = ["kind", "generator", "scorer", "budget", *["answer"] * ("answer" in recorded)]
         refuse_change(recorded, self.task.describe(), parts, why)
-        self.meter = self.task.meter()
+        self.meter = self._meter()
+        self._has_old_likelihood = "answer" not in recorded
+
+    def _meter(self) -> Meter:
+        meter, served_by = self.task.meter(), (self.policy.process or {}).get("served_by")
+        meter.served_by = {"model": served_by} if served_by else {}
+        return meter
 
     def run(self, question: str | Fields) -> Answer:
         """Answer one input: a text, or a dict of the columns that the prompt uses."""
@@ -105,6 +114,11 @@ class Runner:
                 fields, calls, whole=self.policy.selector.stop_score is None
             ):
                 items.append(item)
+                if self._has_old_likelihood and {"logprob", "reasoning_tokens"} <= {*item.columns}:
+                    raise Unusable(
+                        "This policy is from confgen 0.1.0, whose likelihood covered a model's "
+                        "reasoning too. Collect into a new store, and calibrate again."
+                    )
                 yield item.output, {**fields, **item.columns, "score": item.score}
 
         selection = await self.policy.arun(pairs(), key=calls.salt, **self.needs(fields))
@@ -142,20 +156,30 @@ class Runner:
         """A store for what this policy returns, which `label` and `audit` read."""
         store, policy = Store(path, create=True), {"policy": digest(as_dict(self.policy))}
         if store.get("log") != policy and (store.count(done=True) or store.count(done=False)):
-            store.db.close()
+            store.close()
             raise Error(f"{path} holds another run, or another policy's log. Use a new file.")
         store.set("process", self.task.describe() | {"judged_by": None})
+        store.set("served_by", self.meter.served_by)
         store.set("log", policy)
         return store
 
     def run_all(
-        self, questions: Any, log: PathLike, watch: Callable[[Progress], None] | None = None
+        self,
+        questions: Any,
+        log: PathLike,
+        watch: Callable[[Progress], None] | None = None,
+        *,
+        min_readable: float = MIN_READABLE,
     ) -> Progress:
-        """Answer many inputs side by side, into a log. As with `collect`, a rerun resumes."""
-        return threads.blocking(self._run_all(questions, log, watch))
+        """Answer many inputs side by side, into a log. It stops, and resumes, as `collect` does."""
+        return threads.blocking(self._run_all(questions, log, watch, min_readable))
 
     async def _run_all(
-        self, questions: Any, log: PathLike, watch: Callable[[Progress], None] | None
+        self,
+        questions: Any,
+        log: PathLike,
+        watch: Callable[[Progress], None] | None,
+        min_readable: float,
     ) -> Progress:
         inputs = list(read_questions(questions, self.task, judged=False))
         for question, _ in inputs:
@@ -165,17 +189,21 @@ class Runner:
                 for question, prompt in inputs:
                     store.add(question.id, question.fields, prompt)
             pending, salt = store.count(done=False), salt_of(store, self.task)
-            progress = Progress(self.task.meter(), pending + store.count(done=True), pending)
+            progress = Progress(self._meter(), pending + store.count(done=True), pending)
+            readability = Readability(self.task, progress.meter, min_readable)
             if watch:
                 watch(progress)
 
             async def answer(question: Question) -> None:
                 calls = calls_of(store, question, progress.meter, salt)
-                store.finish(question, (await self.arun(question.fields, calls)).logged(), "", {})
+                given = await self.arun(question.fields, calls)
+                store.finish(question, given.logged(), "", {})
                 progress.pending -= 1
+                readability.see(given.items, calls.readings)
 
             try:
                 await progress.each(store.questions(done=False), answer)
+                progress.check(readability.complaint if progress.pending else None)
             finally:
                 await self.task.close()
         return progress
@@ -204,15 +232,21 @@ def recorded_task(
             "This policy's task is made in code, and a policy file never runs code. Pass the "
             "task too: --task FILE, or Runner(policy, task)."
         )
+    if HIDDEN in str([sections["sampling"], scorer]):
+        raise Error(
+            "This policy's `extra` has text that may be secret, and so was not stored. Pass the "
+            "task too: --task FILE, or Runner(policy, task)."
+        )
     given = base_url or os.environ.get("OPENAI_BASE_URL")
     if given or address is None:
         model["base_url"] = given
-    elif is_loopback(urlsplit(str(address)).hostname):
+    elif is_loopback(urlsplit(str(address)).hostname) and HIDDEN not in str(address):
         model |= {"base_url": address, "api_key_env": None}
     else:
         raise Error(
-            f"This policy was calibrated at {address!r}. To send your questions and your key "
-            "there, say so yourself: --base-url, OPENAI_BASE_URL, or --task with your task file."
+            f"This policy was calibrated at {shown_address(str(address))!r}. To send your "
+            "questions and your key there, say so yourself: --base-url, OPENAI_BASE_URL, or --task "
+            "with your task file."
         )
     return kinds[recorded["kind"]](model, budget=recorded.get("budget"), scorer=scorer, **sections)
 

@@ -9,15 +9,18 @@ from typing import Any
 
 from confgen.answers import verdicts
 from confgen.answers.replies import LOWEST_LOGPROB
+from confgen.completions import Reply
 from confgen.errors import Error, needing
 from confgen.functions import digest
 from confgen.live import threads
-from confgen.live.calls import Calls
-from confgen.live.models import WITHOUT_LOGPROBS, Client, Reply, Unusable
-from confgen.live.settings import Messages, ScorerSettings, fill
+from confgen.live.calls import Calls, Suspect, Unusable
+from confgen.live.models import BRIEF, WITHOUT_LOGPROBS, Client
+from confgen.live.settings import Messages, Sampling, ScorerSettings, fill
 
 _SELF_ASSESSMENT = "Is that answer correct? Reply with Yes or No."
 _STATED = "How likely is it that that answer is correct? Reply with a percentage alone."
+_TOP_LOGPROBS = 5
+"""The most that every provider gives."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,20 @@ class Seen:
 
     @property
     def outputs(self) -> list[str]:
-        return [reply.text for reply in self.replies]
+        return [reply.output for reply in self.replies]
 
     def follow_up(self, default: str) -> Messages:
         """The conversation, with the latest answer and a question about it."""
-        answer = self.replies[-1].text
+        answer = self.replies[-1].said
         question = fill(self.settings.prompt or default, {**self.fields, "output": answer})
         turns = [{"role": "assistant", "content": answer}, {"role": "user", "content": question}]
         return self.messages + turns
+
+    @property
+    def sampling(self) -> Sampling:
+        """For the follow-up. A model that answered without reasoning needs no room for any."""
+        most = None if self.replies[-1].has_reasoning else BRIEF
+        return self.settings.sampling or self.client.follow_up(most=most)
 
 
 @dataclass(frozen=True)
@@ -62,21 +71,32 @@ async def _likelihood(seen: Seen) -> float:
 
 
 async def _mean_likelihood(seen: Seen) -> float:
-    return await _likelihood(seen) / max(seen.replies[-1].tokens, 1)
+    reply = seen.replies[-1]
+    return await _likelihood(seen) / max(reply.tokens - reply.reasoning_tokens, 1)
 
 
 async def _self_assessment(seen: Seen) -> float:
-    return await chance_of_yes(seen.client, seen.calls, seen.follow_up(_SELF_ASSESSMENT))
+    question = seen.follow_up(_SELF_ASSESSMENT)
+    return await chance_of_yes(seen.client, seen.calls, question, seen.settings, seen.sampling)
 
 
-async def chance_of_yes(client: Client, calls: Calls, messages: Messages) -> float:
+async def chance_of_yes(
+    client: Client,
+    calls: Calls,
+    messages: Messages,
+    settings: ScorerSettings,
+    sampling: Sampling | None = None,
+) -> float:
     """The probability of "yes" against "no" as the first token; 0 if neither is likely."""
-    reply = await client.ask(calls, messages, 1, first_tokens=True)
-    return verdicts.chance_of_yes(reply.first_tokens or {})
+    count = settings.top_logprobs or _TOP_LOGPROBS
+    reply = await client.ask(calls, messages, sampling or settings.sampling, count)
+    calls.readings.append(("a score", bool(reply.said), reply))
+    return verdicts.chance_of_yes((reply.said and reply.first_tokens) or {})
 
 
 async def _stated_confidence(seen: Seen) -> float:
-    reply = await seen.client.ask(seen.calls, seen.follow_up(_STATED), 12)
+    reply = await seen.client.ask(seen.calls, seen.follow_up(_STATED), seen.sampling)
+    seen.calls.readings.append(("a score", any(map(str.isdigit, reply.said)), reply))
     cut_off = reply.ended == "length" and reply.text[-1:].isdigit()
     return 0.0 if cut_off else verdicts.confidence(reply.text)
 
@@ -123,7 +143,7 @@ def _finite(score: Any, scorer: str) -> float:
             return float(score)
     except TypeError:
         pass
-    raise Unusable(f"The scorer {scorer!r} returned {score!r}, which is not a finite number.")
+    raise Suspect(f"The scorer {scorer!r} returned {score!r}, which is not a finite number.")
 
 
 SCORERS = {

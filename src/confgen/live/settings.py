@@ -9,16 +9,25 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from confgen.core.policy_file import Record
+from confgen.credentials import shown_address, shown_extra
 from confgen.errors import Error
-from confgen.functions import code_digest, function_name
+from confgen.functions import bound_digest, code_digest, function_name
 from confgen.tables.frames import fold
 
 Messages = list[dict[str, str]]
 PLACEHOLDER = re.compile(r"\{\{\w+\}\}|\{([^\W\d]\w*)\}")
 Function = Annotated[Callable[..., Any] | None, Field(exclude=True)]
+MOST_ITEMS = 1000
+Budget = Annotated[int, Field(ge=1, le=MOST_ITEMS)]
+_LIMITS = ("max_tokens", "max_completion_tokens")
+_SHAPES_THE_ANSWER = re.compile(
+    r"tools|tool_choice|parallel_tool_calls|functions|function_call|response_format|prediction"
+    r"|structured_outputs|json_schema|grammar|guided_\w+|logit_bias|min_tokens"
+)
+_AZURE = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 
 
 class Section(Record):
@@ -32,24 +41,34 @@ class ModelSettings(Section):
     name: str
     base_url: str | None = None
     api_key_env: str | None = "OPENAI_API_KEY"
-    batch: PositiveInt | None = None
-    concurrency: PositiveInt | None = None
+    batch: Budget | None = None
+    concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
     per_minute: PositiveFloat | None = None
-    retries: NonNegativeInt = 4
-    timeout: PositiveFloat = 120
+    retries: Annotated[int, Field(ge=0, le=100)] = 4
+    timeout: PositiveFloat | None = None
+    routed: bool = False
     function: Function = None
+    bound: str | None = None
+    """A digest of the values that the function is bound to, unless the task names it."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_function(cls, given: Any) -> Any:
         given = {"function": given} if callable(given) else given
-        if isinstance(given, Mapping) and given.get("function"):
-            return {"provider": "function", "name": function_name(given["function"]), **given}
+        if isinstance(given, Mapping) and (function := given.get("function")):
+            bound = None if "name" in given else bound_digest(function)
+            return {
+                "provider": "function",
+                "name": function_name(function),
+                "bound": bound,
+                **given,
+            }
         return {"name": given} if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def _no_secrets(self) -> Self:
         if self.base_url is not None:
+            check_azure(self.base_url)
             parts = urlsplit(self.base_url)
             if parts.scheme not in ("http", "https") or "@" in parts.netloc or parts.query:
                 raise ValueError(
@@ -62,11 +81,12 @@ class ModelSettings(Section):
 
     @property
     def identity(self) -> dict[str, str]:
-        return {"provider": self.provider, "name": self.name}
+        bound = {"bound": self.bound} if self.bound else {}
+        return {"provider": self.provider, "name": self.name} | bound
 
     @property
     def in_flight(self) -> int:
-        return self.concurrency or (8 if self.provider == "openai" else 1)
+        return self.concurrency or {"openai": 8, "transformers": 32}.get(self.provider, 1)
 
 
 class Sampling(Section):
@@ -78,31 +98,47 @@ class Sampling(Section):
     max_completion_tokens: PositiveInt | None = None
     stop: list[str] | None = None
     seed: int | None = None
+    reasoning_effort: str | None = None
+    response_format: dict[str, Any] | None = None
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
     extra: dict[str, Any] | None = None
 
     @model_validator(mode="after")
     def _extra_is_extra(self) -> Self:
-        taken = {
-            "model",
-            "messages",
-            "n",
-            "stream",
-            "logprobs",
-            "top_logprobs",
-            *Sampling.model_fields,
-        }
+        taken = {"model", "messages", "n", "stream", "logprobs", "top_logprobs", "extra", "seed"}
+        taken |= {"temperature", "top_p", "stop", *_LIMITS, *self.model_fields_set}
         if clash := taken & set(self.extra or ()):
             raise ValueError(f"extra may not set {', '.join(sorted(clash))}")
         return self
 
-    def brief(self, tokens: int) -> Sampling:
-        """These settings for a short, sober reply. A reasoning model keeps its own limit."""
-        return Sampling(
-            temperature=None if self.temperature is None else 0,
-            max_tokens=None if self.max_completion_tokens else tokens,
-            max_completion_tokens=self.max_completion_tokens,
-            extra=self.extra,
-        )
+    @property
+    def limit(self) -> int | None:
+        return self.max_tokens or self.max_completion_tokens
+
+    def sent(self) -> dict[str, Any]:
+        """The fields of a request, the seed aside."""
+        fields = super().described("seed")
+        return {**fields.pop("extra", {}), **fields}
+
+    def described(self, *left_out: str) -> dict[str, Any]:
+        described = super().described(*left_out)
+        return described | ({"extra": shown_extra(described["extra"])} if self.extra else {})
+
+    def follow_up(self, least: int, most: int | None = None) -> Sampling:
+        """For a question about an answer: only settings that the model is known to accept.
+
+        A token limit keeps its name, and is held between `least` and `most`.
+        """
+        kept = self.model_dump(exclude_none=True, exclude={"seed", "stop", "top_p"})
+        kept |= {name: max(kept[name], least) for name in _LIMITS if name in kept}
+        if most and self.max_tokens:
+            kept["max_tokens"] = most
+        if self.temperature not in (None, 1):  # A reasoning model takes 1, or none.
+            kept["temperature"] = 0
+        kept["extra"] = _unshaped(self.extra or {}) or None
+        return Sampling(**_unshaped(kept))
 
 
 class Prompt(Section):
@@ -140,6 +176,8 @@ class Part(Section):
     code: str | None = None
     """A digest of the function's source, so that an edited function counts as another."""
     prompt: str | None = None
+    sampling: Sampling | None = None
+    """For the questions that it asks a model."""
 
     @model_validator(mode="before")
     @classmethod
@@ -149,15 +187,19 @@ class Part(Section):
             return {"name": function_name(function), "code": code_digest(function), **given}
         return {"name": given} if isinstance(given, str) else given
 
+    def described(self, *left_out: str) -> dict[str, Any]:
+        sampling = {"sampling": self.sampling.described()} if self.sampling else {}
+        return super().described(*left_out) | sampling
+
 
 class ScorerSettings(Part):
+    top_logprobs: Annotated[int, Field(ge=2, le=20)] | None = None
     model: str | None = None
     looks_ahead: bool = False
 
 
 class JudgeSettings(Part):
     model: ModelSettings | None = None
-    sampling: Sampling | None = None
     threshold: Annotated[float, Field(ge=0)] | None = None
 
 
@@ -169,6 +211,20 @@ class RuleSettings(Section):
     exhausted: str | None = None
     distinct: bool = False
     require: str = "any"
+
+
+def check_azure(url: str) -> None:
+    parts = urlsplit(url)
+    if (parts.hostname or "").endswith(_AZURE) and parts.path.rstrip("/") != "/openai/v1":
+        host = shown_address(parts._replace(path="").geturl())
+        raise Error(
+            f"Azure's compatible address is {host}/openai/v1/, with the deployment as the model's "
+            "name and no api-version"
+        )
+
+
+def _unshaped(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: one for name, one in fields.items() if not _SHAPES_THE_ANSWER.fullmatch(name)}
 
 
 def placeholders(template: str) -> list[str]:
@@ -201,7 +257,7 @@ def column(fields: Mapping[str, Any], name: str, *, required: bool = True) -> An
 def listed(fields: Mapping[str, Any], name: str, *, required: bool = True) -> list[Any]:
     """An input's column that holds a list, which a CSV file writes as JSON."""
     found = column(fields, name, required=required) or []
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError, RecursionError):
         found = json.loads(found) if isinstance(found, str) else found
     if not isinstance(found, list | tuple):
         raise Error(f"The column {name!r} must hold a list, not {str(found)[:60]!r}.")
@@ -210,7 +266,8 @@ def listed(fields: Mapping[str, Any], name: str, *, required: bool = True) -> li
 
 def _turns(fields: Mapping[str, Any], name: str) -> list[tuple[str, str]]:
     entries = listed(fields, name, required=False)
-    with contextlib.suppress(ValueError):  # A table holds each object of a JSON file as its text.
+    # A table holds each object of a JSON file as its text.
+    with contextlib.suppress(ValueError, RecursionError):
         entries = [json.loads(one) if isinstance(one, str) else one for one in entries]
     messages = [one if isinstance(one, Mapping) else {} for one in entries]
     if not all(

@@ -9,12 +9,14 @@ from confgen.core.labelling import wanted
 from confgen.core.targets import Target
 from confgen.live import collecting
 from confgen.live.process import Process
+from confgen.live.progress import Progress
+from confgen.live.readable import Readability
 from confgen.store import Store, first_copies, judge_name
 from confgen.tables.table import read
 
 
 async def judge_sparingly(
-    task: Process, store: Store, gamma: float, progress: collecting.Progress
+    task: Process, store: Store, gamma: float, progress: Progress, readability: Readability
 ) -> None:
     """Label in rounds until the threshold is settled."""
     samples = read(store.path)
@@ -38,6 +40,8 @@ async def judge_sparingly(
         )
         label = await collecting.label(task, question, items, step, calls)
         store.add_labels([(question.number, step, judge, label)])
+        progress.unreadable += label is None
+        readability.see((), calls.readings)
         copies = start + np.flatnonzero(firsts == step)
         labels[copies], tried[copies] = np.nan if label is None else label, True
 

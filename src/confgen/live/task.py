@@ -10,23 +10,25 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, ClassVar, TypeVar, cast
 
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from confgen.answers import maths
 from confgen.answers.kinds import AnswerKind, Tally
 from confgen.answers.replies import LOWEST_LOGPROB
+from confgen.completions import Reply
 from confgen.core.policy_file import first_problem
 from confgen.core.requirements import requirement_of
 from confgen.core.selectors import merged_rule, named
-from confgen.errors import Error, check_choice
+from confgen.errors import Error, check_choice, check_depth
 from confgen.files import PathLike, read_text
 from confgen.functions import imported
 from confgen.live import scorers, threads
-from confgen.live.calls import Calls
+from confgen.live.calls import Calls, Halted, Unusable
 from confgen.live.judges import ANSWER_PROMPT, Judge
-from confgen.live.models import Client, Model, Reply
+from confgen.live.models import Client, Model
 from confgen.live.process import Fields, Process, in_production
 from confgen.live.settings import (
+    Budget,
     JudgeSettings,
     Messages,
     ModelSettings,
@@ -48,7 +50,7 @@ class _File(Section):
     model: ModelSettings
     prompt: Prompt = Prompt()
     sampling: Sampling = Sampling()
-    budget: PositiveInt = 10
+    budget: Budget = 10
     answer: Any = "text"
     scorer: ScorerSettings = ScorerSettings(name="likelihood")
     judge: JudgeSettings | None = None
@@ -82,6 +84,7 @@ class Task(Process):
     def __init__(self, model: Setting, **sections: Any) -> None:
         if "rule" in self.defaults and isinstance(sections.get("rule"), Mapping):
             sections["rule"] = merged_rule(self.defaults["rule"], sections["rule"])
+        check_depth([model, sections], "The task")
         file = parsed(_File, {"model": model, **self.defaults, **sections})
         self.budget, self.rule, self.template = file.budget, file.rule, file.prompt
         self.client = Client(file.model, file.sampling)
@@ -133,12 +136,13 @@ class Task(Process):
         kinds = kinds or {cls.kind: cls}
         try:
             sections = tomllib.loads(read_text(path))
-        except tomllib.TOMLDecodeError as error:
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise Error(f"{path} is not valid TOML: {error}.") from None
         if "model" not in sections:
             raise Error(f"{path} has no [model] section.")
         try:
-            for section in sections.values():
+            judge = sections.get("judge")
+            for section in (*sections.values(), isinstance(judge, dict) and judge.get("model")):
                 if isinstance(section, dict) and isinstance(section.get("function"), str):
                     section["function"] = imported(section["function"], Path(path).resolve().parent)
             check_choice("kind of task", kind := sections.pop("kind", cls.kind), kinds)
@@ -195,9 +199,9 @@ class Task(Process):
             new = range(len(replies), self.budget if self.looks_ahead else step + 1)
             for reply in await self.client.sample(calls, messages, new, scorer.logprobs):
                 replies.append(reply)
-                answers.append(await self._read(reply.text, tally))
+                answers.append(await self._read(reply.output, tally))
             reply, answer = replies[step], answers[step]
-            usable = reply.text.strip() if scorer.logprobs else answer
+            usable = reply.said if scorer.logprobs else answer
             if not usable and scorer.lowest is not None:
                 score = scorer.lowest
             else:
@@ -211,7 +215,7 @@ class Task(Process):
                     calls,
                 )
                 score = await scorer.score(seen)
-            yield Item(reply.text, score, {"answer": answer} | self._columns(reply))
+            yield Item(reply.output, score, {"answer": answer} | self._columns(reply))
 
     async def _read(self, output: str, tally: Tally) -> str | None:
         def read() -> str | None:
@@ -221,21 +225,23 @@ class Task(Process):
         return answer
 
     def _columns(self, reply: Reply) -> dict[str, Any]:
-        failed = not reply.text.strip()
+        failed = not reply.output.strip()
         columns: dict[str, Any] = {
             "tokens": self._own_tokens(reply),
             "ended": reply.ended,
             "failed": failed,
         }
         if self._scorer.logprobs:
-            logprob = LOWEST_LOGPROB if failed or reply.logprob is None else reply.logprob
-            columns |= {"logprob": logprob, "mean_logprob": logprob / columns["tokens"]}
+            known = reply if reply.said and reply.logprob is not None else Reply("", LOWEST_LOGPROB)
+            columns |= {"logprob": known.logprob, "mean_logprob": known.mean_logprob}
+        if reply.reasoning_tokens and not reply.shares_tokens:
+            columns["reasoning_tokens"] = reply.reasoning_tokens
         return columns
 
     def _own_tokens(self, reply: Reply) -> int | None:
         """None where only a batch's mean is known, while production would know the item's own."""
-        if self._scorer.logprobs:
-            return max(reply.tokens, 1) if reply.text.strip() else 1
+        if self._scorer.logprobs and not (reply.said and reply.shares_tokens):
+            return max(reply.tokens, 1) if reply.said else 1
         batched = self.client.settings.provider == "openai" and self.client.batch(self.budget) > 1
         return None if reply.shares_tokens or batched else max(reply.tokens, 1)
 
@@ -253,6 +259,8 @@ class Task(Process):
             # An endpoint that cannot do the job should cost one call.
             await self.client.sample(calls, messages, batches.pop(0), logprobs)
         drawn = (self.client.sample(calls, messages, steps, logprobs) for steps in batches)
-        for result in await asyncio.gather(*drawn, return_exceptions=True):
-            if isinstance(result, BaseException):
-                raise result
+        results = await asyncio.gather(*drawn, return_exceptions=True)
+        if faults := [one for one in results if isinstance(one, BaseException)]:
+            raise min(
+                faults, key=lambda one: (not isinstance(one, Unusable), isinstance(one, Halted))
+            )

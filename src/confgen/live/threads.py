@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import os
+import re
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from functools import cache
 from typing import Any, TypeVar
 
+from confgen.functions import function_name
+from confgen.live.calls import Unusable
+
 T = TypeVar("T")
+GRACE = 5.0
+"""Seconds for which an interrupted run waits for the calls in flight."""
+_STALE_CONNECTIONS = 32
+_ANOTHER_LOOP = re.compile("Event loop is closed|different (?:event )?loop")
 
 
 @cache
@@ -20,27 +29,70 @@ def _loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_loop.cache_clear)
+
+
 def blocking(work: Coroutine[Any, Any, T]) -> T:
-    """Run `work` to its end. It runs on a loop of its own, so this also works in a notebook."""
-    ended = threading.Event()
+    """Run `work` to its end. It runs on a loop of its own, so this also works in a notebook.
 
-    async def watched() -> T:
-        try:
-            return await work
-        finally:
-            ended.set()
+    An interruption cancels it and waits while it stores what is in flight; a second waits no more.
+    """
+    ended, tasks = threading.Event(), []
 
-    future = asyncio.run_coroutine_threadsafe(watched(), _loop())
+    def start() -> None:
+        tasks.append(asyncio.ensure_future(work))
+        tasks[0].add_done_callback(lambda _: ended.set())
+
+    def cancel(seconds: float) -> None:
+        _loop().call_soon_threadsafe(lambda: tasks[0].cancel())
+        ended.wait(seconds)
+
+    _loop().call_soon_threadsafe(start)
     try:
-        return future.result()
-    except KeyboardInterrupt:
-        future.cancel()
-        ended.wait(5)
+        # Polars has a wait with no time limit resume after Ctrl-C, unseen by Python.
+        while not ended.wait(0.1):
+            pass
+    except BaseException:
+        try:
+            cancel(GRACE + 2)
+        except BaseException:
+            cancel(2)
         raise
+    return tasks[0].result()
+
+
+async def at_home(work: Coroutine[Any, Any, T]) -> T:
+    """Await `work` on the one loop that outlives all others, and so can own connections."""
+    if asyncio.get_running_loop() is _loop():
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _loop()))
 
 
 async def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """Await a function of either kind. A blocking one gets a thread that cannot hold up an exit."""
+    for _ in range(_STALE_CONNECTIONS):
+        try:
+            return await _call(function, *arguments)
+        except Exception as error:
+            # A user's client may hold connections from an earlier loop. Each fails once, and goes.
+            if not _from_another_loop(error):
+                raise
+    raise Unusable(
+        f"The function {function_name(function)} uses something that belongs to another event "
+        "loop. From that loop, await `acollect` or `Runner.arun`; or make it inside the function."
+    )
+
+
+def _from_another_loop(error: BaseException | None) -> bool:
+    for _ in range(10):
+        if isinstance(error, RuntimeError) and _ANOTHER_LOOP.search(str(error)):
+            return True
+        error = error and (error.__cause__ or error.__context__)
+    return False
+
+
+async def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function(*arguments)
     future: Future[Any] = Future()

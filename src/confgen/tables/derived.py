@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -35,6 +35,15 @@ def judged(
             label = cache(lambda written, aliases=aliases: judge.label(written, aliases))
         labels[row] = label(references.as_text(item))
     return labels
+
+
+def refuse_unreadable(answers: Iterable[Any], items: Array, kind: object) -> None:
+    """Where no item has an answer, the kind is wrong, and every score or label would be 0."""
+    if len(items) >= _EXAMPLES and not any(answers):
+        raise Error(
+            f"None of the {len(items):,} items has an answer of kind '{kind}'. The first is "
+            f"{references.as_text(items[0])[-200:]!r}. Choose another kind with --answer (answer=)."
+        )
 
 
 def refuse_references_as_answers(answers: Array, outputs: Array, lengths: Array) -> None:

@@ -60,8 +60,8 @@ def from_columns(columns: Mapping[Any, Sequence[Any]]) -> pl.DataFrame:
     return pl.DataFrame([series(str(name), values) for name, values in columns.items()])
 
 
-def series(name: str, values: Sequence[Any]) -> pl.Series:
-    """A column of Python values. Mixed types become text, to be parsed like a CSV cell."""
+def series(name: str, values: Sequence[Any], levels: int = 3) -> pl.Series:
+    """A column of Python values. Mixed types and deeper lists become text, as in a CSV cell."""
     cells = [value.tolist() if hasattr(value, "tolist") else value for value in values]
     present = [cell for cell in cells if cell is not None]
     if fold(name) == "id":
@@ -69,10 +69,10 @@ def series(name: str, values: Sequence[Any]) -> pl.Series:
     if fold(name) == "reference" and _is_mixed(present):
         aliases = not any(map(_is_nested_deeply, present))
         return pl.Series(name, [_text(_as_texts(c) if aliases else c) for c in cells], pl.String)
-    if present and all(isinstance(cell, list | tuple) for cell in present):
+    if levels and present and all(isinstance(cell, list | tuple) for cell in present):
         if fold(name) == "reference" and any(map(_is_nested_deeply, present)):
             return _plain(cells).alias(name)
-        items = series(name, [item for cell in present for item in cell])
+        items = series(name, [item for cell in present for item in cell], levels - 1)
         rest = iter(items.to_list())
         lists = [None if cell is None else [next(rest) for _ in cell] for cell in cells]
         return pl.Series(name, lists, pl.List(items.dtype))
@@ -117,5 +117,8 @@ def _text(cell: Any) -> str | None:
     if cell is None:
         return None
     nested = isinstance(cell, list | tuple | dict)
-    text = json.dumps(cell, ensure_ascii=False, default=str) if nested else str(cell)
+    try:
+        text = json.dumps(cell, ensure_ascii=False, default=str) if nested else str(cell)
+    except RecursionError:
+        raise Error("A cell holds lists or objects that are nested too deeply.") from None
     return text.encode(errors="replace").decode()  # Half a surrogate pair is not text.

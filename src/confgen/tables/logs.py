@@ -11,6 +11,7 @@ from typing import Any
 from confgen.answers import judges
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.answers.structured import output_of
+from confgen.completions import BrokenOff, Reply, answer_start, is_refusal, replies_of, usable
 from confgen.errors import Error, needing
 from confgen.tables.frames import fold
 
@@ -67,19 +68,20 @@ def humaneval(record: Record) -> Iterator[Row]:
 def batch(record: Record) -> Iterator[Row]:
     """OpenAI Batch output, for chat completions."""
     response = record.get("response") or {}
-    if record.get("error") or response.get("status_code", 200) != 200:
-        raise errored(
-            "the batch",
-            f"request {record['custom_id']!r}",
-            record.get("error") or response.get("body"),
-        )
-    for choice in sorted(response["body"]["choices"], key=lambda choice: choice.get("index", 0)):
-        tokens = (choice.get("logprobs") or {}).get("content") or []
-        yield {
-            "id": record["custom_id"],
-            "output": output_of(choice["message"]),
-            **likelihoods([one["logprob"] for one in tokens]),
-        }
+    body = response.get("body") or {}
+    try:
+        if record.get("error") or response.get("status_code", 200) != 200:
+            raise BrokenOff(record.get("error") or body.get("error") or body)
+        choices = sorted(body.get("choices") or (), key=lambda choice: choice.get("index", 0))
+        replies = replies_of({**body, "choices": choices})
+    except BrokenOff as broken:
+        if not is_refusal(broken.error, response.get("status_code")):
+            raise errored("the batch", f"request {record['custom_id']!r}", broken) from None
+        replies = [Reply("")]
+    for reply in replies:
+        likelihood = {"logprob": reply.logprob, "mean_logprob": reply.mean_logprob}
+        known = reply.logprob is not None
+        yield {"id": record["custom_id"], "output": reply.output, **(likelihood if known else {})}
 
 
 READERS: dict[frozenset[str], Callable[[Record], Iterator[Row]]] = {
@@ -211,7 +213,9 @@ def inspect(path: Path) -> list[tuple[int, Row]]:
             "output": output_of({"content": sample.output.completion, "tool_calls": calls}),
             "reference": sample.target or None,
         }
-        own |= likelihoods([token.logprob for token in logprobs.content] if logprobs else [])
+        tokens = logprobs.content if logprobs else []
+        start = answer_start([token.token for token in tokens])
+        own |= likelihoods([usable(token.logprob) for token in tokens[start:]])
         metadata = {
             f"metadata_{name}" if fold(name) in _NOT_METADATA else name: value
             for name, value in (sample.metadata or {}).items()

@@ -39,7 +39,7 @@ def _list(frame: Frame, row: int, cell: str | None) -> Any:
     for parse in (json.loads, ast.literal_eval):
         try:
             return parse(cell.strip())
-        except (ValueError, SyntaxError, TypeError, RecursionError):
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     raise Error(f"{frame.where(row)}: cannot read {cell[:60]!r} as a list such as [0.2, 0.9].")
 

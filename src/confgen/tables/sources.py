@@ -14,23 +14,12 @@ import polars as pl
 
 from confgen import store
 from confgen.errors import Error
-from confgen.files import read_text
+from confgen.files import TABLE_FORMATS, read_text
+from confgen.store_file import SUFFIXES
 from confgen.tables import delimited, logs, stores
 from confgen.tables.frames import Frame, from_columns
 
-FORMATS = {
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".txt": "csv",
-    ".json": "json",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".eval": "inspect",
-    **dict.fromkeys(store.SUFFIXES, "store"),
-}
+FORMATS = TABLE_FORMATS | {".eval": "inspect"} | dict.fromkeys(SUFFIXES, "store")
 
 
 def format_of(path: Path) -> str:
@@ -79,7 +68,7 @@ def _file(path: Path, expected: Collection[str], known: Collection[str]) -> Fram
             except (pl.exceptions.PolarsError, OSError) as error:
                 raise Error(f"Cannot read {path} as Parquet: {error}") from None
         case "store":
-            with store.Store(path) as opened:
+            with store.Store(path, reading=True) as opened:
                 columns, process = stores.as_columns(opened)
             return replace(_table(columns, str(path)), process=process)
         case "inspect":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from confgen.core.provenance import without_secrets
 from confgen.errors import Error
 from confgen.store import JUDGE, Store, first_copies, judge_name, keeps_judged
 
@@ -16,7 +17,7 @@ _ITEM_LISTS = ("passages", "exchanges", "labels")
 
 def as_columns(store: Store) -> tuple[dict[str, list[Any]], dict[str, Any] | None]:
     """A finished run with one row an item, and the process that made it."""
-    process = store.get("process")
+    process = store.get("process") and without_secrets(store.get("process"))
     if (pending := store.count(done=False)) and not store.get("log"):
         raise Error(
             f"{store.path} is unfinished: {pending:,} examples are still pending. Leaving them out "
@@ -43,6 +44,7 @@ def as_columns(store: Store) -> tuple[dict[str, list[Any]], dict[str, Any] | Non
             if raters and by_judge:
                 rows[-1]["judge_label"] = by_judge.get((question.number, first))
     told: dict[str, Any] = {"withdrawn": store.count_withdrawn(), "judge_overruled": overruled}
+    told["served_by"] = (store.get("served_by") or {}).get("model")
     if raters:
         told["judged_by"] = _judged_by(
             raters, len(by_people), len(labels) - len(by_people), process

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from confgen.answers.judges import ByReference
-from confgen.answers.kinds import AnswerKind
+from confgen.answers.kinds import PASS_IT, AnswerKind
 from confgen.core.samples import Array, Samples, answer_counts, first_answers, kind_of
 from confgen.errors import Error
 from confgen.tables import cells, derived
@@ -151,14 +151,23 @@ class Table:
             return cells.numbers(self.frame, require(self.frame, name))
         source = self.kind.source
         for needed in [source] if name == "agreement" else [source, "reference"]:
+            if needed == "answer" and self.kind.name and not self.has(needed):
+                raise Error(f"Answers are read by the function {self.kind.name}. {PASS_IT}")
             if not self.has(needed):
                 raise Error(
                     f"{name!r} is worked out from the column {needed!r}, which {self.frame.source} "
                     "lacks. References can come from another table, with --references."
                 )
         if name == "agreement":
-            return answer_counts(first_answers(self, self.lengths, self.kind), self.lengths)[0]
+            firsts = first_answers(self, self.lengths, self.kind)
+            derived.refuse_unreadable(firsts >= 0, self.values(source), self.kind)
+            return answer_counts(firsts, self.lengths)[0]
         judge = ByReference(name, self.kind)
+        derived.refuse_unreadable(
+            map(judge.read, self.values(source)),
+            self.values(source),
+            "number" if name == "numeric" else self.kind,
+        )
         return derived.judged(judge, self.values(source), self.values("reference"), self.where)
 
     def _refuse_shared_tokens(self) -> None:

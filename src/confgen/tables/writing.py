@@ -13,7 +13,7 @@ import polars as pl
 from confgen.core import lookahead
 from confgen.core.selections import Selections
 from confgen.errors import Error
-from confgen.files import PathLike, replacing
+from confgen.files import PathLike, check_output, replacing
 from confgen.tables.delimited import FORMULA
 from confgen.tables.frames import find, fold
 from confgen.tables.sources import format_of, open_frame
@@ -47,6 +47,7 @@ def picked_rows(table: Table, selections: Selections) -> pl.DataFrame:
 
 def export(source: Any, path: PathLike) -> None:
     """Write a run store, or any table that `read` takes, with one row an item."""
+    check_output(path, "table", source)
     frame = open_frame(source, STANDARD)
     looks_ahead = {lookahead.STATED: True} if (frame.process or {}).get(lookahead.STATED) else {}
     write(frame.data.with_columns(**looks_ahead), path)
@@ -62,12 +63,16 @@ def export_picked(log: PathLike, path: PathLike) -> None:
     write(picked_rows(replace(table, frame=replace(table.frame, data=data)), chosen), path)
 
 
+def written_format(path: PathLike) -> str:
+    if (kind := format_of(Path(path))) in ("store", "inspect"):
+        raise Error(f"Cannot write a table as {path}. Use .csv, .tsv, .json, .jsonl or .parquet.")
+    return kind
+
+
 def write(data: pl.DataFrame, path: PathLike, *, for_people: bool = False) -> None:
     """Write a table, all of it or none."""
-    kind = format_of(Path(path))
-    if kind in ("store", "inspect"):
-        raise Error(f"Cannot write a table as {path}. Use .csv, .tsv, .json, .jsonl or .parquet.")
-    with replacing(path) as scratch:
+    kind = written_format(path)
+    with replacing(path, "table") as scratch:
         if kind == "parquet":
             data.write_parquet(scratch)
         elif kind == "json":

@@ -7,11 +7,11 @@ import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
-from confgen.functions import function_name
+from confgen.functions import bound_digest, function_name
 from confgen.live import scorers, threads
-from confgen.live.calls import Calls
+from confgen.live.calls import Calls, Unusable
 from confgen.live.judges import Judge
-from confgen.live.process import Fields, Process, in_production
+from confgen.live.process import Fields, Process, checked_budget, in_production
 from confgen.live.settings import JudgeSettings, RuleSettings, ScorerSettings
 from confgen.live.task import Setting, parsed
 from confgen.store import Item
@@ -48,15 +48,16 @@ class Retrying(Process):
         self.attempt, self.scoring = attempt, parsed(ScorerSettings, scorer)
         self.judge = None if judge is None else Judge.of(parsed(JudgeSettings, judge))
         self.budget, self.timeout, self.lowest, self.concurrency = (
-            budget,
+            checked_budget(budget),
             timeout,
             lowest,
             concurrency,
         )
         self.rule = parsed(RuleSettings, rule or {})
+        self._bound = {"bound": bound} if (bound := bound_digest(attempt)) else {}
 
     def generator(self) -> dict[str, Any]:
-        return {"attempt": function_name(self.attempt), "timeout": self.timeout}
+        return {"attempt": function_name(self.attempt), "timeout": self.timeout} | self._bound
 
     def scorer(self) -> dict[str, Any]:
         return self.scoring.described() | {"lowest": self.lowest}
@@ -84,6 +85,8 @@ class Retrying(Process):
             trajectory = await asyncio.wait_for(
                 threads.call(self.attempt, dict(example)), self.timeout
             )
+        except Unusable:
+            raise
         except Exception as error:
             return {"crash": type(error).__name__}  # The message could hold a key.
         # Through JSON now, so that the scorer sees the same whether or not the run was resumed.

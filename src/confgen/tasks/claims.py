@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, ClassVar
 
 from confgen.answers import text
-from confgen.answers.replies import LOWEST_LOGPROB, without_reasoning
+from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.answers.sentences import sentences
 from confgen.live import scorers
 from confgen.live.calls import Calls
@@ -51,11 +51,11 @@ class Claims(Task):
         messages = self.prompt(fields)
         await self.draw_all(messages, calls)
         replies = await self.client.sample(calls, messages, range(self.budget))
-        answer, *samples = (without_reasoning(reply.text) for reply in replies)
+        answer, *samples = (reply.said for reply in replies)
         for claim in sentences(answer):
             yield Item(claim, await self._support(in_production(fields), claim, samples, calls))
         if not answer.strip():
-            yield Item("", LOWEST_LOGPROB, {"failed": True})
+            yield Item("", LOWEST_LOGPROB, {"failed": True, "ended": replies[0].ended})
 
     async def _support(self, fields: Fields, claim: str, samples: list[str], calls: Calls) -> float:
         scoring = self.scoring
@@ -76,5 +76,5 @@ class Claims(Task):
                 scoring.prompt or _SUPPORT, {**fields, "sample": sample, "output": claim}
             )
             messages = [{"role": "user", "content": question}]
-            chances.append(await scorers.chance_of_yes(self.client, calls, messages))
+            chances.append(await scorers.chance_of_yes(self.client, calls, messages, scoring))
         return fmean(chances or [0])

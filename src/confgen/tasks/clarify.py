@@ -83,14 +83,14 @@ class Clarifier(Task):
             return await scorers.own_score(self.scoring, calls, in_production(fields), list(turns))
         known = {**in_production(fields), "conversation": transcript(turns)}
         messages = [{"role": "user", "content": fill(self.scoring.prompt or _CLEAR, known)}]
-        return await scorers.chance_of_yes(self.client, calls, messages)
+        return await scorers.chance_of_yes(self.client, calls, messages, self.scoring)
 
     async def question(self, turns: Messages, calls: Calls) -> str:
         messages = [{"role": "user", "content": fill(_ASK, {"conversation": transcript(turns)})}]
-        return (await self.client.sample(calls, messages, [len(turns)]))[0].text
+        return (await self.client.sample(calls, messages, [len(turns)]))[0].said
 
     async def respond(self, fields: Fields, turns: Messages, calls: Calls) -> str:
-        return (await self.client.sample(calls, self.prompt(fields) + turns[1:], [0]))[0].text
+        return (await self.client.sample(calls, self.prompt(fields) + turns[1:], [0]))[0].said
 
     async def _simulated(self, fields: Fields, turns: Messages, calls: Calls) -> Messages:
         user, question = self.user, await self.question(turns, calls)

@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 
 from confgen.errors import needing
-from confgen.functions import digest, function_name
+from confgen.functions import code_digest, digest, function_name
 from confgen.live import threads
-from confgen.live.calls import Calls
+from confgen.live.calls import Calls, Unusable
 from confgen.live.judges import Judge
-from confgen.live.models import Unusable
-from confgen.live.process import Fields, Process
+from confgen.live.process import Fields, Process, checked_budget
 from confgen.live.settings import JudgeSettings, RuleSettings
 from confgen.live.task import Setting, parsed
 from confgen.store import Item
@@ -29,6 +28,8 @@ with needing("images"):
     import diffusers
     import torch
     from PIL import Image
+
+    from confgen.live.weights import fingerprint
 
 _LOWEST = -1e6
 _ONE_AT_A_TIME = threading.Lock()
@@ -126,7 +127,11 @@ class Unmemorized(Process):
         **options: Any,
     ) -> None:
         self.painter = Painter(pipeline, options)
-        self.pipeline, self.options, self.budget = self.painter.pipeline, options, budget
+        self.pipeline, self.options, self.budget = (
+            self.painter.pipeline,
+            options,
+            checked_budget(budget),
+        )
         self.paint: Callable[..., Any] = self.painter
         self.score_steps, self.replacer = (
             score_steps,
@@ -134,6 +139,7 @@ class Unmemorized(Process):
         )
         self.judge = None if judge is None else Judge.of(parsed(JudgeSettings, judge))
         self.rule = RuleSettings(select="first")
+        self._replacer = replacer and code_digest(replacer)
 
     def local_model(self) -> Callable[..., Any]:
         return self.painter
@@ -146,7 +152,20 @@ class Unmemorized(Process):
             "pipeline": self.pipeline.name_or_path,
             "scheduler": type(self.pipeline.scheduler).__name__,
         }
-        return parts | {"replacer": function_name(self.replacer), "options": self.options}
+        return (
+            self._identity
+            | parts
+            | {"replacer": function_name(self.replacer), "options": self.options}
+        )
+
+    @property
+    def _identity(self) -> dict[str, Any]:
+        """A pipeline's name stays the same when its parts are exchanged, or it has none."""
+        parts = self.pipeline.components
+        weights = {k: fingerprint(v) for k, v in parts.items() if isinstance(v, torch.nn.Module)}
+        settings = {k: v for k, v in self.pipeline.scheduler.config.items() if k[0] != "_"}
+        weights["scheduler"] = digest(settings)[:8]
+        return {"weights": weights} | ({"bound": self._replacer} if self._replacer else {})
 
     def scorer(self) -> dict[str, Any]:
         return {"name": "guidance norm", "steps": self.score_steps}

@@ -100,7 +100,7 @@ class Passages(Process):
             template, scores = self.scoring.prompt or _IMPORTANT, []
             for passage in passages:
                 asked = [{"role": "user", "content": fill(template, example | {"output": passage})}]
-                scores.append(await scorers.chance_of_yes(self.client, calls, asked))
+                scores.append(await scorers.chance_of_yes(self.client, calls, asked, self.scoring))
         else:
             scores = await scorers.by_meaning(self.scoring, str(self.input_of(fields)), passages)
         for position, (passage, score) in enumerate(zip(passages, scores, strict=True)):

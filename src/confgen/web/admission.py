@@ -24,14 +24,12 @@ class Outside(Error):
 def admit(body: Mapping[str, Any], policy: Policy, task: Task) -> dict[str, Any]:
     """The columns of the input that the request stands for."""
     sampling = task.client.sampling
-    calibrated = {"model": task.client.settings.name, **(sampling.extra or {})}
-    calibrated |= sampling.described("extra", "seed")
+    calibrated = {"model": task.client.settings.name, **sampling.sent()}
+    shown = calibrated | sampling.described().get("extra", {})
     for name, value in body.items():
         same = calibrated.get(name) in (value, [value])
         if not (same or name in _HARMLESS or value is None or value is False or value == []):
-            was = (
-                f"with {name} = {calibrated[name]!r}" if name in calibrated else f"without {name!r}"
-            )
+            was = f"with {name} = {shown[name]!r}" if name in calibrated else f"without {name!r}"
             raise Outside(
                 f"The policy was calibrated {was}, and promises nothing otherwise.", name[:100]
             )

@@ -17,9 +17,11 @@ from pydantic import BaseModel, ConfigDict
 
 from confgen.core.policy import Policy
 from confgen.errors import Error
+from confgen.live.calls import Replaced
 from confgen.live.running import Answer, Runner
 from confgen.live.task import Task
 from confgen.store import Store
+from confgen.store_file import Unwritable
 from confgen.web.admission import admit
 from confgen.web.completions import as_events, completion
 from confgen.web.server import new_app, refusal
@@ -86,16 +88,17 @@ def gateway_app(
             answer = await _unless_client_leaves(request, asyncio.create_task(runner.arun(fields)))
         except Exception as error:
             _LOGGER.warning("A request failed: %r", error)
-            return refusal(
-                502, "A call to the model failed, so there is no answer that the promise covers."
-            )
+            why = "A call to the model failed, so there is no answer that the promise covers."
+            return refusal(502, str(error) if isinstance(error, Replaced) else why)
         if answer is None:
             return Response(status_code=_CLIENT_LEFT)
         id = f"chatcmpl-{secrets.token_hex(12)}"
         if log and answer.items and random.random() < log_share:
-            with log.together():
-                question = log.add(id, fields, "")
-                log.finish(question, answer.logged(), "", {})
+            try:
+                with log.together():
+                    log.finish(log.add(id, fields, ""), answer.logged(), "", {})
+            except Unwritable as error:  # The answer is paid for, and the promise covers it.
+                _LOGGER.warning("An answer was given but not logged. %s", error)
         whole = completion(id, model, answer, promise, joined=task.kind == "claims")
         if not body.get("stream"):
             return Response(json.dumps(whole), media_type="application/json")

@@ -1,0 +1,73 @@
+"""Keeping what may be a secret out of stores, policies and messages.
+
+A secret cannot be told by its looks, so only what is known to be harmless is shown.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from confgen.functions import SECRET_NAME, digest
+
+HIDDEN = "[hidden"
+"""Begins what stands in for a value that is not shown."""
+
+_SCHEMAS = re.compile(r"tools|response_format|structured_outputs|json_schema|grammar|guided_\w+")
+_HARMLESS = re.compile(
+    r"reasoning(?:_\w+)?|thinking|verbosity|service_tier|tool_choice|chat_template_kwargs"
+    r"|provider|models|route|transforms|samplers|modalities|logit_bias|bad_words"
+)
+_PLAIN_SEGMENT = re.compile(r"[a-z]{0,7}|v\d\w{0,6}|inference|compatible-mode|deployments")
+_SHORTEST_SECRET = 4
+
+
+def shown_extra(extra: Mapping[str, Any], found: list[str] | None = None) -> dict[str, Any]:
+    """A request's further fields as files hold them. What is left out is added to `found`.
+
+    A credential may change without changing the process. Any other text leaves its digest.
+    """
+
+    def shown(value: Any, harmless: bool, secret: bool) -> Any:
+        if isinstance(value, Mapping):
+            return {
+                name: shown(one, harmless, secret or bool(SECRET_NAME.search(name)))
+                for name, one in value.items()
+            }
+        if isinstance(value, list):
+            return [shown(one, harmless, secret) for one in value]
+        if not isinstance(value, str) or value.startswith(HIDDEN) or (harmless and not secret):
+            return value
+        if found is not None:
+            found.append(value)
+        return f"{HIDDEN}]" if secret else f"{HIDDEN} {digest(value)[:8]}]"
+
+    return {
+        name: value
+        if _SCHEMAS.fullmatch(name)
+        else shown(value, bool(_HARMLESS.fullmatch(name)), bool(SECRET_NAME.search(name)))
+        for name, value in extra.items()
+    }
+
+
+def shown_address(url: str, found: list[str] | None = None) -> str:
+    """The scheme, the host, and the ordinary words of the path."""
+    parts = urlsplit(url)
+    user, _, host = parts.netloc.rpartition("@")
+    segments = parts.path.split("/")
+    hidden = [one for one in segments if not _PLAIN_SEGMENT.fullmatch(one)]
+    if found is not None:
+        found += [*hidden, *user.split(":"), parts.query, *dict(parse_qsl(parts.query)).values()]
+    path = "/".join(f"{HIDDEN}]" if one in hidden else one for one in segments)
+    return f"{parts.scheme}://{host}{path}"
+
+
+def without(secrets: Iterable[str], text: str) -> str:
+    """A server's message, which may well repeat the request."""
+    forms = {form for one in secrets for form in (one, unquote(one), one.split(" ")[-1])}
+    for secret in sorted(forms, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, f"{HIDDEN}]")
+    return text
