@@ -160,6 +160,14 @@ def test_inputs_that_are_too_long_do_not_hold_up_the_others(fake, db):
         confgen.collect(fake_task(fake), numbers(120), db)
 
 
+def test_nor_do_examples_that_failed_before(fake, db):
+    fake.script = lambda body: body["messages"][0]["content"][-1] == "0" and (400, {})
+    for count in (150, 160):
+        with pytest.raises(confgen.CallFailed) as caught:
+            confgen.collect(fake_task(fake, budget=1), numbers(count), db)
+        assert caught.value.progress.pending == count / 10
+
+
 def test_a_timeout_bounds_a_reply_that_drips(fake, db):
     fake.failing, fake.faults = 1, ("drip",)
     with pytest.raises(confgen.CallFailed, match="timed out"):

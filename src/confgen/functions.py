@@ -45,9 +45,9 @@ def code_digest(function: Callable[..., Any]) -> str:
 
 
 def bound_digest(function: Callable[..., Any]) -> str | None:
-    """Of a partial's arguments, a closure's variables or an object's fields, if there are any."""
-    bound = _bound(function, _LEVELS)
-    return digest(bound)[:8] if bound else None
+    """Of the texts and numbers that it is bound to, such as a model's name and temperature."""
+    plain = {name: one for name, one in _bound(function).items() if type(one) in (str, int, float)}
+    return digest(plain)[:8] if plain else None
 
 
 def _code_digest(function: Any, levels: int) -> str:
@@ -57,7 +57,7 @@ def _code_digest(function: Any, levels: int) -> str:
     # The source of a lambda is its whole line, which may hold others.
     if not tree or sum(isinstance(node, ast.Lambda) for node in ast.walk(tree)) > 1:
         parts.append(_compiled(code) if code else function_name(plain))
-    bound = _bound(function, levels)
+    bound = {name: _value(value, levels) for name, value in _bound(function).items()}
     return digest(*parts, *[bound] * bool(bound))[:8]
 
 
@@ -83,11 +83,13 @@ def _compiled(code: CodeType) -> list[Any]:
     return [code.co_code.hex(), code.co_names, [*map(constant, code.co_consts)]]
 
 
-def _bound(function: Any, levels: int) -> dict[str, Any]:
+def _bound(function: Any) -> dict[str, Any]:
+    """A partial's arguments, a closure's variables and an object's fields."""
     values: dict[str, Any] = {}
     plain = _plain_function(function)
-    while isinstance(function, partial):
-        values = {"args": function.args, "of": function_name(plain)} | function.keywords | values
+    if isinstance(function, partial):  # A partial of a partial is flattened into one.
+        values = {f"argument {place}": one for place, one in enumerate(function.args)}
+        values |= {"partial of": function_name(plain), **function.keywords}
         function = function.func
     tree = _tree(plain)
     state = _changed_in(tree)
@@ -111,7 +113,7 @@ def _bound(function: Any, levels: int) -> dict[str, Any]:
                 if field in fields and not inspect.ismodule(values[name]):
                     values[f"{name}.{field}"] = fields[field]
     return {
-        name: _value(value, levels)
+        name: value
         for name, value in values.items()
         if name not in state and not _is_secret(name, value)
     }

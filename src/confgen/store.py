@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from confgen.errors import Error
@@ -80,11 +81,17 @@ class Store(StoreFile):
     def count_withdrawn(self) -> int:
         return int(self._one("SELECT count(*) FROM examples WHERE done = ?", _WITHDRAWN))
 
-    def questions(self, *, done: bool) -> Iterator[Question]:
+    def pending(self) -> Iterator[Question]:
+        """The unfinished examples. Those that were passed over may fail again, so they go last."""
+        reached = self._one("SELECT max(number) FROM examples WHERE done = 1") or 0
+        yield from self.questions(done=False, after=reached)
+        yield from takewhile(lambda one: one.number < reached, self.questions(done=False))
+
+    def questions(self, *, done: bool, after: int = 0) -> Iterator[Question]:
         """The examples in the order in which they were added, a page at a time."""
         sql = """SELECT id, fields, number FROM examples WHERE done = ? AND number > ?
             ORDER BY number LIMIT 500"""
-        last = 0
+        last = after
         while page := self.db.execute(sql, (done, last)).fetchall():
             for id, fields, last in page:
                 yield Question(id, json.loads(fields), last)

@@ -31,10 +31,12 @@ _SETTLING_WORDS = ("choose", "pick", "select", "go with", "option", "choice")
 _PRAISE = re.compile(r" is (?:the )?(?:correct|right|best)\b")
 _IS_RIGHT = re.compile(rf"(?<!\w)({_OPTION}){_PRAISE.pattern}")
 _HEADS_A_LINE = re.compile(r"(?m)^ {0,8}(?:- )?\(?([A-Z])(?:[.):](?![A-Za-z]\b)| - |$)")
-_NAMED = re.compile(rf"[Oo]ption {_LETTER}|[Cc]hoice {_LETTER}|\((?<!\w\()[A-Z]\)")
-_ANOTHER = re.compile(rf"{_NAMED.pattern}|(?<![\w.])[A-Z][.)] \w")
+_NAMED = re.compile(
+    rf"ption (?<=[Oo]ption ){_LETTER}|hoice (?<=[Cc]hoice ){_LETTER}|\((?<!\w\()[A-Z]\)"
+)
+_ANOTHER = re.compile(r"[.)] (?<=(?<![\w.])[A-Z]..)\w")
 _ANY = re.compile(rf"(?<![A-Za-z\d'\u2019./+-])(?![a-z]){_LETTER}")
-_REJECTS = re.compile(r"(?i)incorrect|wrong|\bis(?: not|n't) (?:the|it|right|correct)\b")
+_REJECTS = re.compile(r"incorrect|wrong| is(?: not|n't) (?:the|it|right|correct)\b")
 _ALSO = re.compile(r"\b[A-Z]\)? (?:is|would be|could) also\b")
 _BOLD = re.compile(r"\*\*\(?([A-Z])[.):] [^*\n]{1,200}+\*\*")
 _IT_IS = re.compile(r"(?i:it(?:'s| is)) (?=\(?[A-Z]\)?[.!]?$)")
@@ -77,10 +79,10 @@ def _unannounced(plain: str) -> str | None:
     if _PRAISE.search(plain) and (praised := _IS_RIGHT.findall(plain)):
         return _only(praised)
     first_line = plain.partition("\n")[0]
-    if len(heads) == 1 and _HEADS_A_LINE.match(plain) and not _ANOTHER.search(plain, 2):
-        return None if _REJECTS.search(first_line) else _leading(first_line)
-    names_one = not heads and any(map(plain.__contains__, ("ption ", "hoice ", "(")))
-    named = _only(_NAMED.findall(plain)) if names_one else None
+    is_headed = len(heads) == 1 and _HEADS_A_LINE.match(plain)
+    if is_headed and not (_ANOTHER.search(plain, 3) or _NAMED.search(plain, 2)):
+        return None if _REJECTS.search(first_line.lower()) else _leading(first_line)
+    named = None if heads else _only(_NAMED.findall(plain))
     return None if named and _DENIES.search(plain) else named
 
 

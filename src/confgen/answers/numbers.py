@@ -125,7 +125,12 @@ def _unannounced(reply: str) -> Number | None:
 
 
 def _may_have_asides(reply: str) -> bool:
-    return "~~" in reply or "]" in reply[-8:] or "onfidence" in reply or "ource" in reply
+    return (
+        "~~" in reply
+        or reply.rstrip(" .\n")[-1:] == "]"
+        or "onfidence" in reply
+        or "ource" in reply
+    )
 
 
 def _in_bold(line: str) -> Number | None:

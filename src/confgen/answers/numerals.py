@@ -163,7 +163,7 @@ def plain(written: str) -> str:
     if not written.isascii():
         written = _RAISED.sub(lambda one: f"^{one[0].translate(_LOWERED)}", written)
         written = written.translate(_PLAIN)
-    if "\\" in written or "{" in written:
+    if "\\" in written or "{," in written or "^{" in written:
         written = _TEX.sub(lambda one: _TEX_MEANS.get(one[0], ""), _TEX_TEXT.sub(r"\1", written))
     if "*" in written or "_" in written or "`" in written or "<" in written:
         written = _MARKUP.sub("", written)

@@ -63,9 +63,16 @@ _DISOWNING += (
     "guess",
     "whether",
 )
-_SECOND_THOUGHTS = re.compile(
-    r"(?i)\b(?:wait|actually|correction|oops|mistake|scratch that|on second thought)\b"
+_SECOND_THOUGHTS = (
+    "wait",
+    "actually",
+    "correction",
+    "oops",
+    "mistake",
+    "scratch that",
+    "second thought",
 )
+_RETRACTS = re.compile(rf"\b(?:{'|'.join(_SECOND_THOUGHTS)})\b")
 
 
 def without_reasoning(output: str) -> str:
@@ -147,4 +154,5 @@ def disowns(before: str) -> bool:
 
 def retracts(rest: str) -> bool:
     """Whether what follows an answer takes it back."""
-    return bool(_SECOND_THOUGHTS.search(rest))
+    lower = rest.lower()
+    return any(map(lower.__contains__, _SECOND_THOUGHTS)) and bool(_RETRACTS.search(lower))

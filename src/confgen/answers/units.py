@@ -39,6 +39,8 @@ _RATE = re.compile(r"(?:/| ?per | an? | each | every )([a-z]++)")
 
 def name(found: re.Match[str], money: str | None = None) -> str | None:
     """The unit that `PATTERN` found, or else `money`, with what it is counted per."""
+    if not (found["unit"] or money):
+        return None
     word = (found["unit"] or "").replace(" ", "")
     # Case tells mW from MW, and "4M" is not four metres.
     unit = UNITS.get(word) or (UNITS.get(word.lower()) if len(word) > 1 else None)

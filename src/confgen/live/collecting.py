@@ -104,7 +104,7 @@ async def acollect(
             readability.see(items, calls.readings)
 
         try:
-            await progress.each(opened.questions(done=False), finish)
+            await progress.each(opened.pending(), finish)
             progress.check(readability.complaint)
             if later and gamma is not None and not progress.pending:
                 from confgen.live.sparing import judge_sparingly

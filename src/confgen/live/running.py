@@ -202,7 +202,7 @@ class Runner:
                 readability.see(given.items, calls.readings)
 
             try:
-                await progress.each(store.questions(done=False), answer)
+                await progress.each(store.pending(), answer)
                 progress.check(readability.complaint if progress.pending else None)
             finally:
                 await self.task.close()
