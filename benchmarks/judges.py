@@ -33,7 +33,7 @@ def by_model(rows):
     """The stored answers stand in for a model, so that the judge runs as it does in `collect`."""
     answers = {str(number): row["output"] for number, row in enumerate(rows)}
     task = confgen.Task(
-        lambda messages: answers[messages[-1]["content"]],
+        {"function": lambda messages: answers[messages[-1]["content"]], "concurrency": 32},
         prompt="{number}",
         budget=1,
         scorer="agreement",
@@ -43,7 +43,7 @@ def by_model(rows):
         {"number": str(k), "input": row["input"], "reference": row["reference"]}
         for k, row in enumerate(rows)
     ]
-    confgen.collect(task, questions, STORES / "judges.db")
+    confgen.collect(task, questions, STORES / "judges.db", min_readable=0)
     return confgen.read(STORES / "judges.db").labels
 
 

@@ -80,9 +80,8 @@ def clarify():
         )
     model = {"provider": "transformers", "name": "HuggingFaceTB/SmolLM2-360M-Instruct"}
     confgen.collect(Clarifier(model, judge="given"), conversations, STORES / "clariq.db")
-    return shown(
-        "clarify", confgen.read(STORES / "clariq.db"), [0.7, 0.8, 0.9], "calls", cluster="topic"
-    )
+    samples = confgen.read(STORES / "clariq.db")
+    return shown("clarify", samples, [0.7, 0.8, 0.9], "calls", cluster="topic")
 
 
 def forest():

@@ -54,7 +54,7 @@ def test_the_local_task_file_runs_as_its_comment_says(needs, cli, tmp_path):
         cli(*shlex.split(line)) for line in re.findall(r"^#   confgen (.*)", written, re.MULTILINE)
     )
     assert len(last.stdout.splitlines()) <= 1
-    assert "calls" in last.stderr
+    assert " call" in last.stderr
     assert "abstains on" in (tmp_path / "one.json").read_text("utf-8")
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import date
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from conftest import ROOT
 from test_keeping import chat
 
 import confgen
-from confgen.functions import code_digest
+from confgen.identity import code_digest
 from confgen.tasks.agents import Retrying
 
 
@@ -68,11 +69,11 @@ def with_default(bar):
 
 
 def configured(bar):
-    config = SimpleNamespace(bar=bar, calls=np.random.rand())
+    config = SimpleNamespace(bar=bar)
     return lambda example, output: len(output) > config.bar
 
 
-@dataclass
+@dataclass(slots=True)
 class Over:
     bar: object
     calls: int = 0
@@ -93,6 +94,7 @@ class Over:
         lambda bar: eval(f"lambda example, output: len(output) > {bar}"),
         lambda bar: (lambda *_: 1, lambda *_: 0)[bar - 1],
         lambda bar: Over(bar).method,
+        lambda bar: partial(lambda inner, *rest: inner.method(*rest), Over(bar)),
         *(closure, wrapped, with_default, configured, Over),
     ],
 )
@@ -103,7 +105,14 @@ def test_a_function_is_known_by_what_it_is_bound_to(make):
 
 
 @pytest.mark.parametrize(
-    "value", [lambda k: {"a": [k]}, lambda k: {k, "x"}, lambda k: np.full(5000, k), re.compile]
+    "value",
+    [
+        lambda k: {"a": [k]},
+        lambda k: {k, "x"},
+        lambda k: np.full(5000, k),
+        re.compile,
+        lambda k: date(2000, 1, ord(k) % 20),
+    ],
 )
 def test_values_of_every_usual_kind_count(value):
     one, same, other = (code_digest(closure(value(k))) for k in "aab")

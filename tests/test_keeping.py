@@ -176,12 +176,17 @@ def test_secrets_reach_the_server_and_nothing_else(fake, db, tmp_path, monkeypat
     assert policy.process["generator"]["sampling"]["extra"]["verbosity"] == "low"
     assert confgen.collect(task(key="SECRET-4"), numbers(30), db).calls == 0
     confgen.Runner(policy, task(key="SECRET-4"))
-    fake.script = lambda body: (401, {"error": {"message": f"{url} SECRET-6 {body}"}})
-    monkeypatch.setenv("OPENAI_BASE_URL", f"{url}?code=SECRET-6")
+    fake.script = lambda body: (401, {"error": {"message": f"{url} {body}"}})
+
+    def with_query():
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{url}?code=SECRET-6")
+        confgen.collect(task(), numbers(31), db)
+
     for start, message in (
         (lambda: confgen.Runner(policy), "Pass the task too"),
         (lambda: confgen.collect(task(note="SECRET-5"), numbers(30), db), "another generator"),
         (lambda: confgen.collect(task(), numbers(31), db), "failed"),
+        (with_query, "no password or query"),
     ):
         with pytest.raises(confgen.Error, match=message) as caught:
             start()

@@ -139,7 +139,7 @@ def test_a_bad_file_is_refused(tmp_path, change, message):
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
-    (path := tmp_path / "p.json").write_text("old")
+    (path := tmp_path / "p.json").write_text(old := '{"format": "confgen-policy"}')
 
     def full(_):
         raise OSError(28, "No space left on device")
@@ -147,4 +147,4 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(confgen.Error, match="No space left"):
         POLICY.save(path)
-    assert [one.read_text() for one in tmp_path.iterdir()] == ["old"]
+    assert [one.read_text() for one in tmp_path.iterdir()] == [old]

@@ -107,6 +107,13 @@ def test_a_reasoning_model_generates_scores_and_judges(fake, db, style, sampling
     assert len(fake.requests) == 5
 
 
+def test_reasoning_that_only_the_usage_shows_is_counted(fake, db):
+    reply = completion("0", tokens=[("0", -0.5)], reasoning_content="Hm")
+    fake.script = lambda _: reply | {"usage": {"completion_tokens": 60}}
+    assert confgen.collect(fake_task(fake, scorer="mean-likelihood"), numbers(1), db).tokens == 300
+    assert confgen.read(db).scores[0] == -0.5
+
+
 def test_follow_ups_inherit_no_tools_or_format_and_their_own_settings_are_sent(fake, db):
     shaped = {"tools": TOOLS, "tool_choice": "required", "response_format": {"type": "json_object"}}
     sampling = {"max_tokens": 900, "stop": ["\n"], "reasoning_effort": "low"}

@@ -258,7 +258,8 @@ def test_sentences_say_what_counts_as_a_success(tmp_path):
     task = confgen.Task(
         lambda m: str(1 // int(m[0]["content"])), scorer="agreement", judge=lambda *_: 1
     )
-    confgen.collect(task, list("0123"), tmp_path / "run.db")
+    with pytest.raises(confgen.CallFailed):
+        confgen.collect(task, list("0123"), tmp_path / "run.db")
     confgen.collect(task, list("123"), tmp_path / "run.db", withdraw=True)
     assert (
         "1 unfinished question was withdrawn"
@@ -354,6 +355,26 @@ def test_picked_follows_the_rows_of_a_shuffled_frame():
         rows.filter(policy.apply(confgen.read(rows)).picked) for rows in (table, shuffled)
     )
     assert one.equals(other.sort("id", "step"))
+    for frame in (table, table.to_pandas(), table.to_arrow()):
+        with pytest.raises(confgen.Error, match=r"confgen\.read"):
+            policy.apply(frame)
+
+
+def test_the_advice_fits_the_rule():
+    scores, labels = questions(np.random.default_rng(0), 400)
+    with pytest.raises(confgen.Unreachable, match="--require all"):
+        calibrate(Samples(scores, labels), 0.8, select="filter")
+    with pytest.raises(confgen.Unreachable, match="cut the longer ones down") as caught:
+        calibrate(ragged(scores, labels, [6] + [3] * 399), 0.9, select=ABSTAINING)
+    assert "abstain" not in str(caught.value)
+
+
+def test_later_abstentions_do_not_pass_unsaid():
+    later = np.arange(900)[:, None] >= 600
+    labels = (np.arange(900)[:, None] % 8 > 0) & ~later
+    data = confgen.read(table_of(labels, labels, day=np.arange(900)))
+    result = confgen.evaluate(data, 0.95, select=ABSTAINING, splits=5, order_by="day")
+    assert verdict(Study(result)).headline == "On later examples, only 0.0% get an answer."
 
 
 def test_an_audit_replays_the_policys_own_score_and_process(fake, tmp_path):

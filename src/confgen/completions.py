@@ -135,8 +135,10 @@ def _reply(choice: Mapping[str, Any], completion: Mapping[str, Any], is_first: b
     start = answer_start([one.get("token") or "" for one in tokens], text if reasoning else None)
     answer = tokens[start:]
     usage, count = completion.get("usage") or {}, len(completion["choices"])
-    unseen = 0 if start else (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-    unseen = (unseen or 0) // count
+    unseen = ((usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0) // count
+    if reasoning and tokens and not unseen:
+        unseen = max((usage.get("completion_tokens") or 0) // count - len(tokens), 0)
+    unseen *= not start
     top = answer[0].get("top_logprobs") if answer else None
     return Reply(
         "" if refused else text,

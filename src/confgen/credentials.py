@@ -8,12 +8,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
-from confgen.functions import SECRET_NAME, digest
+from confgen.functions import digest
 
 HIDDEN = "[hidden"
 """Begins what stands in for a value that is not shown."""
+SECRET_NAME = re.compile(
+    r"(?i)api.?key|(?:access|private|subscription)[-_]?key|secret|passw|credential|authorization"
+    r"|(?:access|auth|api|bearer|session|hf).?token|headers|cookie"
+)
 
 _SCHEMAS = re.compile(r"tools|response_format|structured_outputs|json_schema|grammar|guided_\w+")
 _HARMLESS = re.compile(
@@ -55,11 +59,11 @@ def shown_extra(extra: Mapping[str, Any], found: list[str] | None = None) -> dic
 def shown_address(url: str, found: list[str] | None = None) -> str:
     """The scheme, the host, and the ordinary words of the path."""
     parts = urlsplit(url)
-    user, _, host = parts.netloc.rpartition("@")
+    host = parts.netloc.rpartition("@")[2]
     segments = parts.path.split("/")
     hidden = [one for one in segments if not _PLAIN_SEGMENT.fullmatch(one)]
     if found is not None:
-        found += [*hidden, *user.split(":"), parts.query, *dict(parse_qsl(parts.query)).values()]
+        found += hidden
     path = "/".join(f"{HIDDEN}]" if one in hidden else one for one in segments)
     return f"{parts.scheme}://{host}{path}"
 

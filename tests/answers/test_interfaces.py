@@ -204,7 +204,7 @@ def test_a_model_judge_sees_no_reasoning_and_has_room_for_its_own(fake, tmp_path
     confgen.collect(task, numbers(1), tmp_path / "run.db")
     (request,) = fake.requests
     assert "Proposed answer: 1\n" in request["messages"][0]["content"]
-    assert request["max_tokens"] >= 1000
+    assert "max_tokens" not in request
     assert confgen.read(tmp_path / "run.db").labels.tolist() == [0, 0]
 
 

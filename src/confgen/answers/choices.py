@@ -11,7 +11,8 @@ _MARKUP = re.compile(r"\\(?:text(?:bf)?|math(?:bf|rm))\{|\\[()\[\]]|</?(?:answer
 _WORDS_AFTER_A_LETTER = r"(?:is|was|and|or|because|since|as|seems|appears|which)\b"
 # "A" and "I" are words too, and a letter with a sign is something else, such as C++.
 _LETTER = (
-    r"(?:\([A-Za-z]\)(?! ?[^\w\s.,:;)/&] ?(?:[\d(=]|\w\b)|[^\w\s.,:;]{1,2}\w)|\[[A-Za-z]\]"
+    r"(?:\([A-Za-z]\)(?! ?[^\w\s.,:;)/&] ?(?:[\d(=]|\w\b)| [+*^=<>]"
+    r"|[^\w\s.,:;]{1,2}\w)|\[[A-Za-z]\]"
     rf"|(?![AI] (?!{_WORDS_AFTER_A_LETTER})[a-z\d])"
     r"[A-Z](?![A-Za-z\d+#♭♯'\u2019=^-]| (?:flat|sharp)\b|\.[A-Za-z]"
     r"| [-+=<>] [A-Z\d]\b)|[a-z](?=[.)]?\s*$|\)))"

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from confgen.answers import choices, maths, numbers, references, replies, structured, text
 from confgen.errors import Error, check_choice
-from confgen.functions import code_digest, function_name
+from confgen.functions import function_name
+from confgen.identity import code_digest
 
 KINDS = ("text", "choice", "number", "math", "json", "code", "pattern", "function")
 EXACT = "exact"

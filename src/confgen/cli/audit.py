@@ -56,17 +56,18 @@ def audit(
 
 def _describe(watch: "Watch", units: str) -> str:
     where = "" if watch.group is None else f" in group {watch.group!r}"
+    level = (watch.level + 1e-12) // 0.001 / 1000  # Down, as in the policy's sentence.
     if watch.admissibility is None:
         return f"No {units} yet{where}."
     if watch.alarm_at is None:
         return (
             f"No alarm{where}. Admissibility is {watch.admissibility:.3f} over {watch.n:,} "
-            f"{units}, against the level of {watch.level:.3f}. The evidence of a fall has reached "
+            f"{units}, against the level of {level:.3f}. The evidence of a fall has reached "
             f"{watch.evidence:.0%} of what raises the alarm."
         )
     return (
         f"ALARM{where}, at example {watch.alarm_at!r}: admissibility has fallen below the level of "
-        f"{watch.level:.3f}. Since about example {watch.since!r} it is "
+        f"{level:.3f}. Since about example {watch.since!r} it is "
         f"{watch.admissibility_since:.3f}. Find what changed, and calibrate again on fresh "
         "examples."
     )

@@ -128,7 +128,9 @@ def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None") -> No
         if cutoff.group is None:
             rows["threshold"] = threshold
         else:
-            level = "" if cutoff.level is None else f", 95% level {cutoff.level:.3f}"
+            level = (
+                "" if cutoff.level is None else f", 95% level {cutoff.level // 0.001 / 1000:.3f}"
+            )
             rows[f"threshold, {cutoff.group}"] = f"{threshold} (n = {cutoff.n:,}{level})"
     rows["calibrated on"] = f"{policy.n:,} {'clusters' if policy.columns.cluster else 'examples'}"
     if samples and policy.n < len(samples) and not policy.columns.cluster:
@@ -136,7 +138,7 @@ def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None") -> No
     if samples:
         chosen = policy.apply(samples, keys=samples.ids)
         rows["items generated"] = (
-            f"{chosen.used.mean():.2f} an example, of {samples.lengths.mean():.3g}"
+            f"{chosen.used.mean():.2f} an example, of {round(samples.lengths.mean(), 2):g}"
         )
         rows["items returned"] = f"{chosen.sizes.mean():.2f} an example"
     facts(rows)

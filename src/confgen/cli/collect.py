@@ -205,6 +205,8 @@ def _finish(done: "Progress", json: bool, closing: str) -> None:
         f"{done.examples - done.pending:,} of {done.examples:,} examples are done. This run made "
         f"{_counted(done.calls, 'call')}, for {_counted(done.tokens, 'token')}."
     )
+    if failed := done.meter.started - done.calls:
+        say(f"Besides, {_counted(failed, 'call')} failed, not counting retries.")
     if done.unreadable:
         say(f"The judge gave no verdict on {_counted(done.unreadable, 'item')}.")
     if closing:

@@ -222,6 +222,9 @@ class Policy:
 
         Groups and weights come from the columns that calibration used, unless they are given.
         """
+        names = getattr(samples, "column_names", getattr(samples, "columns", ()))
+        if not isinstance(samples, Samples) and {"id", "step", self.columns.score} & {*names}:
+            raise Error("Expected Samples, not a table. Use policy.apply(confgen.read(table)).")
         samples = self.as_calibrated(samples if isinstance(samples, Samples) else Samples(samples))
         if keys is not None and len(keys) != len(samples):
             raise Error(f"There are {len(keys)} keys for {len(samples)} examples.")

@@ -128,12 +128,16 @@ def blaming_cuts(rule: Rule, count: int, budget: int) -> Iterator[None]:
     except Unreachable as error:
         if not count or goes_on_harmlessly(rule):
             raise
+        best = (
+            f"The highest γ within reach is {error.highest_gamma:g}." if error.highest_gamma else ""
+        )
         raise Unreachable(
-            f"{count:,} sequences are shorter than the budget of {budget} items. They may have "
-            "been cut short by their labels, a policy or the end of a recording, so what would "
-            "have followed counts at its worst. Generate them to full length or, if production "
-            "ends sequences in the same places, pass trust_lengths (--trust-lengths). As they "
-            f"stand, {error}",
+            f"The target cannot be reached: {count:,} sequences are shorter than the budget of "
+            f"{budget} items, the length of the longest. They may have been cut short by their "
+            "labels, a policy or the end of a recording, so what would have followed counts at its "
+            "worst. Generate them to full length, or cut the longer ones down; or, if production "
+            "ends sequences in the same places, pass trust_lengths (--trust-lengths). "
+            f"{f'Besides, {error}' if error.examples_needed else best}".rstrip(),
             error.examples_needed,
             error.highest_gamma,
         ) from None

@@ -53,11 +53,20 @@ def explain(search: Search, group: str | None, units: str) -> Unreachable:
             f"better; label more {units}.",
             highest_gamma=highest,
         )
+    if search.rule.selector.name == "filter" and search.rule.requirement.kind == "any":
+        return Unreachable(
+            f"{head}: a more cautious `filter` keeps fewer items, which never helps the "
+            "requirement `any`. For no wrong item, require `all` (--require all)."
+        )
     ceiling = search.ceiling()
     enough = _fewest(search, ceiling)
     more = f"label more {units} (about {enough:,} at this rate); " if enough else ""
     abstain = ""
-    if search.rule.selector.name in ("prefix", "first") and search.bounded:
+    if (
+        search.rule.selector.name in ("prefix", "first")
+        and search.bounded
+        and not search.rule.selector.abstains
+    ):
         abstain = "; let the policy abstain (exhausted='abstain')"
     return Unreachable(
         f"{head}: the generations are not good enough. Even the most cautious threshold gives an "

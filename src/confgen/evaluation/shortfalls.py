@@ -26,6 +26,7 @@ class Later:
     count: int
     mean: float
     is_short: bool
+    silent: float
 
 
 def groups(study: Study) -> dict[str, float]:
@@ -57,7 +58,8 @@ def later(study: Study) -> Later | None:
     # The threshold is uncertain too, unless it was chosen with a margin for that.
     inflation = 1 if study.target.confidence else len(tested) / (~tested).sum()
     is_short = _p_value(study, values, weights, inflation) <= RISK_OF_DRIFT
-    return Later(len(test), float(np.average(values, weights=weights)), is_short)
+    mean, silent = np.average(values, weights=weights), np.mean(first.size == 0)
+    return Later(len(test), float(mean), is_short, float(silent))
 
 
 def _units(study: Study, outcomes: Outcomes, examples: Array, mask: Array) -> tuple[Array, Array]:

@@ -33,7 +33,7 @@ def verdict(study: Study) -> Verdict:
         if isinstance(study.policy, Unreachable):
             findings.append(str(study.policy))
         return Verdict(False, f"{target} is out of reach.", findings)
-    later, drifts = _in_time_order(study)
+    later, drift = _in_time_order(study)
     findings = [*_abstentions(study), *_costs(study), later]
     if missed:
         findings.append(
@@ -45,11 +45,12 @@ def verdict(study: Study) -> Verdict:
         worst = min(short, key=short.__getitem__)
         findings.append(
             f"{len(short)} of the {len(study.trial.plan.reported) - 1} groups fell short by more "
-            f"than chance explains, the lowest being {worst!r} at {short[worst]:.3f}. Only a "
-            "policy that is calibrated by group promises the target in each."
+            f"than chance explains, the lowest being {worst!r} at {short[worst]:.3f} under "
+            "the policy from all the examples. Only a policy that is calibrated "
+            "by group promises the target in each."
         )
-    if drifts:
-        return Verdict(False, f"On later examples, the rule falls short of {gamma:g}.", findings)
+    if drift:
+        return Verdict(False, f"On later examples, {drift}.", findings)
     if row["admissibility"] < gamma - _ERRORS * (row["error"] or 0):
         headline = (
             f"The rule falls short of the target of {gamma:g}, at {row['admissibility']:.3f}."
@@ -66,7 +67,8 @@ def verdict(study: Study) -> Verdict:
     return Verdict(True, headline, findings)
 
 
-def _in_time_order(study: Study) -> tuple[str, bool]:
+def _in_time_order(study: Study) -> tuple[str, str]:
+    """The finding, and what goes wrong with time, if anything does."""
     if study.evaluation.in_order is None:
         shown = " among the answers" if study.trial.among_answered else ""
         row = study.row(study.name)
@@ -74,14 +76,18 @@ def _in_time_order(study: Study) -> tuple[str, bool]:
             f"In nine splits of ten, admissibility{shown} was between {row['low']:.3f} and "
             f"{row['high']:.3f}. Random splits reach the target on average by construction, so "
             "they cannot show that later traffic will: to test that, use --order-by COL."
-        ), False
+        ), ""
     if (later := shortfalls.later(study)) is None:
-        return "In time order, the earlier examples yield no policy that answers the later.", False
+        return "In time order, the earlier examples yield no policy that answers the later.", ""
     judged = "which is short by more than" if later.is_short else "which is no lower than"
+    silent = f" {share(later.silent)} of them got nothing back." if later.silent else ""
+    drift = f"the rule falls short of {study.gamma:g}" if later.is_short else ""
+    if not drift and later.silent > 0.5 >= study.row(study.name)["abstention"]:
+        drift = f"only {share(1 - later.silent)} get an answer"
     return (
         f"Calibrated on the earlier examples, the rule gave the {later.count:,} latest an "
-        f"admissibility of {later.mean:.3f}, {judged} chance explains."
-    ), later.is_short
+        f"admissibility of {later.mean:.3f}, {judged} chance explains.{silent}"
+    ), drift
 
 
 def _abstentions(study: Study) -> list[str]:
@@ -112,6 +118,6 @@ def _costs(study: Study) -> list[str]:
     if not others:
         return []
     return [
-        f"The rule {verb} {study.row(study.name)[measure]:.2f} items an example. Calibrated for "
-        f"the same target, {', and '.join(others)}."
+        f"Against the rule's {study.row(study.name)[measure]:.2f} items an example, and for the "
+        f"same target, {', and '.join(others)}."
     ]

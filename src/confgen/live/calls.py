@@ -94,8 +94,8 @@ class Meter:
             raise Replaced(
                 f"The model behind {name!r} was {before!r}, and is now {served_by!r}. What was "
                 "calibrated on one does not hold for the other. Name the earlier one in the task, "
-                "or collect into a new store. If the name stands for a router, and its mix of "
-                "models is meant, set routed = true beside it."
+                "or collect into a new store and calibrate again. If the name stands for a router, "
+                "and its mix of models is meant, set routed = true beside it."
             )
 
     async def _wait_for_turn(self, interval: float) -> None:

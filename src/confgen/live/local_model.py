@@ -14,10 +14,10 @@ import torch
 import transformers
 
 from confgen.completions import Reply
+from confgen.identity import fingerprint
 from confgen.live import decoding
 from confgen.live.calls import TooLong, Unusable
 from confgen.live.models import LOCAL_LIMIT, Request
-from confgen.live.weights import fingerprint
 
 ONE_AT_A_TIME = threading.Lock()
 _MOST_ROWS = 256

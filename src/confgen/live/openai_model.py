@@ -17,7 +17,7 @@ from confgen.errors import CallFailed
 from confgen.live import threads
 from confgen.live.calls import TooLong, Unusable
 from confgen.live.models import WITHOUT_LOGPROBS, Request
-from confgen.live.settings import ModelSettings, check_azure
+from confgen.live.settings import ModelSettings, check_address
 
 TIMEOUT = 120.0
 _NO_QUOTA = re.compile(r"(?i)insufficient.(?:quota|balance|credits)|billing_\w+|credit balance is")
@@ -52,7 +52,8 @@ class OpenAIModel:
         self._url = settings.base_url or os.environ.get("OPENAI_BASE_URL")
         if not (self._key or self._url):
             raise Unusable(f"Set {settings.api_key_env} to your key, or name a server in base_url.")
-        check_azure(self._url or "")
+        if self._url:
+            check_address(self._url, "OPENAI_BASE_URL")
         self._client: openai.AsyncOpenAI | None = None
 
     async def close(self) -> None:
@@ -106,6 +107,8 @@ class OpenAIModel:
         credentials.shown_extra(request.sampling.extra or {}, secrets)
         named = dict.fromkeys(str(one) for one in (error.code, error.type) if one)
         text = f"{error} ({', '.join(named)})" if named else str(error)
+        if isinstance(error, openai.APIStatusError) and error.response.extensions.get("ours"):
+            text = re.sub(r"^Error code: \d+ - ", "", text)
         text = text.replace(self._key, "[key]") if self._key else text
         text = credentials.without(secrets, text)
         message = f"The call to {self.settings.name} at {address} failed: {text[:500]}"
@@ -136,4 +139,6 @@ def _checked(response: httpx2.Response) -> httpx2.Response:
         pass
     status = error["code"] if error.get("code") in range(400, 600) else 502
     status = 400 if is_refusal(error) else 429 if _is_spent(str(error)) else status
-    return httpx2.Response(status, json={"error": error}, request=response.request)
+    return httpx2.Response(
+        status, json={"error": error}, request=response.request, extensions={"ours": True}
+    )

@@ -14,7 +14,8 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from confgen.core.policy_file import Record
 from confgen.credentials import shown_address, shown_extra
 from confgen.errors import Error
-from confgen.functions import bound_digest, code_digest, function_name
+from confgen.functions import function_name
+from confgen.identity import bound_digest, code_digest
 from confgen.tables.frames import fold
 
 Messages = list[dict[str, str]]
@@ -68,13 +69,7 @@ class ModelSettings(Section):
     @model_validator(mode="after")
     def _no_secrets(self) -> Self:
         if self.base_url is not None:
-            check_azure(self.base_url)
-            parts = urlsplit(self.base_url)
-            if parts.scheme not in ("http", "https") or "@" in parts.netloc or parts.query:
-                raise ValueError(
-                    "base_url must be an http(s) address with no password or query; keys come "
-                    "from the environment"
-                )
+            check_address(self.base_url, "base_url")
         if self.api_key_env and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
             raise ValueError("api_key_env is the NAME of an environment variable, not the key")
         return self
@@ -213,13 +208,18 @@ class RuleSettings(Section):
     require: str = "any"
 
 
-def check_azure(url: str) -> None:
+def check_address(url: str, setting: str) -> None:
     parts = urlsplit(url)
     if (parts.hostname or "").endswith(_AZURE) and parts.path.rstrip("/") != "/openai/v1":
         host = shown_address(parts._replace(path="").geturl())
         raise Error(
             f"Azure's compatible address is {host}/openai/v1/, with the deployment as the model's "
             "name and no api-version"
+        )
+    if parts.scheme not in ("http", "https") or "@" in parts.netloc or parts.query:
+        raise Error(
+            f"{setting} must be an http(s) address with no password or query; the key has a "
+            "variable of its own"
         )
 
 

@@ -7,7 +7,8 @@ import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
-from confgen.functions import bound_digest, function_name
+from confgen.functions import function_name
+from confgen.identity import bound_digest
 from confgen.live import scorers, threads
 from confgen.live.calls import Calls, Unusable
 from confgen.live.judges import Judge

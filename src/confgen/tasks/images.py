@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from confgen.errors import needing
-from confgen.functions import code_digest, digest, function_name
+from confgen.functions import digest, function_name
+from confgen.identity import code_digest, fingerprint
 from confgen.live import threads
 from confgen.live.calls import Calls, Unusable
 from confgen.live.judges import Judge
@@ -28,8 +29,6 @@ with needing("images"):
     import diffusers
     import torch
     from PIL import Image
-
-    from confgen.live.weights import fingerprint
 
 _LOWEST = -1e6
 _ONE_AT_A_TIME = threading.Lock()
