@@ -150,7 +150,7 @@ def equal_admissibility(table):
 
 
 def small_sets():
-    """Other scores, with 500 examples: `auto`'s calls over those of the best simple rule."""
+    """Other scores, with up to 500 examples: `auto`'s calls over those of the best simple rule."""
     rng = np.random.default_rng(0)
     sources = [
         ("triviaqa_llama13b", "count_so_far"),
@@ -159,11 +159,11 @@ def small_sets():
         ("nq_gpt35", "logprob"),
         ("triviaqa_gpt35_scores", "verbalized_confidence"),
     ]
-    lines = [["500 examples of", "20% of the way", "50%", "70%"]]
+    lines = [["examples", "20% of the way", "50%", "70%"]]
     for name, score in sources:
         whole = public(name, score)
         samples = whole.take(rng.permutation(len(whole))[:500])
-        labels = samples.labels.reshape(500, -1)
+        labels = samples.labels.reshape(len(samples), -1)
         gammas = np.interp(
             [0.2, 0.5, 0.7], [0, 1], [labels[:, 0].mean(), labels.max(axis=1).mean()]
         ).round(3)
@@ -171,7 +171,10 @@ def small_sets():
         calls = confgen.evaluate(samples, gammas, select=rules, splits=SPLITS)["calls"].to_numpy()
         own, *simple = calls[:12].reshape(4, 3)
         lines.append(
-            [f"`{name}`, `{score}`", *(f"{ratio:.2f}" for ratio in own / np.min(simple, axis=0))]
+            [
+                f"{len(samples)} of `{name}`, `{score}`",
+                *(f"{ratio:.2f}" for ratio in own / np.min(simple, axis=0)),
+            ]
         )
     return markdown(lines)
 

@@ -9,7 +9,8 @@ import confgen
 from confgen.tasks.agents import Retrying
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
-tokenizer, model = AutoTokenizer.from_pretrained(NAME), AutoModelForCausalLM.from_pretrained(NAME)
+tokenizer = AutoTokenizer.from_pretrained(NAME)
+model = AutoModelForCausalLM.from_pretrained(NAME, dtype="float32")
 
 
 def attempt(example):

@@ -36,7 +36,7 @@ def follow_up(
             extra=sampling.extra,
         ).model_dump(mode="json", exclude_none=True)
         if found := results.get(f"ask {digest(identity, messages, brief, bool(first_tokens))}"):
-            reply = Reply(**found)
+            reply = Reply(**found[0])
             # A stated confidence that was cut off may read differently when it is whole.
             if not reply.said or (tokens == 12 and reply.ended == "length"):
                 return None
