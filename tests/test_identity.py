@@ -128,6 +128,10 @@ def test_state_and_keys_do_not_count():
 
         return judge
 
+    def logging(seen, example, output):
+        seen.append(output)
+
+    assert code_digest(partial(logging, [])) == code_digest(partial(logging, [1]))
     assert code_digest(make([], 0, "a")) == code_digest(make([1], 5, "b"))
 
 

@@ -14,6 +14,7 @@ import textwrap
 from collections.abc import Callable
 from enum import Enum
 from functools import cached_property, lru_cache, partial
+from itertools import chain, count
 from numbers import Number
 from pathlib import PurePath
 from types import CodeType, SimpleNamespace
@@ -91,7 +92,9 @@ def _bound(function: Any) -> dict[str, Any]:
     values: dict[str, Any] = {}
     plain = _plain_function(function)
     if isinstance(function, partial):  # A partial of a partial is flattened into one.
-        values = {f"argument {place}": one for place, one in enumerate(function.args)}
+        code = function.func.__code__ if inspect.isfunction(function.func) else None
+        names = code.co_varnames[: code.co_argcount] if code else ()
+        values = dict(zip(chain(names, map(str, count())), function.args, strict=False))
         values |= {"partial of": function_name(plain), **function.keywords}
         function = function.func
     tree = _tree(getattr(plain, "__code__", None))

@@ -349,6 +349,7 @@ def test_tool_calls_are_the_answer_of_any_kind(kind):
                 "Lyon, nor Paris",
             ],
         ),
+        ("contains", "Oslo", ["Oslo, in Norway"], ["Oslo or Rome", "It is either Rome or Oslo."]),
         ("contains", "1", ["It is 1."], ["1. Mix\n2. Bake"]),
         ("contains", "one", ["Just one."], ["twenty-one", "one hundred"]),
         ("contains", "北京", ["是北京"], ["不是北京"]),

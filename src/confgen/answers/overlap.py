@@ -30,6 +30,15 @@ _ADDS_TO_A_NUMBER = re.compile(
     rf"[a-z%^]|[:,]\d| ?[{_SIGNS}] ?(?:[$€£]?\d|[a-z]\b)| \d{{3}}\b| \d+/\d"
     rf"| (?:%|per ?cent|{_SCALES})|[百千万亿]|(?<=^\d)[.)] (?=.*\n\d[.)] )|(?<=\n\d)[.)] \w"
 )
+_LEADS_IN = (
+    r"(?:(?:it|that|the answer)(?: is|'s| was| could be| might be):? |answer: )?(?:either )?"
+)
+_OTHER = r"(?:maybe |perhaps |possibly )?\w+(?: \w+){0,2}"
+_OFFERS_ANOTHER = re.compile(
+    rf"(?s){_LEADS_IN}(?:\0(?:, {_OTHER})*,? or {_OTHER}"
+    rf"|(?:{_OTHER}, )*{_OTHER},? or (?:maybe )?\0)[.?]?"
+    r"|.*\beither (?:\0|.{1,30} or \0).*"
+)
 _ARTICLE_A = re.compile(r"(?<= )a(?= [a-z])(?! (?:is|was|and|or|in|deficiency|virus)\b)")
 _ROMAN = re.compile("x{0,3}(?:ix|iv|v?i{0,3})")
 _BRACKETS = frozenset("()[]")
@@ -92,6 +101,9 @@ def _stands_alone(plain: str, start: int, end: int, wanted: tuple[str, ...]) -> 
     return not (
         _CHANGES_ANY.search(before)
         or _ADDS_TO_ANY.match(plain, end)
+        or _OFFERS_ANOTHER.fullmatch(
+            f"{plain[max(start - 60, 0) : start]}\0{plain[end : end + 60]}"
+        )
         or (_is_mathematical(wanted[0]) and _CHANGES_A_NUMBER.search(before))
         or (_is_mathematical(wanted[-1]) and _ADDS_TO_A_NUMBER.match(plain, end))
     )
