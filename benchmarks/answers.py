@@ -1,6 +1,7 @@
 """Reading answers: against public labels and sources' own extractions, and how fast."""
 
 import json
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -9,11 +10,12 @@ from math_verify import parse, verify
 from tables import markdown, public_table, seconds
 
 from confgen import AnswerKind
+from confgen.answers import text
 
 
 def plain_math_verify(row):
-    def parsed(text):
-        return parse(text if "$" in text or "boxed" in text else f"${text}$")
+    def parsed(one):
+        return parse(one if "$" in one or "boxed" in one else f"${one}$")
 
     return verify(parsed(row["reference"]), parsed(row["output"]))
 
@@ -77,6 +79,11 @@ def extraction():
     )
 
 
+def afresh(kind, texts):
+    text._tokens.cache_clear()
+    return [*map(kind.answer, texts)]
+
+
 def speed():
     def outputs(name):
         return public_table(name)["output"].drop_nulls().to_list()[:5000]
@@ -92,7 +99,7 @@ def speed():
     kinds = [*map(AnswerKind.of, ("text", "choice", "number", "json", "code", r"pattern:is (\w+)"))]
     lines = [["thousand answers a second", "characters", *(f"`{kind.kind}`" for kind in kinds)]]
     for name, texts in sources.items():
-        times = (seconds(lambda k=kind, t=texts: [*map(k.answer, t)], 1) for kind in kinds)
+        times = (seconds(partial(afresh, kind, texts), 5) for kind in kinds)
         rates = (f"{len(texts) / time / 1000:.0f}" for time in times)
         lines.append([name, round(np.mean([*map(len, texts)])), *rates])
     return markdown(lines)

@@ -37,7 +37,11 @@ def by_model(rows):
         prompt="{number}",
         budget=1,
         scorer="agreement",
-        judge={"name": "model", "model": {"provider": "transformers", "name": MODEL}},
+        judge={
+            "name": "model",
+            "model": {"provider": "transformers", "name": MODEL},
+            "sampling": {"temperature": 0, "max_tokens": 16},
+        },
     )
     questions = [
         {"number": str(k), "input": row["input"], "reference": row["reference"]}

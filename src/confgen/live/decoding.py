@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import torch
+import transformers
 
 from confgen.answers.replies import without_reasoning
 from confgen.completions import Reply, answer_start, merged
@@ -54,17 +55,8 @@ def decode(
     streams = (torch.Generator().manual_seed(seed) for _, seeds in prompts for seed in seeds)
     uniform = torch.stack([torch.rand(limit, generator=one, dtype=torch.double) for one in streams])
     uniform = uniform.float().to(model.device)
-    width = max(len(prompt) for prompt, _ in prompts)
     tensor = partial(torch.tensor, device=model.device)
-    ids = tensor([[0] * (width - len(prompt)) + prompt for prompt, _ in prompts])
-    mask = tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt, _ in prompts])
-    state = model(
-        ids,
-        attention_mask=mask,
-        position_ids=(mask.cumsum(1) - 1).clamp(min=0),
-        logits_to_keep=1,
-        use_cache=True,
-    )
+    state, mask = _read_prompts(model, [prompt for prompt, _ in prompts])
     rows = tensor([row for row, (_, seeds) in enumerate(prompts) for _ in seeds])
     logits, going = state.logits[rows, -1].float(), samples
     for step in range(limit):
@@ -100,6 +92,36 @@ def decode(
         logits = state.logits[:, -1].float()
     replies = (_reply(tokenizer, sample, sampling) for sample in samples)
     return [list(islice(replies, len(seeds))) for _, seeds in prompts]
+
+
+def _read_prompts(model: Any, prompts: list[list[int]]) -> tuple[Any, torch.Tensor]:
+    """The model's state after each prompt, and the mask. What all begin with is read only once."""
+    tensor, cache, shared = partial(torch.tensor, device=model.device), None, 0
+    if len(prompts) > 1 and _ignores_gaps(model):
+        columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
+        shared = len([*takewhile(lambda ids: len(set(ids)) == 1, columns)])
+    if shared:
+        cache = model(tensor([prompts[0][:shared]]), logits_to_keep=1, use_cache=True).cache
+        cache.reorder_cache(tensor([0] * len(prompts)))
+    gaps = [[0] * (max(map(len, prompts)) - len(prompt)) for prompt in prompts]
+    pairs = list(zip(gaps, (prompt[shared:] for prompt in prompts), strict=True))
+    mask = tensor([[1] * shared + gap + [1] * len(own) for gap, own in pairs])
+    state = model(
+        tensor([gap + own for gap, own in pairs]),
+        attention_mask=mask,
+        position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, shared:],
+        cache=cache,
+        logits_to_keep=1,
+        use_cache=True,
+    )
+    return state, mask
+
+
+def _ignores_gaps(model: Any) -> bool:
+    """Whether padding may stand within a prompt. A window or a convolution would feel it."""
+    layers = transformers.DynamicCache(config=model.config).layers
+    is_full = all(type(layer) is transformers.DynamicLayer for layer in layers)
+    return is_full and bool(getattr(model.config, "rope_parameters", None))
 
 
 def _draw(logits: torch.Tensor, sampling: Sampling, uniform: torch.Tensor) -> torch.Tensor:
