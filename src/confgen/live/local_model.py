@@ -138,13 +138,15 @@ def _answer(calls: list[_Call]) -> None:
 
 
 def _decode(calls: list[_Call]) -> None:
-    """In one batch if that fits, or else in halves, which have prompts of like length."""
+    """In one batch if that fits and is not mostly padding, or else in halves by length."""
     if not (calls := [call for call in calls if not call.replies.done()]):
         return
     name, request = calls[0].model, calls[0].request
     rows = sum(len(call.request.seeds) for call in calls)
-    length = len(calls[-1].prompt) + (request.sampling.limit or LOCAL_LIMIT)
-    if len(calls) == 1 or rows <= min(_MOST_ROWS, _MOST_TOKENS // length):
+    longest, limit = len(calls[-1].prompt), request.sampling.limit or LOCAL_LIMIT
+    fits = rows <= min(_MOST_ROWS, _MOST_TOKENS // (longest + limit))
+    padding = sum(longest - len(call.prompt) for call in calls)
+    if len(calls) == 1 or (fits and padding <= len(calls) * (longest / 4 + limit)):
         try:
             replies = decoding.decode(
                 *pretrained(name, "AutoModelForCausalLM"),
