@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from confgen.functions import function_name
 from confgen.live.calls import Unusable
@@ -19,6 +20,7 @@ T = TypeVar("T")
 GRACE = 5.0
 """Seconds for which an interrupted run waits for the calls in flight."""
 _STALE_CONNECTIONS = 32
+_LASTING: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 _ANOTHER_LOOP = re.compile("Event loop is closed|different (?:event )?loop")
 
 
@@ -62,9 +64,14 @@ def blocking(work: Coroutine[Any, Any, T]) -> T:
     return tasks[0].result()
 
 
+def lasts() -> None:
+    """Say that the running loop, such as a server's, outlives the connections that it uses."""
+    _LASTING.add(asyncio.get_running_loop())
+
+
 async def at_home(work: Coroutine[Any, Any, T]) -> T:
-    """Await `work` on the one loop that outlives all others, and so can own connections."""
-    if asyncio.get_running_loop() is _loop():
+    """Await `work` on a loop that lasts, and so can own connections."""
+    if (here := asyncio.get_running_loop()) in _LASTING or here is _loop():
         return await work
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _loop()))
 

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ConfigDict
 
 from confgen.core.policy import Policy
 from confgen.errors import Error
+from confgen.live import threads
 from confgen.live.calls import Replaced
 from confgen.live.running import Answer, Runner
 from confgen.live.task import Task
@@ -48,6 +49,7 @@ def gateway_app(
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        threads.lasts()
         yield
         if runner:
             await runner.task.close()
