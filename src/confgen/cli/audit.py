@@ -55,8 +55,10 @@ def audit(
 
 
 def _describe(watch: "Watch", units: str) -> str:
+    from confgen.core.promise import stated_level
+
     where = "" if watch.group is None else f" in group {watch.group!r}"
-    level = (watch.level + 1e-12) // 0.001 / 1000  # Down, as in the policy's sentence.
+    level = stated_level(watch.level)
     if watch.admissibility is None:
         return f"No {units} yet{where}."
     if watch.alarm_at is None:

@@ -118,7 +118,7 @@ def selector_of(
 
 
 def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None") -> None:
-    from confgen.core.promise import rule_name
+    from confgen.core.promise import rule_name, stated_level
 
     paragraph(policy.promise)
     say()
@@ -128,9 +128,7 @@ def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None") -> No
         if cutoff.group is None:
             rows["threshold"] = threshold
         else:
-            level = (
-                "" if cutoff.level is None else f", 95% level {cutoff.level // 0.001 / 1000:.3f}"
-            )
+            level = "" if cutoff.level is None else f", 95% level {stated_level(cutoff.level):.3f}"
             rows[f"threshold, {cutoff.group}"] = f"{threshold} (n = {cutoff.n:,}{level})"
     rows["calibrated on"] = f"{policy.n:,} {'clusters' if policy.columns.cluster else 'examples'}"
     if samples and policy.n < len(samples) and not policy.columns.cluster:

@@ -47,6 +47,11 @@ def share(value: float) -> str:
     return f"{value:.{1 if gap <= 0 else max(1, math.ceil(-math.log10(gap)) - 2)}%}"
 
 
+def stated_level(level: float) -> float:
+    """Rounded down to three places, so as never to overstate."""
+    return math.floor(level * 1000 + 1e-9) / 1000
+
+
 def _answered(policy: Policy) -> str:
     """First, since a policy that returns nothing keeps a promise that counts that as a success."""
     target, silent = policy.target, policy.abstention_rate
@@ -78,7 +83,7 @@ def _guarantee(policy: Policy) -> list[str]:
             "No level is proved for this policy itself.",
             f"{average} calibrating this way means that {_claim(policy, gamma, 'every')}.",
         ]
-    level = math.floor(policy.level * 1000 + 1e-9) / 1000  # Down, so as never to overstate.
+    level = stated_level(policy.level)
     return [
         f"With 95% confidence, {_claim(policy, level, 'any one')}.",
         f"{average} calibrating this way makes that {_amount(policy, gamma)}.",

@@ -167,7 +167,8 @@ def prepared(
                 store.set("judged_later", judged_later)
                 store.reopen()
             for question, prompt in read_questions(questions, task, judged=False):
-                store.add(ids.get(digest(question.fields), question.id), question.fields, prompt)
+                id = ids.get(digest(question.fields), question.id) if ids else question.id
+                store.add(id, question.fields, prompt)
         yield store
 
 

@@ -17,7 +17,8 @@ _ITEM_LISTS = ("passages", "exchanges", "labels")
 
 def as_columns(store: Store) -> tuple[dict[str, list[Any]], dict[str, Any] | None]:
     """A finished run with one row an item, and the process that made it."""
-    process = store.get("process") and without_secrets(store.get("process"))
+    recorded = store.get("process")
+    process = recorded and without_secrets(recorded)
     if (pending := store.count(done=False)) and not store.get("log"):
         raise Error(
             f"{store.path} is unfinished: {pending:,} examples are still pending. Leaving them out "
