@@ -8,6 +8,9 @@ from cases import fake_task, numbers
 from conftest import ROOT
 
 import confgen
+from confgen.functions import digest
+from confgen.live.calls import Calls, Meter
+from confgen.live.threads import blocking
 from confgen.store import Store
 from confgen.tasks.claims import Claims
 
@@ -73,3 +76,14 @@ def test_labels_follow_their_claims_when_the_split_changes(stored):
         assert store.labels() == [(1, 1, "rater", 0)]
         assert store.get("retired label 1/1/rater")["output"] == "Example wrote it."
     assert confgen.read(db).columns.values("output")[1] == "It is long."
+
+
+@pytest.mark.parametrize(("temperature", "calls"), [(0.7, 0), (1, 1)])
+def test_a_stated_confidence_is_reused_only_at_todays_temperature(fake, temperature, calls):
+    client = fake_task(fake, sampling={"temperature": temperature}).client
+    messages = [{"role": "user", "content": "A percentage?"}]
+    key = digest(client.settings.identity, messages, {"temperature": 0.0, "max_tokens": 12}, False)
+    made = Calls(Meter(), "salt", {f"ask {key}": [{"text": "90%"}]})
+    blocking(client.ask(made, messages))
+    blocking(client.close())
+    assert len(fake.requests) == calls

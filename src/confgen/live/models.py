@@ -135,7 +135,12 @@ class Client:
         """One reply to a question of ours. An example asks each question only once."""
         sampling = sampling or self.follow_up()
         if old := stored_calls.follow_up(
-            calls.results, self.settings, self.sampling, messages, first_tokens
+            calls.results,
+            self.settings,
+            self.sampling,
+            messages,
+            first_tokens,
+            sampling.temperature,
         ):
             return old
         key = digest(self.settings.identity, messages, sampling.described(), first_tokens)

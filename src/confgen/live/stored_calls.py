@@ -23,6 +23,7 @@ def follow_up(
     sampling: Sampling,
     messages: Messages,
     first_tokens: int,
+    todays_temperature: float | None,
 ) -> Reply | None:
     """A reply to this question that was stored under the short token limits of 0.1.0."""
     if not any(key.startswith("ask ") for key in results):
@@ -37,8 +38,9 @@ def follow_up(
         ).model_dump(mode="json", exclude_none=True)
         if found := results.get(f"ask {digest(identity, messages, brief, bool(first_tokens))}"):
             reply = Reply(**found[0])
-            # A stated confidence that was cut off may read differently when it is whole.
-            if not reply.said or (tokens == 12 and reply.ended == "length"):
+            # A stated confidence is a score, so it must have come about as production's will.
+            differs = reply.ended == "length" or temperature != todays_temperature
+            if not reply.said or (tokens == 12 and differs):
                 return None
             top = dict(islice((reply.first_tokens or {}).items(), first_tokens))
             return replace(reply, first_tokens=top) if model.provider == "openai" else reply
