@@ -90,9 +90,12 @@ def measure(case):
         "running max, confidence 0.95": rules["running max"],
     }
     others = [evaluate(positive, sums), evaluate(samples, confident, confidence=0.95)]
-    parts = [main.table, *(one.table.filter(pl.col("rule").is_in(one.compared)) for one in others)]
+    parts = [
+        main.table,
+        *(one.table.filter(pl.col("rule").is_in(one.comparison.compared)) for one in others),
+    ]
     parts = [part.select(COLUMNS) for part in parts]
-    splits = [main.trials[FIXED].plan.split(number) for number in range(SPLITS)]
+    splits = [main.comparison.plan.split(number) for number in range(SPLITS)]
     for stop in clm.STOPS:
         table = clm.outcomes(quality, labels, answers, stop)
         results = [clm.run(table, tested, case.gammas, rng) for tested, rng in splits]

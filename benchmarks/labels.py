@@ -6,9 +6,11 @@ import numpy as np
 from tables import markdown, public
 
 import confgen
-from confgen.core.calibration import rule_of
-from confgen.core.labelling import wanted
-from confgen.core.targets import Target
+from confgen.core.calibration import Calibration
+from confgen.core.data import Strata
+from confgen.core.guarantees import guarantee_of
+from confgen.core.needed_labels import wanted
+from confgen.core.rules import RuleSpec
 
 CASES = [
     ("triviaqa_llama13b", "count_so_far", 0.7, "prefix", "any"),
@@ -20,19 +22,17 @@ CASES = [
 
 def labels_asked(samples, gamma, select, require):
     """The number asked for, and the samples with only those labels."""
-    rule, target = (
-        rule_of(samples, select, require, "enforce", 0),
-        Target.of(gamma, None, False, None),
-    )
+    rule = RuleSpec(select=select, require=require).build()
     answers = np.arange(len(samples.scores))
     if samples.columns.has("output"):
         owners, seen = np.repeat(np.arange(len(samples)), samples.lengths), {}
         pairs = zip(owners, samples.columns.values("output"), strict=True)
         answers = np.array([seen.setdefault(pair, len(seen)) for pair in pairs])
     partial, asked = copy.copy(samples), np.zeros(len(answers), bool)
+    calibration = Calibration(partial, rule, Strata.of(partial), 0, False)
     while True:
         partial.labels = np.where(asked[answers], samples.labels, np.nan)
-        plan = wanted(partial, rule, target)
+        plan = wanted(calibration, guarantee_of(gamma))
         if not len(plan.items):
             return int(asked.sum()), partial
         asked[answers[plan.items[: plan.sure]]] = True

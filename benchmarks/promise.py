@@ -34,8 +34,8 @@ def real_data():
     ]
     for name, score, gammas, options in CASES:
         result = confgen.evaluate(public(name, score), gammas, splits=SPLITS, **options)
-        rule = result.compared[0]
-        rows = (result.by_group if "group" in options else result.rows).filter(rule=rule)
+        rule = result.comparison.compared[0]
+        rows = (result.by_group if "group" in options else result.comparison.rows).filter(rule=rule)
         for row in rows.filter(rows["group"].is_null() != ("group" in options)).iter_rows(
             named=True
         ):
@@ -52,7 +52,7 @@ def among_answered():
     options = {"select": confgen.First(exhausted="abstain"), "among_answered": True}
     result = confgen.evaluate(demo.answers(), [0.8, 0.85, 0.9, 0.93, 0.95, 0.97], **options)
     lines = [["γ", "right when it answers", "abstains", "calls", "unreachable"]]
-    for row in result.table.filter(rule=result.compared[0]).iter_rows(named=True):
+    for row in result.table.filter(rule=result.comparison.compared[0]).iter_rows(named=True):
         figures = f"{row['admissibility']:.3f} {row['abstention']:.1%} {row['calls']:.2f}"
         lines.append([row["gamma"], *figures.split(), f"{row['unreachable']:.0%}"])
     return markdown(lines)

@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 from tables import ROOT, STORES, markdown, public, public_table
 
 import confgen
-from confgen.evaluation.results import cells
+from confgen.evaluation.cells import cells
 from confgen.evaluation.study import Study
 from confgen.tasks.clarify import Clarifier
 from confgen.tasks.forest import PrunedForestClassifier, forest_samples
@@ -29,7 +29,7 @@ def shown(name, samples, gammas, cost, **options):
     sweep.plot("admissibility", cost).savefig(IMAGES / f"{name}.png", dpi=90)
     result = confgen.evaluate(samples, gammas, splits=2000, **options)
     table = markdown(cells(result.table, "rule"))
-    return f"{table}\n\nThe score's AUROC is {Study(result).auroc:.2f}."
+    return f"{table}\n\nThe score's AUROC is {Study(result.comparison).auroc:.2f}."
 
 
 def example(name):

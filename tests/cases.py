@@ -1,5 +1,10 @@
 """Small tied, ragged and fractional data sets, and every rule to try on them."""
 
+import json
+import sqlite3
+import urllib.error
+import urllib.request
+from contextlib import closing
 from fractions import Fraction
 
 import numpy as np
@@ -7,7 +12,9 @@ import polars as pl
 from hypothesis import strategies as st
 
 import confgen
-from confgen.core.selectors import named
+from confgen.core.calibration import Calibration
+from confgen.core.data import Strata
+from confgen.core.rules import RuleSpec
 
 REQUIREMENTS = [
     "any",
@@ -50,12 +57,17 @@ def datasets(draw, name, fewest=1, most=7):
 
 
 def selector(rule):
-    return named(**rule)
+    options = {name: value for name, value in rule.items() if name != "name"}
+    return RuleSpec(select=rule["name"], **options).build().selector
 
 
 def samples(examples, **columns):
     scores, labels, outputs = zip(*examples, strict=True)
     return confgen.Samples(scores, labels, outputs=outputs, columns=columns)
+
+
+def calibration(data, trust_lengths=False, **rule):
+    return Calibration(data, RuleSpec(**rule).build(), Strata.of(data), 0, trust_lengths)
 
 
 def threshold_or_none(data, gamma, **options):
@@ -105,3 +117,25 @@ def policy_of(task, path, gamma=0.7):
     policy = confgen.calibrate(confgen.read(path), gamma)
     policy.save(path.with_name("policy.json"))
     return policy
+
+
+def chat(address, **more):
+    messages = [{"role": "user", "content": "Say 7"}]
+    return post(f"{address}/v1/chat/completions", {"messages": messages, **more})
+
+
+def contents(path):
+    with closing(sqlite3.connect(path)) as store:
+        tables = ("examples", "calls", "items", "labels")
+        return [sorted(store.execute(f"SELECT * FROM {table}")) for table in tables]
+
+
+def post(address, body):
+    sent = urllib.request.Request(address, json.dumps(body).encode())
+    sent.add_header("Content-Type", "application/json")
+    try:
+        with urllib.request.urlopen(sent) as response:
+            return response.status, json.load(response)
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, json.load(error)

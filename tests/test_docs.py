@@ -15,6 +15,7 @@ from conftest import ROOT
 from confgen import demo
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+LIVE = ("live.md",)
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -22,13 +23,21 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=name)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.model] * (page.name in LIVE), id=name(page))
+        for page in PAGES
+        if BLOCK.search(page.read_text("utf-8"))
+    ],
+)
 def test_examples_run(page, tmp_path, request, monkeypatch):
     (tmp_path / "answers.csv").write_bytes(demo.ANSWERS.read_bytes())
     answers = pl.read_csv(tmp_path / "answers.csv", infer_schema=False)
     answers.drop("admissible").write_csv(tmp_path / "unlabelled.csv")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    if page.name == "live.md":
+    if page.name in LIVE:
         monkeypatch.setenv("OPENAI_BASE_URL", request.getfixturevalue("llama"))
     steps = [
         code if language == "python" else f"subprocess.run(['sh', '-ec', {code!r}], check=True)\n"
@@ -46,6 +55,7 @@ def test_examples_run(page, tmp_path, request, monkeypatch):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.model
 def test_the_local_task_file_runs_as_its_comment_says(needs, cli, tmp_path):
     needs("transformers")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -66,3 +76,15 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_statisticians_page_quotes_the_source():
+    _, *steps = re.split(
+        r"\]\(\.\./(src/.*?)\)", (ROOT / "docs" / "checking.md").read_text("utf-8")
+    )
+    assert len(steps) == 2 * 5
+    for path, text in zip(steps[::2], steps[1::2], strict=True):
+        quoted = "".join(re.findall(r"^```py\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+        source = {line.strip() for line in (ROOT / path).read_text("utf-8").splitlines()}
+        assert quoted
+        assert set(quoted.splitlines()) <= source

@@ -1,7 +1,5 @@
 """A model's reply, and how it is read from a provider's chat completion."""
 
-from __future__ import annotations
-
 import math
 import re
 from bisect import bisect_right
@@ -65,7 +63,11 @@ class Reply:
 
     @property
     def mean_logprob(self) -> float:
-        return usable(self.logprob) / max(self.tokens - self.reasoning_tokens, 1)
+        return usable(self.logprob) / self.answer_tokens
+
+    @property
+    def answer_tokens(self) -> int:
+        return max(self.tokens - self.reasoning_tokens, 1)
 
     @property
     def said(self) -> str:

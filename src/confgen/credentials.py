@@ -3,8 +3,6 @@
 A secret cannot be told by its looks, so only what is known to be harmless is shown.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from typing import Any
 
 _LONGEST = 1500
@@ -68,3 +69,11 @@ def check_depth(value: Any, what: str) -> None:
         if not level:
             return
     raise Error(f"{what} is nested more than {DEEPEST} levels deep.")
+
+
+def typed(value: float | str | Fraction, what: str) -> Fraction:
+    """The decimal that the user typed, rather than the float that is nearest to it."""
+    try:
+        return Fraction(str(value))
+    except (ValueError, ZeroDivisionError):
+        raise Error(f"{what} must be a finite number, not {value!r}.") from None

@@ -1,7 +1,5 @@
 """A user's functions: what files call them, and how a task file names them."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import pkgutil

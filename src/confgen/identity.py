@@ -1,7 +1,5 @@
 """Telling one function or local model from another, whatever it is called."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import dataclasses

@@ -235,6 +235,7 @@ def test_a_bad_kind_is_named(answer, message):
         confgen.Task(str, answer=answer)
 
 
+@pytest.mark.slow
 def test_judges_on_public_labels(public, needs):
     needs("math_verify")
     solutions = pl.read_parquet(public("judged_math")).drop("answer")

@@ -1,7 +1,5 @@
 """The option that a reply settles on."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 

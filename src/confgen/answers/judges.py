@@ -1,7 +1,5 @@
 """The judges that compare an answer with a reference."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any

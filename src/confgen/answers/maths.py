@@ -1,7 +1,5 @@
 """Mathematical answers, compared by Math-Verify under a time limit that holds in any thread."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import importlib.util

@@ -1,7 +1,5 @@
 """The final number of a reply: boxed, announced, or last."""
 
-from __future__ import annotations
-
 import re
 
 from confgen.answers import numerals, replies, units

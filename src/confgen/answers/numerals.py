@@ -1,7 +1,5 @@
 """One number as it is written. A part of an expression, or a bound, is no number."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """A reference within a longer answer: as a whole, or by token F1."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from functools import lru_cache

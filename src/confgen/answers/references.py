@@ -1,7 +1,5 @@
 """References and their aliases, as files hold them."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import json

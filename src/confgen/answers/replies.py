@@ -1,7 +1,5 @@
 """The parts of a reply: its reasoning, its code blocks, and where it gives its final answer."""
 
-from __future__ import annotations
-
 import re
 
 LOWEST_LOGPROB = -1000.0

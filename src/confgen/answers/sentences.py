@@ -1,7 +1,5 @@
 """Splitting a text into sentences, such as the claims of a long answer."""
 
-from __future__ import annotations
-
 import re
 
 import sentencex

@@ -1,7 +1,5 @@
 """Answers with a structure: JSON values, tool calls and code."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re

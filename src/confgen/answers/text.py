@@ -1,7 +1,5 @@
 """Answers as text: the same apart from case, spacing, markup, accents and sentence punctuation."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Units, currencies and the words that scale a number."""
 
-from __future__ import annotations
-
 import re
 
 SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6}

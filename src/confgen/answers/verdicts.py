@@ -1,7 +1,5 @@
 """What a model says about an answer: a verdict, or how confident it is."""
 
-from __future__ import annotations
-
 import math
 import re
 import unicodedata

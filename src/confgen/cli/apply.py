@@ -57,7 +57,7 @@ def apply(
         raise confgen.Error("--ray is for a folder of Parquet shards.")
     else:
         table = Table.open(file, policy.columns.score, id, references=references)
-        table = table.read_as(policy.answer)
+        table = table.read_as(policy.provenance.answer)
         samples = table.samples(policy.columns.score, labelled=False)
         chosen = policy.apply(samples, keys=samples.ids if key_by_id else None)
         rows, counts = picked_rows(table, chosen), chosen.counts()

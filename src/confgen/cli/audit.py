@@ -39,13 +39,13 @@ def audit(
     from confgen.tables.results import read_results
 
     policy = confgen.load(policy_file)
-    samples, as_shown = read_results(file, policy.columns, label, id, policy.answer)
+    samples, as_shown = read_results(file, policy.columns, label, id, policy.provenance.answer)
     result = confgen.audit(policy, samples, level=level, false_alarm=false_alarm, as_shown=as_shown)
     if json:
         as_json({"alarm": result.alarm, **asdict(result)})
     else:
         for watch in result.watches:
-            paragraph(_describe(watch, "answers" if policy.target.among_answered else "examples"))
+            paragraph(_describe(watch, "answers" if policy.guarantee.answers_only else "examples"))
         say()
         paragraph(
             "This holds only for a random sample of traffic in time order, not for complaints."
@@ -55,7 +55,7 @@ def audit(
 
 
 def _describe(watch: "Watch", units: str) -> str:
-    from confgen.core.promise import stated_level
+    from confgen.core.guarantees import stated_level
 
     where = "" if watch.group is None else f" in group {watch.group!r}"
     level = stated_level(watch.level)

@@ -1,7 +1,7 @@
 """`confgen calibrate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -10,121 +10,56 @@ from confgen.cli import options as o
 from confgen.cli.printing import as_json, facts, paragraph, say
 from confgen.files import check_output
 
-if TYPE_CHECKING:
-    from confgen.core.selectors import Selector
-
 
 def calibrate(
     file: o.File,
     gamma: o.Gamma,
+    table: o.TableFlags,
+    rule: o.RuleFlags,
+    promise: o.CalibrationFlags,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="POLICY", help="Save the policy here.")
     ] = None,
-    score: o.Score = "score",
-    label: o.Label = None,
-    id: o.Id = None,
     references: o.References = None,
-    answer: o.Answer = None,
-    select: o.Select = None,
-    accumulate: o.Accumulate = None,
-    exhausted: o.Exhausted = None,
-    distinct: o.Distinct = False,
-    feature: o.Features = None,
-    answers: o.Answers = False,
-    cost: o.Cost = None,
-    prune: o.Prune = False,
-    require: o.Require = None,
-    monotone: o.Monotone = "enforce",
-    floor: o.Floor = 0,
-    confidence: o.Confidence = None,
-    group: o.Group = None,
-    cluster: o.Cluster = None,
-    weight: o.Weight = None,
-    among_answered: o.AmongAnswered = False,
-    max_abstain: o.MaxAbstain = None,
-    trust_lengths: o.TrustLengths = False,
-    seed: o.Seed = 0,
     ray: o.Ray = None,
     json: o.Json = False,
 ) -> None:
     """Make a policy from labelled examples."""
-    from confgen.core.policy_file import as_dict
-
     check_output(output, "policy", file, references)
-    accumulator = accumulator_of(accumulate, feature, answers, cost, prune)
-    rule: dict[str, Any] = {"require": require, "monotone": monotone, "floor": floor}
-    rule |= {"confidence": confidence, "trust_lengths": trust_lengths}
-    whole: dict[str, Any] = {"group": group, "cluster": cluster, "weight": weight}
-    whole |= {"among_answered": among_answered, "max_abstain": max_abstain}
-    needs_all = (
-        any(whole.values()) or references or answer or accumulate in ("auto", "mix", "max-mix")
-    )
-    samples = None
-    if file.is_dir() and not needs_all:
-        shards = confgen.Shards(file, score, label or "admissible", id or "id", ray)
-        policy = shards.calibrate(
-            gamma, select=selector_of(None, select, accumulator, exhausted, distinct), **rule
-        )
+    score, options, samples = o.only(table.scores), vars(promise), None
+    by_parts = ("monotone", "floor", "confidence", "trust_lengths")
+    others = [options[name] for name in {*options} - {*by_parts, "seed"}]
+    needs_all = any([references, table.answer, *others])
+    if file.is_dir() and not (needs_all or (selector := o.only(rule.rules(None)).selector).random):
+        shards = confgen.Shards(file, score, table.label or "admissible", table.id or "id", ray)
+        options = {name: options[name] for name in by_parts}
+        policy = shards.calibrate(gamma, select=selector, require=rule.require, **options)
     elif ray:
         raise confgen.Error(
             "--ray is for a folder of Parquet shards, with one threshold, and without auto or mix."
         )
     else:
-        samples = confgen.read(
-            file,
-            score=score,
-            label=label or "admissible",
-            id=id,
-            references=references,
-            answer=o.answer_of(answer),
-        )
-        selector = selector_of(samples, select, accumulator, exhausted, distinct, among_answered)
-        policy = confgen.calibrate(samples, gamma, select=selector, seed=seed, **rule, **whole)
+        samples = table.read(file, references)
+        selector = o.only(rule.rules(samples, promise.among_answered)).selector
+        policy = confgen.calibrate(samples, gamma, select=selector, require=rule.require, **options)
     if output:
         policy.save(output)
     if json:
-        as_json(as_dict(policy))
+        as_json(policy.described())
         return
     _describe(policy, samples)
     say()
     say(f"Saved to {output}." if output else "Not saved. Add -o policy.json to keep it.")
 
 
-def accumulator_of(
-    name: str | None, features: list[str] | None, answers: bool, cost: str | None, prune: bool
-) -> "str | confgen.Auto | None":
-    if name == "auto":
-        return confgen.Auto(features or (), answers, cost, prune)
-    if features or answers or cost or prune:
-        raise confgen.Error("--feature, --answers, --cost and --prune need --accumulate auto.")
-    return name
-
-
-def selector_of(
-    samples: "confgen.Samples | None",
-    name: str | None,
-    accumulate: "str | confgen.Auto | None",
-    exhausted: str | None,
-    distinct: bool,
-    among_answered: bool = False,
-) -> "Selector":
-    """The selector that the flags describe. A run store's rule fills in what they leave out."""
-    from confgen.core.calibration import selector_for, usual_rule
-
-    rule = usual_rule(samples, select=name, accumulate=accumulate, distinct=distinct or None)
-    if exhausted or (among_answered and rule["select"] in ("prefix", "first")):
-        rule["exhausted"] = exhausted or "abstain"
-    return selector_for(rule)
-
-
 def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None") -> None:
-    from confgen.core.promise import rule_name, stated_level
+    from confgen.core.guarantees import stated_level
 
     paragraph(policy.promise)
     say()
-    rows = {"rule": rule_name(policy.rule), "score": policy.columns.score}
+    rows = {"rule": str(policy.rule), "score": policy.columns.score}
     for cutoff in policy.cutoffs:
-        threshold = "by weight" if cutoff.threshold is None else repr(cutoff.threshold)
+        threshold = "by weight" if policy.columns.weight else repr(cutoff.threshold)
         if cutoff.group is None:
             rows["threshold"] = threshold
         else:

@@ -10,6 +10,7 @@ import typer
 
 import confgen
 from confgen.cli import apply, audit, calibrate, collect, demo, evaluate, web
+from confgen.cli.options import with_flags
 from confgen.cli.printing import complain
 
 STATUSES = {confgen.CallFailed: 1, confgen.Unreachable: 3, confgen.Error: 2}
@@ -35,7 +36,7 @@ for command in (
     audit.audit,
     collect.export,
 ):
-    app.command()(command)
+    app.command()(with_flags(command))
 
 
 def _version(asked: bool) -> None:

@@ -1,9 +1,20 @@
 """Options that several commands share, so that they are spelled and explained once."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
+
+import confgen
+
+if TYPE_CHECKING:
+    from confgen.core.rules import Rule
+
+T = TypeVar("T")
 
 
 def _column(text: str, *names: str) -> Any:
@@ -18,12 +29,6 @@ def _share(text: str) -> Any:
     return Option(metavar="P", help=text, show_default=False)
 
 
-SELECT = "prefix (default), first, top, prefix-top, filter, cover or span."
-ACCUMULATE = (
-    "For prefix and first: max (default), auto, sum, mean, mean:W, ema, ema:A, count, mix "
-    "or max-mix."
-)
-
 File = Annotated[
     Path,
     Argument(
@@ -32,7 +37,6 @@ File = Annotated[
 ]
 PolicyFile = Annotated[Path, Argument(metavar="POLICY", help="A policy from `confgen calibrate`.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
-Seed = Annotated[int, Option(min=0, metavar="N", help="Seeds the random splits and draws.")]
 
 References = Annotated[
     Path | None,
@@ -45,60 +49,161 @@ TaskFile = Annotated[
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="The model server's address.")]
 
 Gamma = Annotated[float, _share("The target admissibility, such as 0.9.")]
-Score = Annotated[str, _column("The score column. [default: score]")]
-Scores = Annotated[
-    list[str] | None, _column("The score column; repeat to compare. [default: score]")
-]
 Label = Annotated[str | None, _column("The label column. [default: admissible]")]
 Id = Annotated[str | None, _column("The column that names the example. [default: id]", "--id")]
 
-Answer = Annotated[
-    str | None,
-    Option(
-        "--answer",
-        metavar="KIND",
-        help="How answers are read and compared: text (default), choice, number, math, json, "
-        "json:FIELD,FIELD, code, pattern:REGEX or function:MODULE:NAME.",
-        show_default=False,
-    ),
-]
 
-Select = Annotated[str | None, _name(SELECT)]
-Selects = Annotated[list[str] | None, _name(f"{SELECT} Repeat to compare.")]
-Accumulate = Annotated[str | None, _name(ACCUMULATE)]
-Accumulates = Annotated[list[str] | None, _name(f"{ACCUMULATE} Repeat to compare.")]
-Exhausted = Annotated[
-    str | None, _name("When no item passes: keep (prefix's default), best (first's) or abstain.")
-]
-Distinct = Annotated[bool, Option("--distinct", help="Drop repeated outputs.")]
-Features = Annotated[
-    list[str] | None, _column("For auto: a further score to learn from; repeatable.")
-]
-Answers = Annotated[bool, Option("--answers", help="For auto: learn from repeats in the answers.")]
-Cost = Annotated[str | None, _column("Each item's cost, such as tokens, for auto to minimise.")]
-Prune = Annotated[bool, Option("--prune", help="For auto: leave unlikely items out of the sets.")]
-Require = Annotated[
-    str | None,
-    _name("any (default), all, at-least:K, recall, recall:B, precision, precision:B or sum."),
-]
-Monotone = Annotated[
-    str, _name("If admissibility can fall as λ grows: enforce (default), average or assume.")
-]
-Floor = Annotated[float, Option(metavar="A", help="The least admissibility that is possible.")]
+@dataclass(frozen=True)
+class TableFlags:
+    score: Annotated[list[str] | None, _column("The score column. [default: score]")] = None
+    label: Label = None
+    id: Id = None
+    answer: Annotated[
+        str | None,
+        Option(
+            "--answer",
+            metavar="KIND",
+            help="How answers are read and compared: text (default), choice, number, math, json, "
+            "json:FIELD,FIELD, code, pattern:REGEX or function:MODULE:NAME.",
+            show_default=False,
+        ),
+    ] = None
 
-Confidence = Annotated[
-    float | None, _share("Promise γ for this very policy with this probability, not on average.")
-]
-Group = Annotated[str | None, _column("Promise γ within each group of this column.")]
-Cluster = Annotated[str | None, _column("Examples that share a value here are related.")]
-Weight = Annotated[str | None, _column("Likelihood ratios of production to these examples.")]
-AmongAnswered = Annotated[
-    bool, Option("--among-answered", help="Promise γ of the outputs that are shown.")
-]
-MaxAbstain = Annotated[float | None, _share("With --among-answered: cap the abstention rate.")]
-TrustLengths = Annotated[
-    bool, Option("--trust-lengths", help="Production ends sequences where these end.")
-]
+    @property
+    def scores(self) -> list[str]:
+        return self.score or ["score"]
+
+    def read(self, file: Path, references: Path | None) -> "confgen.Samples":
+        label, answer = self.label or "admissible", answer_of(self.answer)
+        return confgen.read(
+            file,
+            score=self.scores[0],
+            label=label,
+            id=self.id,
+            references=references,
+            answer=answer,
+        )
+
+
+@dataclass(frozen=True)
+class RuleFlags:
+    select: Annotated[
+        list[str] | None, _name("prefix (default), first, top, prefix-top, filter, cover or span.")
+    ] = None
+    accumulate: Annotated[
+        list[str] | None,
+        _name("max (default), auto, sum, mean[:W], ema[:A], count, mix or max-mix."),
+    ] = None
+    exhausted: Annotated[
+        str | None,
+        _name("When no item passes: keep (prefix's default), best (first's) or abstain."),
+    ] = None
+    distinct: Annotated[bool, Option("--distinct", help="Drop repeated outputs.")] = False
+    feature: Annotated[
+        list[str] | None, _column("For auto: a further score to learn from; repeatable.")
+    ] = None
+    answers: Annotated[
+        bool, Option("--answers", help="For auto: learn from repeats in the answers.")
+    ] = False
+    cost: Annotated[
+        str | None, _column("Each item's cost, such as tokens, for auto to minimise.")
+    ] = None
+    prune: Annotated[
+        bool, Option("--prune", help="For auto: leave unlikely items out of the sets.")
+    ] = False
+    require: Annotated[
+        str | None, _name("any (default), all, at-least:K, recall[:B], precision[:B] or sum.")
+    ] = None
+
+    def rules(self, samples: "confgen.Samples | None", declining: bool = False) -> "list[Rule]":
+        """One for each selector and stop score. A run store's rule fills in what is left out."""
+        from confgen.core.rules import SELECTORS, RuleSpec
+
+        if (self.feature or self.answers or self.prune) and "auto" not in (self.accumulate or ()):
+            raise confgen.Error("--feature, --answers and --prune need --accumulate auto.")
+        auto = confgen.Auto(self.feature or (), self.answers, self.cost, self.prune)
+        names: list[Any] = self.select or [None]
+        stopping = [
+            name for name in names if name in SELECTORS and SELECTORS[name].endings
+        ] or names
+        stop_scores: list[Any] = [auto if one == "auto" else one for one in self.accumulate or ()]
+        specs = [
+            RuleSpec(select=name, distinct=self.distinct or None, require=self.require, **options)
+            for name in names
+            for options in (
+                [{"accumulate": one, "exhausted": self.exhausted} for one in stop_scores or [None]]
+                if name in stopping
+                else [{}]
+            )
+        ]
+        return [one.applied_to(samples, declining)[1] if samples else one.build() for one in specs]
+
+
+@dataclass(frozen=True)
+class PromiseFlags:
+    confidence: Annotated[
+        float | None,
+        _share("Promise γ for this very policy with this probability, not on average."),
+    ] = None
+    guarantee: Annotated[
+        str | None, _name("The kind of promise. [default: what the other flags imply]")
+    ] = None
+    trust_lengths: Annotated[
+        bool, Option("--trust-lengths", help="Production ends sequences where these end.")
+    ] = False
+    seed: Annotated[int, Option(min=0, metavar="N", help="Seeds the random splits and draws.")] = 0
+
+
+@dataclass(frozen=True)
+class CalibrationFlags(PromiseFlags):
+    monotone: Annotated[
+        str, _name("If admissibility can fall as λ grows: enforce (default), average or assume.")
+    ] = "enforce"
+    floor: Annotated[
+        float, Option(metavar="A", help="The least admissibility that is possible.")
+    ] = 0
+    group: Annotated[str | None, _column("Promise γ within each group of this column.")] = None
+    cluster: Annotated[str | None, _column("Examples that share a value here are related.")] = None
+    weight: Annotated[str | None, _column("Likelihood ratios of production to these examples.")] = (
+        None
+    )
+    among_answered: Annotated[
+        bool, Option("--among-answered", help="Promise γ of the outputs that are shown.")
+    ] = False
+    max_abstain: Annotated[
+        float | None, _share("With --among-answered: cap the abstention rate.")
+    ] = None
+
+
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, with the flags of each dataclass that it takes in place of that parameter."""
+    own = inspect.signature(command).parameters.values()
+    groups = {one.name: one.annotation for one in own if is_dataclass(one.annotation)}
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        made = {
+            name: kind(**{flag.name: given.pop(flag.name) for flag in fields(kind)})  # type: ignore[operator]
+            for name, kind in groups.items()
+        }
+        command(**given, **made)
+
+    flags = [
+        flag.replace(kind=flag.KEYWORD_ONLY)
+        for one in own
+        for flag in (
+            inspect.signature(one.annotation).parameters.values() if one.name in groups else [one]
+        )
+    ]
+    vars(run)["__signature__"] = inspect.Signature(flags)
+    run.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return run
+
+
+def only(values: list[T]) -> T:
+    if len(values) > 1:
+        raise confgen.Error("Only `confgen evaluate` compares several rules or scores. Give one.")
+    return values[0]
 
 
 def answer_of(given: str | None) -> Any:

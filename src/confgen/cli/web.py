@@ -10,12 +10,11 @@ from typer import Option
 
 import confgen
 from confgen.cli import options as o
-from confgen.cli.calibrate import accumulator_of, selector_of
 from confgen.cli.printing import paragraph, say
 from confgen.errors import needing
 
 if TYPE_CHECKING:
-    from confgen.labels.desk import Desk
+    from confgen.labels.queue import Queue
 
 Host = Annotated[
     str, Option(metavar="ADDRESS", help="Any but loopback needs a token in CONFGEN_TOKEN.")
@@ -30,6 +29,9 @@ SERVING_AT_ONCE = 256
 
 def label(
     file: o.File,
+    table: o.TableFlags,
+    rule: o.RuleFlags,
+    promise: o.PromiseFlags,
     output: Annotated[
         Path | None,
         Option(
@@ -62,22 +64,6 @@ def label(
         Path | None, Option("--import", metavar="CSV", help="Take labels from a sheet, and stop.")
     ] = None,
     rater: Annotated[str | None, Option(metavar="NAME", help="Whose sheet it is.")] = None,
-    score: o.Score = "score",
-    label: o.Label = None,
-    id: o.Id = None,
-    answer: o.Answer = None,
-    select: o.Select = None,
-    accumulate: o.Accumulate = None,
-    exhausted: o.Exhausted = None,
-    distinct: o.Distinct = False,
-    feature: o.Features = None,
-    answers: o.Answers = False,
-    cost: o.Cost = None,
-    prune: o.Prune = False,
-    require: o.Require = None,
-    confidence: o.Confidence = None,
-    trust_lengths: o.TrustLengths = False,
-    seed: o.Seed = 0,
     host: Host = "127.0.0.1",
     port: Port = 8710,
     allow_host: Hosts = None,
@@ -86,13 +72,14 @@ def label(
 
     With --gamma, give the same rule, score and seed as you will to `confgen calibrate`.
     """
-    from confgen.core.calibration import rule_of
-    from confgen.core.targets import Target
-    from confgen.labels.desk import Desk, Goal
+    from confgen.core.calibration import Calibration
+    from confgen.core.data import Strata
+    from confgen.core.guarantees import guarantee_of
+    from confgen.formats.store import Store
+    from confgen.formats.store_file import SUFFIXES
     from confgen.labels.importing import store_table
-    from confgen.live.collecting import locked
-    from confgen.store import Store
-    from confgen.store_file import SUFFIXES
+    from confgen.labels.queue import Queue
+    from confgen.live.runs import locked
 
     is_store = file.suffix.lower() in SUFFIXES
     if is_store and output:
@@ -100,48 +87,51 @@ def label(
     if sheet and not rater:
         raise confgen.Error("Say whose labels these are, with --rater NAME.")
     path = file if is_store else output or file.with_name(f"{file.stem}.labels.db")
+    score, answer = o.only(table.scores), o.answer_of(table.answer)
     with locked(path):
         if not is_store:
-            store_table(file, path, score, label, id, o.answer_of(answer))
-        samples, goal = confgen.read(path, score=score, answer=o.answer_of(answer)), None
+            store_table(file, path, score, table.label, table.id, answer)
+        samples, goal = confgen.read(path, score=score, answer=answer), None
         if not any(map(samples.columns.has, ("input", "output"))):
             raise confgen.Error(f"There is nothing to show raters: {file} has no input or output.")
+        if gamma is not None and samples.logged:
+            raise confgen.Error("A log needs a label for all that was shown. Drop --gamma.")
         if gamma is not None:
-            accumulator = accumulator_of(accumulate, feature, answers, cost, prune)
-            selector = selector_of(samples, select, accumulator, exhausted, distinct)
-            rule = rule_of(samples, selector, require, "enforce", 0)
-            goal = Goal(rule, Target.of(gamma, confidence, False, None), seed, trust_lengths)
+            guarantee = guarantee_of(gamma, promise.confidence, guarantee=promise.guarantee)
+            own = o.only(rule.rules(samples, guarantee.answers_only))
+            strata = Strata.of(samples)
+            goal = Calibration(samples, own, strata, promise.seed, promise.trust_lengths), guarantee
         with Store(path) as store:
-            desk = Desk(store, samples, goal, raters, keep_judged=keep_judged)
+            queue = Queue(store, samples, goal, raters, keep_judged=keep_judged)
             if sheet or export:
-                _exchange(desk, sheet, export, rater)
+                _exchange(queue, sheet, export, rater)
             else:
-                desk.status()
+                queue.status()
                 with needing("web"):
                     from confgen.web.labelling import labelling_app
                     from confgen.web.server import listen
                 say(f"Labels are saved in {path} as they are given. Stop with Ctrl-C.")
                 listen(
-                    labelling_app(desk, file.parent, question),
+                    labelling_app(queue, file.parent, question),
                     host,
                     port,
                     allow_host or (),
                     _page_at,
                 )
-            _report(desk)
+            _report(queue)
 
 
-def _exchange(desk: "Desk", sheet: Path | None, export: Path | None, rater: str | None) -> None:
+def _exchange(queue: "Queue", sheet: Path | None, export: Path | None, rater: str | None) -> None:
     from confgen.labels.sheets import export_open, import_answers
 
     if sheet and rater:
-        say(f"Stored {import_answers(desk, sheet, rater):,} labels in {desk.store.path}.")
-    if export and (count := export_open(desk, export, rater)):
+        say(f"Stored {import_answers(queue, sheet, rater):,} labels in {queue.store.path}.")
+    if export and (count := export_open(queue, export, rater)):
         say(f"Wrote {count:,} items to {export}. Fill in its `label` column with yes or no.")
 
 
-def _report(desk: "Desk") -> None:
-    status = desk.status()
+def _report(queue: "Queue") -> None:
+    status = queue.status()
     if agreement := status["agreement"]:
         say(f"Raters agree on {agreement['share']:.0%} of {agreement['pairs']:,} pairs of labels.")
     paragraph(status["outcome"] or f"At most {status['remaining']:,} labels remain.")
@@ -177,10 +167,10 @@ def serve(
     policy = confgen.load(policy_file)
     own, runner = task_for(policy, task, base_url), None
     if own is not None:
-        runner, settings = confgen.Runner(policy, own), own.client.settings
-        own.client.model  # noqa: B018 (a missing key or extra should stop the start, not a request)
-        if settings.provider == "openai":
-            runner.meter.concurrency = settings.concurrency or SERVING_AT_ONCE
+        runner, stage = confgen.Runner(policy, own), own.stage
+        stage.model  # noqa: B018 (a missing key or extra should stop the start, not a request)
+        if stage.provider.served:
+            stage.throttle.concurrency = stage.settings.concurrency or SERVING_AT_ONCE
     elif log:
         raise confgen.Error("This policy names no model, so there would be nothing to log.")
 

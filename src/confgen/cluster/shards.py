@@ -1,7 +1,5 @@
 """Calibrating and applying on a folder of Parquet shards, one part at a time."""
 
-from __future__ import annotations
-
 import pickle
 import shutil
 import tempfile
@@ -16,16 +14,15 @@ import numpy as np
 import polars as pl
 
 from confgen.cluster.connection import connected
-from confgen.core.calibration import cutoff_of, rule_of, settled
-from confgen.core.curves import Sums, add_up
-from confgen.core.lookahead import refuse_looking_ahead
-from confgen.core.merging import merged
-from confgen.core.policy import ColumnNames, Policy
-from confgen.core.requirements import Require
-from confgen.core.samples import Samples
-from confgen.core.selectors import Selector
-from confgen.core.targets import Target
-from confgen.core.traces import Rule, blaming_cuts, goes_on_harmlessly, logged_error, traces
+from confgen.cluster.merging import merged
+from confgen.core.calibration import LOGGED
+from confgen.core.curves import Curves, Sums, Terms
+from confgen.core.data import ColumnNames, Provenance, Strata
+from confgen.core.guarantees import guarantee_of
+from confgen.core.policy import Policy
+from confgen.core.rules import Require, Rule, RuleSpec, Selector, refuse_looking_ahead
+from confgen.core.threshold import Solution
+from confgen.core.unreachable import blaming_cuts, explain
 from confgen.errors import Error
 from confgen.files import PathLike
 from confgen.tables.shards import PART, Layout
@@ -60,27 +57,26 @@ class Shards:
         trust_lengths: bool = False,
     ) -> Policy:
         """What `confgen.calibrate` would return for the same rows, bit for bit."""
-        rule = rule_of(Samples([[0]]), select, require, monotone, floor)
-        target = Target.of(gamma, confidence, False, None)
-        target.check(rule, clusters=False, weights=False)
+        rule = RuleSpec(select=select, require=require, monotone=monotone, floor=floor).build()
+        guarantee = guarantee_of(gamma, confidence).checked(rule, Strata({None: np.arange(0)}))
         if rule.selector.random:
             raise Error(
                 "`auto` and `mix` need all the examples at once. Use a sample that fits in memory."
             )
-        texts = rule.selector.distinct or rule.selector.post or rule.requirement.kind == "judgement"
+        texts = rule.selector.distinct or rule.selector.post or not rule.requirement.needs_labels
         layout = Layout.of(
             Path(self.folder), self.id, [self.score, self.label], all_columns=bool(texts)
         )
         if layout.logged and not trust_lengths:
-            raise logged_error()
+            raise Error(LOGGED)
         examined, inputs = layout.examined(self.score)
         refuse_looking_ahead(examined, rule.selector)
-        cuts = bool(rule.selector.stop_score) and not (trust_lengths or goes_on_harmlessly(rule))
+        cuts = rule.minds_cuts and not trust_lengths
         lengths: Counter[int] = Counter()
         firsts = set()
         with tempfile.TemporaryDirectory() as scratch:
             longest: dict[Path, int] = {}
-            work = partial(_reduce, self.score, self.label, rule, target.bets, cuts)
+            work = partial(_reduce, self.score, self.label, rule, guarantee.terms, cuts)
             for sums, seen, first in self._each(layout, work):
                 (path := Path(scratch, f"{len(longest)}.sums")).write_bytes(pickle.dumps(sums))
                 longest[path] = max(seen)
@@ -89,31 +85,25 @@ class Shards:
             if len(firsts) > 1:
                 raise Error(f"In {self.folder}, some examples lack step 0, which others have.")
             budget = max(lengths)
-            search = merged(
-                lambda: (
-                    pickle.loads(path.read_bytes())[-(own < budget)]
-                    for path, own in longest.items()
-                ),
-                rule,
-                target,
-            )
-        if search.sums.high is not search.sums.low and not settled(search):
+
+            def parts() -> Iterator[Sums]:
+                for path, own in longest.items():
+                    yield pickle.loads(path.read_bytes())[-(own < budget)]
+
+            solution = Solution(guarantee, merged(parts, guarantee), np.arange(0))
+        if not solution.is_settled:
             raise Error(
                 f"The threshold depends on labels that are missing in {self.folder}. Fill them in."
             )
-        columns = ColumnNames(self.score, self.label, layout.id)
         with blaming_cuts(rule, cuts * (lengths.total() - lengths[budget]), budget):
-            cutoffs = (cutoff_of(search),)
-        return Policy(
-            rule,
-            target,
-            cutoffs,
-            budget,
-            min(lengths),
-            columns,
-            trust_lengths=trust_lengths,
-            inputs=inputs,
+            if not isinstance(threshold := solution.threshold, float):
+                raise explain(solution, rule)
+        columns = ColumnNames(self.score, self.label, layout.id)
+        source = Provenance(
+            budget, min(lengths), columns, trust_lengths=trust_lengths, inputs=inputs
         )
+        cutoff = solution.cutoff(threshold, solution.sums.abstention(threshold))
+        return Policy(rule, guarantee, (cutoff,), source)
 
     def apply(self, policy: Policy, output: PathLike, *, key_by_id: bool = False) -> Counter[str]:
         """Write the picked rows to a new folder of Parquet files, and return their counts."""
@@ -172,14 +162,17 @@ def _on_ray(layout: Layout, work: Callable[[Layout, pl.DataFrame], Any]) -> Iter
 
 
 def _reduce(
-    score: str, label: str, rule: Rule, bets: bool, cuts: bool, layout: Layout, part: pl.DataFrame
+    score: str, label: str, rule: Rule, terms: Terms, cuts: bool, layout: Layout, part: pl.DataFrame
 ) -> tuple[list[Sums], Counter[int], int]:
     """The part's sums if its longest sequence is the budget and, last, if another's is longer."""
     table: Table = layout.table(part, score)
     samples = table.samples(score, label)
     lengths, counts = np.unique(samples.lengths, return_counts=True)
     masks = [samples.lengths < samples.budget + more for more in (0, 1)] if cuts else [None]
-    sums = [add_up(traces(samples, rule, cut=cut), rule, layered=bets) for cut in masks]
+    strata = Strata.of(samples)
+    sums = [
+        Curves(samples, rule, strata, cut=cut).sums(strata.groups[None], terms) for cut in masks
+    ]
     seen = Counter(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
     return sums, seen, int(table.numbers("step").min())
 

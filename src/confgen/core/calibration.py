@@ -1,36 +1,33 @@
-"""From labelled examples to a policy."""
+"""From labelled examples to a policy. Evaluating and labelling take the same steps."""
 
-from __future__ import annotations
-
+import copy
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from confgen.core import answered
-from confgen.core.auto import fitting
-from confgen.core.auto.model import Fitted
-from confgen.core.bounds import typed
-from confgen.core.curves import add_up
-from confgen.core.custom import Elsewhere, Measured
-from confgen.core.cutoffs import Cutoff
-from confgen.core.lookahead import refuse_looking_ahead
-from confgen.core.policy import ColumnNames, Policy
-from confgen.core.requirements import AsMeasured, Require, requirement_of
-from confgen.core.samples import Array, Column, Samples
-from confgen.core.selections import select_all
-from confgen.core.selectors import Selector, merged_rule, named
-from confgen.core.targets import Search, Target
-from confgen.core.traces import Rule, blaming_cuts, cut_short, traces, trusts_lengths
-from confgen.core.units import Units, seeded_draws
-from confgen.core.unreachable import explain, within
+from confgen.core.curves import Curves
+from confgen.core.data import Array, Column, Samples, Strata
+from confgen.core.data.provenance import ColumnNames, Provenance, repeated_inputs
+from confgen.core.fitting import auto
+from confgen.core.guarantees import ByWeight, Guarantee, Named, for_weights, guarantee_of
+from confgen.core.policy import Policy
+from confgen.core.rules import Measured, Require, Rule, RuleSpec, Selector, select_all
+from confgen.core.rules.lookahead import refuse_looking_ahead
+from confgen.core.threshold import Cutoff, Solution, solve
+from confgen.core.unreachable import blaming_cuts, explain, unsettled, within
 from confgen.errors import Error, Unreachable
+
+LOGGED = (
+    "These sequences were cut short by a policy: they have its columns picked, used and "
+    "abstained. They can be audited, but calibration needs whole sequences."
+)
 
 
 def calibrate(
-    samples: Samples,
+    samples: Samples | Measured,
     gamma: float,
     *,
     select: Selector | str | None = None,
@@ -43,6 +40,7 @@ def calibrate(
     weight: Column | None = None,
     among_answered: bool = False,
     max_abstain: float | None = None,
+    guarantee: Named = None,
     trust_lengths: bool = False,
     seed: int = 0,
 ) -> Policy:
@@ -67,6 +65,7 @@ def calibrate(
         weight: a column of likelihood ratios between production and these examples.
         among_answered: promise `gamma` of the outputs that are shown, ignoring abstentions.
         max_abstain: with `among_answered`, the highest abstention rate that is acceptable.
+        guarantee: another kind of promise than these keywords give, or its name.
         trust_lengths: production ends sequences where these end. Otherwise, for a selector that
             stops early, a short one may have been cut, and goes on in the worst way.
         seed: for the examples that are set aside, and for tie-breaking draws.
@@ -74,235 +73,111 @@ def calibrate(
     Raises:
         Unreachable: if no threshold reaches the target.
     """
-    rule = rule_of(samples, select, require, monotone, floor)
-    target = Target.of(gamma, confidence, among_answered, max_abstain)
-    return calibrate_rule(
-        samples,
-        rule,
-        target,
-        group=group,
-        cluster=cluster,
-        weight=weight,
-        trust_lengths=trust_lengths,
-        seed=seed,
-    )
+    weighted = weight is not None
+    promised = guarantee_of(gamma, confidence, among_answered, max_abstain, guarantee, weighted)
+    spec = RuleSpec(select=select, require=require, monotone=monotone, floor=floor)
+    samples, rule = spec.applied_to(samples, promised.answers_only)
+    strata = Strata.of(samples, group, cluster, weight)
+    return Calibration(samples, rule, strata, seed, trust_lengths).policy(promised)
 
 
-def calibrate_rule(
-    samples: Samples,
-    rule: Rule,
-    target: Target,
-    *,
-    group: Column | None,
-    cluster: Column | None,
-    weight: Column | None,
-    trust_lengths: bool,
-    seed: int,
-) -> Policy:
-    """`calibrate`, for a rule and a target that are built already."""
-    target.check(rule, clusters=cluster is not None, weights=weight is not None)
-    units = Units.of(samples, group, cluster, weight)
-    refuse_looking_ahead(samples, rule.selector)
-    cut = cut_short(samples, rule, trust_lengths)
-    rng = np.random.default_rng(seed)
-    draws = seeded_draws(samples, rng) if rule.selector.random else None
-    examples = _Examples(samples, units, cut, draws)
-    parts = list(units.by_group())
-    if fitting.request_of(rule):
-        aside = fitting.set_aside(samples.ranks if units.clusters is None else units.clusters, rng)
-        rule = fitting.fit(samples, aside, rule, rng)(float(target.gamma))
-        parts = [(name, members[~aside[members]]) for name, members in parts]
-    with blaming_cuts(rule, 0 if cut is None else int(cut.sum()), samples.budget):
-        cutoffs = tuple(
-            _cutoff(examples, members, rule, target, name, len(parts), rng)
-            for name, members in parts
+class Split(NamedTuple):
+    """A mask of the examples to calibrate on, which stand for that `share` of all."""
+
+    among: Array
+    rng: np.random.Generator
+    share: float
+
+
+class Calibration:
+    """Examples and a rule, to be calibrated on any part of them and for any guarantee."""
+
+    def __init__(
+        self, samples: Samples, rule: Rule, strata: Strata, seed: int, trust_lengths: bool
+    ) -> None:
+        refuse_looking_ahead(samples, rule.selector)
+        if samples.logged and not trust_lengths:
+            raise Error(LOGGED)
+        self.samples, self.rule, self.strata, self.seed = samples, rule, strata, seed
+        # Some tasks end their sequences themselves, in calibration as in production.
+        self.trust_lengths = trust_lengths or bool(samples.process.get("own_lengths"))
+        # No test on the data can tell which short sequences were cut, so all may have been.
+        short = samples.lengths < samples.budget
+        self.cut = short & (rule.selector.stop_score is not None and not self.trust_lengths)
+        self.kept: dict[Rule, Curves] | None = None
+
+    def reusable(self, rule: Rule | None = None) -> Self:
+        """The same, perhaps with another rule, keeping its curves for many sums and look-ups."""
+        other = copy.copy(self)
+        other.rule, other.kept = rule or self.rule, {}
+        return other
+
+    def curves(self, rule: Rule) -> Curves:
+        if self.kept is not None and rule in self.kept:
+            return self.kept[rule]
+        draws = self._seeded(rule)[0]
+        curves = Curves(self.samples, rule, self.strata, draws, self.cut, self.kept is not None)
+        return curves if self.kept is None else self.kept.setdefault(rule, curves)
+
+    def solved(
+        self, guarantees: Sequence[Guarantee], split: Split | None = None
+    ) -> Iterator[tuple[Curves, list[Solution | None]]]:
+        """Fit, and solve in each group on the other examples, for guarantees that differ in γ."""
+        everyone = np.ones(len(self.samples), bool)
+        among, rng, share = split or Split(everyone, self._seeded(self.rule)[1], 1)
+        rules = [self.rule] * len(guarantees)
+        if auto.needs_fitting(self.rule):
+            units, aside = self.strata.units(self.samples), ~everyone
+            whole = round(len(np.unique(units)) * share)
+            aside[among] = auto.fitting_part(units[among], whole, rng)
+            rule_for, among = auto.fit(self.samples, aside, self.rule, rng), among & ~aside
+            rules = [rule_for(float(guarantee.gamma)) for guarantee in guarantees]
+            self.kept = None if self.kept is None else {}
+        groups = [own[among[own]] for own in self.strata.groups.values()]
+        done: dict[Rule, tuple[Curves, list[Solution | None]]] = {}
+        for rule, guarantee in zip(rules, guarantees, strict=True):
+            if (found := done.get(rule)) is None:
+                curves = self.curves(rule)
+                found = done[rule] = curves, [solve(curves, own, guarantee, rng) for own in groups]
+            yield found[0], [one and one.at(guarantee.gamma) for one in found[1]]
+
+    def policy(self, guarantee: Guarantee) -> Policy:
+        samples, guarantee = self.samples, guarantee.checked(self.rule, self.strata)
+        ((curves, solutions),) = self.solved([guarantee])
+        with blaming_cuts(curves.rule, int(self.cut.sum()), samples.budget):
+            cutoffs = tuple(map(partial(_cutoff, curves), self.strata.groups, solutions))
+        compares = curves.rule.selector.compares_answers or "score_from_text" in samples.process
+        provenance = Provenance(
+            samples.budget,
+            int(samples.lengths.min()),
+            ColumnNames(**samples.names, **self.strata.names),
+            json.dumps(samples.process),
+            samples.kind if compares else None,
+            self.trust_lengths,
+            repeated_inputs(samples) if self.strata.clusters is None else None,
         )
-    stop_score = rule.selector.stop_score
-    compares = isinstance(stop_score, Fitted) and stop_score.features.answers
-    given = {"group": group, "cluster": cluster, "weight": weight}
-    names = {
-        role: column if isinstance(column, str) else role
-        for role, column in given.items()
-        if column is not None
-    }
-    return Policy(
-        rule,
-        target,
-        cutoffs,
-        budget=samples.budget,
-        shortest=int(samples.lengths.min()),
-        columns=ColumnNames(**samples.names, **names),
-        process_json=json.dumps(samples.process),
-        answer=samples.kind if compares or "score_from_text" in (samples.process or {}) else None,
-        trust_lengths=trusts_lengths(samples, trust_lengths),
-        inputs=None if cluster is not None else _repeated_inputs(samples),
-    )
+        return Policy(curves.rule, guarantee, cutoffs, provenance)
+
+    def _seeded(self, rule: Rule) -> tuple[Array | None, np.random.Generator]:
+        """Tie-breaking draws, whatever the order of the rows; then the generator for the rest."""
+        rng, samples = np.random.default_rng(self.seed), self.samples
+        return rng.random(len(samples))[samples.ranks] if rule.selector.random else None, rng
 
 
-def _repeated_inputs(samples: Samples) -> tuple[int, int] | None:
-    if not samples.columns.has("input"):
-        return None
-    inputs = [
-        str(one)
-        for one in samples.columns.values("input")[samples.offsets[:-1]]
-        if one is not None and str(one)
-    ]
-    distinct = len(samples) - len(inputs) + len(set(inputs))
-    return (distinct, len(samples)) if distinct < len(samples) else None
-
-
-def rule_of(
-    samples: Samples,
-    select: Selector | str | None,
-    require: Require | None,
-    monotone: str,
-    floor: float,
-) -> Rule:
-    """The rule that the arguments of `calibrate` describe."""
-    if not isinstance(samples, Samples):
-        raise Error(
-            f"Expected Samples, not {type(samples).__name__}. Use confgen.read for a file or a "
-            "table, or confgen.Samples(scores, labels) for arrays."
-        )
-    if isinstance(samples, Measured):
-        if select is not None or require is not None:
-            raise Error(
-                "Measured rows hold the admissibility already; drop `select` and `require`."
-            )
-        return Rule(Elsewhere(), AsMeasured(), monotone, typed(floor, "floor"))
-    usual = usual_rule(samples, select=select if isinstance(select, str) else None)
-    require = require or usual["require"]
-    selector = selector_for(usual) if select is None or isinstance(select, str) else select
-    if not isinstance(selector, Selector):
-        raise Error(f"`select` must be a selector, such as confgen.First(), not {select!r}.")
-    return Rule(selector, requirement_of(require), monotone, typed(floor, "floor"))
-
-
-def usual_rule(samples: Samples | None, **given: Any) -> dict[str, Any]:
-    """The given settings, over the rule that a run was collected for, over `prefix` with `any`."""
-    process = samples.process if samples else None
-    usual = {"select": "prefix", "require": "any", **(process or {}).get("rule", {})}
-    return merged_rule(usual, given)
-
-
-def selector_for(rule: Mapping[str, Any]) -> Selector:
-    options = {name: value for name, value in rule.items() if name not in ("select", "require")}
-    return named(rule["select"], **options)
-
-
-@dataclass(frozen=True)
-class _Examples:
-    samples: Samples
-    units: Units
-    cut: Array | None
-    draws: Array | None
-
-    def take(self, members: Array) -> _Examples:
-        if len(members) == len(self.samples):
-            return self
-        cut, draws = (None if one is None else one[members] for one in (self.cut, self.draws))
-        return _Examples(self.samples.take(members), self.units.take(members), cut, draws)
-
-
-def _cutoff(
-    everything: _Examples,
-    members: Array,
-    rule: Rule,
-    target: Target,
-    group: str | None,
-    groups: int,
-    rng: np.random.Generator,
-) -> Cutoff:
-    if len(members) <= target.among_answered:
+def _cutoff(curves: Curves, group: str | None, solution: Solution | None) -> Cutoff:
+    samples, strata = curves.samples, curves.strata
+    if solution is None:
         raise Unreachable(f"Too few examples are left to calibrate on{within(group)}. Label more.")
-    aside = None
-    if target.among_answered:
-        apart = answered.set_aside(everything.samples.ranks[members], rng)
-        held, members = everything.take(members[apart]), members[~apart]
-        paths = list(traces(held.samples, rule, held.draws, sizes=True))
-        breakpoints = np.concatenate([trace.start[trace.live] for trace in paths])
-        aside = answered.candidates(breakpoints, add_up(paths, rule).answered)
-    examples = everything.take(members)
-    samples, units = examples.samples, examples.units
-    traced = traces(samples, rule, examples.draws, examples.cut)
-    sums = add_up(traced, rule, units.shares(), target.among_answered, target.bets)
-    search = Search(sums, rule, target, groups, aside)
-    if sums.high is not sums.low and not settled(search, weighted=units.weights is not None):
-        raise _unknown_error(examples)
-    if units.weights is not None:
-        return _weighted_cutoff(examples, search, group)
-    return cutoff_of(search, group, "examples" if units.clusters is None else "clusters")
-
-
-def cutoff_of(search: Search, group: str | None = None, units: str = "examples") -> Cutoff:
-    """The search's threshold with what is known of it, or the error that says why there is none."""
-    threshold = search.threshold()
-    if threshold is None:
-        raise explain(search, group, units)
-    return Cutoff(
-        threshold,
-        search.sums.n,
-        search.level(),
-        search.ceiling(),
-        search.ceiling_interval(),
-        search.abstention(threshold),
-        search.sums.low.shape.binary,
-        group,
-    )
-
-
-def _weighted_cutoff(examples: _Examples, search: Search, group: str | None) -> Cutoff:
-    weights = examples.units.weights
-    assert weights is not None
-    if not search.bounded:
-        raise Error("A promise with weights needs admissibilities of at most 1.")
-    thresholds, limits = search.weight_limits(search.sums.low)
-    if not len(limits):
-        raise explain(search, group, "examples")
-    # Kish's effective sample size: good enough for the ceiling, but no proof of a level.
-    effective = max(1, int(weights.sum() ** 2 / (weights**2).sum()))
-    cutoff = Cutoff(
-        threshold=None,
-        n=search.sums.n,
-        level=None,
-        ceiling=search.ceiling(),
-        ceiling_interval=search.ceiling_interval(effective),
-        abstention_rate=0,
-        binary=search.sums.low.shape.binary,
-        group=group,
-        by_weight=tuple(zip((limits * weights.mean()).tolist(), thresholds.tolist(), strict=True)),
-    )
-    chosen = select_all(
-        examples.samples, search.rule.selector, cutoff.thresholds(weights), examples.draws
-    )
-    if not chosen.mask.any():
-        raise explain(search, group, "examples")
-    return replace(cutoff, abstention_rate=float(np.average(chosen.sizes == 0, weights=weights)))
-
-
-def settled(search: Search, weighted: bool = False) -> bool:
-    """Whether the result is the same however the unknown admissibilities turn out."""
-    low, high = search.sums.low, search.sums.high
-    if weighted:
-        return all(map(np.array_equal, search.weight_limits(low), search.weight_limits(high)))
-    if not search.bounded and search.rule.requirement.kind != "sum":
-        return False  # Nothing limits how high a user's unknown value could be.
-    return search.crossing(low) == search.crossing(high)
-
-
-def _unknown_error(examples: _Examples) -> Error:
-    samples = examples.samples
-    missing = np.flatnonzero(np.isnan([] if samples.labels is None else samples.labels))
-    if not len(missing):
-        return Error("The requirement gave no value for a selection that the threshold depends on.")
-    overruled = ""
-    if (samples.process or {}).get("judge_overruled"):
-        overruled = (
-            " Since people have labelled, the judge's labels count as missing. Go on with `confgen "
-            "label --gamma`, or rest the promise on the judge with `confgen label --keep-judged`."
-        )
-    return Error(
-        f"The threshold depends on labels that are missing ({len(missing):,} in all; the first is "
-        f"that of {samples.name_item(missing[0])}). Fill them in. Dropping those examples, or "
-        f"guessing, would break the promise.{overruled}"
-    )
+    if not solution.is_settled:
+        raise unsettled(samples.take(strata.groups[group]))
+    threshold, silent = solution.threshold, 1.0
+    if isinstance(threshold, ByWeight):
+        members, own = solution.members, np.full(len(samples), np.nan)
+        own[members] = for_weights(threshold, strata.weights, members)
+        sizes = select_all(samples, curves.rule.selector, own, curves.draws).sizes[members]
+        silent = float(np.average(sizes == 0, weights=np.take(strata.weights, members)))  # type: ignore[arg-type]
+    elif threshold is not None:
+        silent = solution.sums.abstention(threshold)
+    if threshold is None or silent == 1:
+        raise explain(solution, curves.rule, group, strata.clusters is not None)
+    return solution.cutoff(threshold, silent, group)

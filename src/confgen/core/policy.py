@@ -1,49 +1,26 @@
 """A calibrated rule, and the ways to use it."""
 
-from __future__ import annotations
-
-import hashlib
 import json
-from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterable, Iterable
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from confgen.answers.kinds import AnswerKind
-from confgen.core import promise, provenance
-from confgen.core.accumulators import latest
-from confgen.core.blocks import blocks
-from confgen.core.cutoffs import Cutoff
-from confgen.core.samples import Array, Column, Samples, answer_counts, key_text
-from confgen.core.selections import Selection, Selections, select_all
-from confgen.core.selectors import Selector
-from confgen.core.targets import Target
-from confgen.core.traces import Rule
-from confgen.core.units import Units, weights_of
+from confgen.core import wording
+from confgen.core.data import Array, Column, Samples, Strata, key_text
+from confgen.core.data.provenance import ColumnNames, Provenance, check_same_source
+from confgen.core.data.samples import answer_counts
+from confgen.core.guarantees import ByWeight, Guarantee, for_weights, keywords_of
+from confgen.core.production import Growing, Score, draws_for, selected
+from confgen.core.rules import Rule, Selection, Selections, Selector
+from confgen.core.threshold import Cutoff
 from confgen.errors import Error
-from confgen.files import PathLike
+from confgen.files import PathLike, write_text
 
-Score = float | Mapping[str, Any]
-"""An item's score, or its columns by name for a policy that looks at several."""
-
-
-@dataclass(frozen=True)
-class ColumnNames:
-    """The columns that a policy was calibrated from. None for an option that is not in use."""
-
-    score: str = "score"
-    label: str = "admissible"
-    id: str = "id"
-    group: str | None = None
-    cluster: str | None = None
-    weight: str | None = None
-
-    @property
-    def other_id(self) -> str | None:
-        """The id column, unless it has the usual name, which a nested table may leave out."""
-        return None if self.id.strip().lower() == "id" else self.id
+FORMAT = "confgen-policy"
+VERSION = 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,29 +32,23 @@ class Policy:
     """
 
     rule: Rule
-    target: Target
+    guarantee: Guarantee
     cutoffs: tuple[Cutoff, ...]
-    budget: int
-    """The longest calibration sequence. See `limit`."""
-    shortest: int
-    columns: ColumnNames = ColumnNames()
-    process_json: str = "null"
-    answer: AnswerKind | None = None
-    """How answers are read, if the score or the stop score compares them."""
-    trust_lengths: bool = False
-    inputs: tuple[int, int] | None = None
-    """If inputs repeated across the examples: how many were distinct, of how many."""
+    provenance: Provenance
 
     @property
-    def limit(self) -> int | None:
-        """The most items that are looked at; None if sequences end by themselves."""
-        return None if self.trust_lengths or self.selector.stop_score is None else self.budget
+    def budget(self) -> int:
+        """The length of the longest calibration sequence."""
+        return self.provenance.budget
 
     @property
-    def process(self) -> dict[str, Any] | None:
+    def columns(self) -> ColumnNames:
+        return self.provenance.columns
+
+    @property
+    def process(self) -> dict[str, Any]:
         """The model, prompt, sampling settings, scorer and judge, if a run store told them."""
-        process: dict[str, Any] | None = json.loads(self.process_json)
-        return process
+        return self.provenance.process
 
     @property
     def selector(self) -> Selector:
@@ -85,7 +56,7 @@ class Policy:
 
     @property
     def gamma(self) -> float:
-        return float(self.target.gamma)
+        return float(self.guarantee.gamma)
 
     @property
     def n(self) -> int:
@@ -102,21 +73,20 @@ class Policy:
     @property
     def level(self) -> float | None:
         """The admissibility that holds with 95% confidence (the lowest group's), if proved."""
-        levels = [cutoff.level for cutoff in self.cutoffs if cutoff.level is not None]
-        return min(levels) if len(levels) == len(self.cutoffs) else None
+        return wording.lowest_level(self.cutoffs)
 
     @property
     def abstention_rate(self) -> float:
         """The share of the calibration examples that got nothing back."""
-        return sum(cutoff.abstention_rate * cutoff.n for cutoff in self.cutoffs) / self.n
+        return wording.abstention_rate(self.cutoffs)
 
     @property
     def promise(self) -> str:
         """What this policy guarantees, in plain words."""
-        return promise.sentence(self)
+        return wording.sentence(self.rule, self.guarantee, self.cutoffs, self.provenance)
 
     def __repr__(self) -> str:
-        return f"<Policy {promise.rule_name(self.rule)}: {self.promise}>"
+        return f"<Policy {self.rule}: {self.promise}>"
 
     def threshold_for(self, group: Any = None, weight: float | None = None) -> float:
         """The threshold for one example; NaN if its weight is so high that the policy abstains."""
@@ -127,7 +97,7 @@ class Policy:
         if weight is not None and not 0 <= weight < np.inf:
             raise Error(f"The weight must be a finite number, 0 or more, not {weight}.")
         cutoff = self.cutoff_for(None if group is None else key_text(group))
-        return float(cutoff.thresholds(np.array([weight or 0.0]))[0])
+        return float(for_weights(cutoff.threshold, np.array([weight]), 0))
 
     def _refuse_unused(self, role: str, value: Any) -> None:
         if not getattr(self.columns, role) and value is not None:
@@ -146,6 +116,11 @@ class Policy:
             f"it. Known groups: {known}. Calibrate again with examples of this group."
         )
 
+    def start(self, group: Any = None, weight: float | None = None, key: Any = None) -> Growing:
+        """An empty sequence for one example, which says when it has grown enough."""
+        draws = draws_for(self.selector, 1, None if key is None else [key])
+        return Growing(self.selector, self.provenance, self.threshold_for(group, weight), draws)
+
     def select(
         self,
         scores: Iterable[Score],
@@ -156,7 +131,7 @@ class Policy:
         key: Any = None,
     ) -> Selection:
         """Pick from one complete sequence. For one that is still growing, use `step` or `run`."""
-        return _Growing(self, group, weight, key, scores, outputs).finish()
+        return self.start(group, weight, key).holding(scores, outputs).finish()
 
     def step(
         self,
@@ -175,7 +150,7 @@ class Policy:
                 "This policy breaks ties with one draw for each example, so `step` needs a `key` "
                 "that stays the same throughout an example and differs between examples."
             )
-        growing = _Growing(self, group, weight, key, scores, outputs)
+        growing = self.start(group, weight, key).holding(scores, outputs)
         return None if growing.wants_more(recheck=True) else growing.finish()
 
     def run(
@@ -187,7 +162,7 @@ class Policy:
         key: Any = None,
     ) -> Selection:
         """Pull (output, score) pairs until the rule stops, and not one more."""
-        growing = _Growing(self, group, weight, key, (), ())
+        growing = self.start(group, weight, key)
         if growing.wants_more():
             for pair in pairs:
                 if not growing.add(pair):
@@ -203,7 +178,7 @@ class Policy:
         key: Any = None,
     ) -> Selection:
         """`run`, for an asynchronous generator."""
-        growing = _Growing(self, group, weight, key, (), ())
+        growing = self.start(group, weight, key)
         if growing.wants_more():
             async for pair in pairs:
                 if not growing.add(pair):
@@ -216,7 +191,7 @@ class Policy:
         *,
         group: Column | None = None,
         weight: Column | None = None,
-        keys: Sequence[Any] | Array | None = None,
+        keys: Column | None = None,
     ) -> Selections:
         """Pick from many complete sequences at once. Labels are not needed.
 
@@ -230,12 +205,13 @@ class Policy:
             raise Error(f"There are {len(keys)} keys for {len(samples)} examples.")
         if keys is not None and self.selector.random and 2 * len(set(map(str, keys))) < len(keys):
             raise Error("Most keys are repeated. One draw for many examples breaks the promise.")
-        draws = self.draws(len(samples), keys)
-        return self._select_all(samples, self.thresholds_for(samples, group, weight), draws)
+        thresholds = self.thresholds_in(self.strata_of(samples, group, weight))
+        draws = draws_for(self.selector, len(samples), keys)
+        return selected(samples, self.selector, self.provenance, thresholds, draws)
 
     def as_calibrated(self, samples: Samples) -> Samples:
         """The examples with this policy's score and kind of answer. Refuses another process's."""
-        ours, theirs, score = self.process or {}, samples.process or {}, self.columns.score
+        ours, theirs, score = self.process, samples.process, self.columns.score
         rescored = samples.names.get("score", score) != score != "score"
         if rescored:
             samples = samples.scored_by(score)
@@ -244,129 +220,69 @@ class Policy:
             theirs = {"answer": None, **theirs, "score_from_text": True}
         elif rescored:
             theirs = {**theirs, "score_from_text": False}
-        provenance.check_same_source(ours, theirs, score)
-        if self.answer is None or (read := samples.read_as(self.answer)) is samples:
+        check_same_source(ours, theirs, score)
+        if (read := samples.read_as(self.provenance.answer or samples.kind)) is samples:
             return samples
         if from_text and score == "agreement":
             read.scores, _ = answer_counts(read.answers, read.lengths)
         return read
 
-    def thresholds_for(
+    def strata_of(
         self, samples: Samples, group: Column | None = None, weight: Column | None = None
-    ) -> Array:
-        """Each example's threshold."""
+    ) -> Strata:
         for role, value in (("group", group), ("weight", weight)):
             self._refuse_unused(role, value)
-        groups, weights = None, np.zeros(len(samples))
-        if self.columns.group:
-            groups = samples.per_example(self.columns.group if group is None else group)
-        if self.columns.weight:
-            weights = weights_of(samples, self.columns.weight if weight is None else weight)
-        thresholds = np.empty(len(samples))
-        for name, members in Units(len(samples), groups).by_group():
-            thresholds[members] = self.cutoff_for(name).thresholds(weights[members])
+        group = self.columns.group if group is None else group
+        return Strata.of(samples, group, weight=self.columns.weight if weight is None else weight)
+
+    def thresholds_in(self, strata: Strata) -> Array:
+        """Each example's threshold."""
+        thresholds = np.empty(strata.count)
+        for group, members in strata.groups.items():
+            threshold = self.cutoff_for(group).threshold
+            thresholds[members] = for_weights(threshold, strata.weights, members)
         return thresholds
 
     def save(self, path: PathLike) -> None:
         """Write the policy as JSON. An existing file is replaced whole, or not at all."""
-        from confgen.core import policy_file
+        text = json.dumps(self.described(), indent=2, ensure_ascii=False, allow_nan=False)
+        write_text(path, text + "\n", "policy")
 
-        policy_file.save(self, path)
-
-    def draws(self, count: int, keys: Iterable[Any] | None = None) -> Array | None:
-        """The tie-breaking draws of `count` examples: fresh, or fixed by their keys."""
-        if not self.selector.random:
-            return None
-        if keys is None:
-            return np.random.default_rng().random(count)
-        digests = (hashlib.sha256(str(key).encode()).digest() for key in keys)
-        return np.array([int.from_bytes(digest[:6]) / 2**48 for digest in digests])
-
-    def _select_all(self, samples: Samples, thresholds: Array, draws: Array | None) -> Selections:
-        if self.selector.name == "measured":
-            raise Error(
-                "This policy was calibrated from measured rows, so it cannot select. Use its "
-                "threshold with the selection that you measured."
-            )
-        stop_score = self.selector.stop_score
-        if stop_score is None:
-            return select_all(samples, self.selector, thresholds, draws)
-        chosen = select_all(samples, self.selector, thresholds, draws, self.limit)
-        short = np.flatnonzero((samples.lengths < self.shortest) & (chosen.used == samples.lengths))
-        if len(short):
-            for block in blocks(samples.take(short), None if draws is None else draws[short]):
-                examples = short[block.examples]
-                going = stop_score.along(block).max(axis=0) <= thresholds[examples]
-                if going.any():
-                    name = (
-                        "The sequence"
-                        if len(samples) == 1
-                        else f"In these data, {samples.name(examples[going][0])}"
-                    )
-                    raise self._ended_early(name, block.steps)
-        return chosen
-
-    def _ended_early(self, name: str, count: int) -> Error:
-        return Error(
-            f"{name} ended after {count} items, before the policy stopped and sooner than any in "
-            f"calibration ({self.shortest} items). The promise does not cover it. Generate more "
-            "items, or calibrate on sequences that end as production's do."
-        )
+    def described(self) -> dict[str, Any]:
+        """The content of its file."""
+        source, stop_score = self.provenance, self.selector.stop_score
+        cutoffs = [_described(cutoff) for cutoff in self.cutoffs]
+        optional = {
+            "trust_lengths": source.trust_lengths,
+            "inputs": source.inputs,
+            "fitted": stop_score and stop_score.numbers(),
+            "answer": source.answer and source.answer.described(),
+            "process": self.process,
+        }
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "promise": self.promise,
+            "threshold": None if self.columns.group else cutoffs[0]["threshold"],
+            "gamma": self.gamma,
+            "n": self.n,
+            "level": self.level,
+            **keywords_of(self.guarantee),
+            "budget": source.budget,
+            "shortest": source.shortest,
+            "rule": self.rule.described(),
+            "columns": {role: name for role, name in asdict(self.columns).items() if name},
+            "cutoffs": cutoffs,
+            **{name: value for name, value in optional.items() if value},
+        }
 
 
-class _Growing:
-    """One example's sequence, as far as it has been generated."""
+def _described(cutoff: Cutoff) -> dict[str, Any]:
+    def strict(threshold: float) -> float | str:
+        return threshold if np.isfinite(threshold) else str(threshold)
 
-    def __init__(
-        self,
-        policy: Policy,
-        group: Any,
-        weight: float | None,
-        key: Any,
-        scores: Iterable[Score],
-        outputs: Iterable[Any] | None,
-    ) -> None:
-        self.policy = policy
-        self.threshold = policy.threshold_for(group, weight)
-        self.draws = policy.draws(1, None if key is None else [key])
-        self.scores = list(scores)
-        self.outputs = None if outputs is None else list(outputs)
-
-    def add(self, pair: tuple[Any, Score]) -> bool:
-        """Take one more item, and say whether another is needed."""
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise Error(f"Expected an (output, score) pair from the generator, not {pair!r}.")
-        assert self.outputs is not None
-        self.outputs.append(pair[0])
-        self.scores.append(pair[1])
-        return self.wants_more()
-
-    def wants_more(self, recheck: bool = False) -> bool:
-        stop_score = self.policy.selector.stop_score
-        if np.isnan(self.threshold):
-            return False
-        if stop_score is None or not self.scores:
-            return True
-        if len(self.scores) >= (self.policy.limit or np.inf):
-            return False
-        (block,) = blocks(self._samples(), self.draws)
-        value = stop_score.along(block).max() if recheck else latest(stop_score, block)
-        return bool(value <= self.threshold)
-
-    def finish(self) -> Selection:
-        if not self.scores:
-            abstains = bool(np.isnan(self.threshold))
-            if self.policy.selector.stop_score and not abstains:
-                raise self.policy._ended_early("The sequence", 0)
-            return Selection((), 0, abstains, None if self.outputs is None else ())
-        return self.policy._select_all(self._samples(), np.array([self.threshold]), self.draws)[0]
-
-    def _samples(self) -> Samples:
-        outputs = None if self.outputs is None else [self.outputs]
-        named = [score for score in self.scores if isinstance(score, Mapping)]
-        columns = {name: [[one.get(name) for one in named]] for name in named[0]} if named else {}
-        if named and self.policy.columns.score not in columns:
-            raise Error(f"Each item's scores must include {self.policy.columns.score!r}.")
-        scores = columns.get(self.policy.columns.score, [self.scores])
-        samples = Samples(scores, outputs=outputs, columns=columns)
-        return samples.read_as(self.policy.answer or samples.kind)
+    fields = {name: one for name, one in vars(cutoff).items() if name != "group" or one is not None}
+    if not isinstance(threshold := cutoff.threshold, ByWeight):
+        return fields | {"threshold": strict(threshold)}
+    pairs = [[limit, strict(at)] for limit, at in threshold.pairs]
+    return fields | {"threshold": None, "by_weight": pairs}

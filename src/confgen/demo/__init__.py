@@ -1,18 +1,14 @@
 """The demo: recorded answers of a small model, and what a calibrated policy makes of them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from importlib.resources import as_file, files
 
 import numpy as np
 
-from confgen.core.accumulators import Auto
 from confgen.core.calibration import calibrate
+from confgen.core.data import Samples
 from confgen.core.policy import Policy
-from confgen.core.samples import Samples
-from confgen.core.selections import Selections
-from confgen.core.selectors import Prefix
+from confgen.core.rules import Auto, Prefix, Selections
 from confgen.evaluation.results import Evaluation
 from confgen.evaluation.splits import evaluate
 from confgen.tables.table import read

@@ -7,22 +7,18 @@ the audit may be repeated on a growing file. Late bettors start afresh, which is
 fall after a long good run.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
-from confgen.core import provenance
-from confgen.core.blocks import blocks
-from confgen.core.bounds import check_share
+from confgen.core.curves import Curves
+from confgen.core.data import Array, Samples, Strata, blocks, provenance
+from confgen.core.guarantees import check_share
 from confgen.core.policy import Policy
-from confgen.core.samples import Array, Samples
-from confgen.core.units import Units
+from confgen.core.production import draws_for, limit_of
 from confgen.errors import Error
-from confgen.evaluation.ledger import Ledger
 
 _FALLS = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 """The falls that are bet on, as shares of the level."""
@@ -77,11 +73,11 @@ def audit(
     if level is None and policy.level is None:
         raise Error("This policy states no 95% level to audit. Give one with --level (level=).")
     if as_shown:
-        provenance.check_same_source(policy.process or {}, samples.process or {}, "score")
+        provenance.check_same_source(policy.process, samples.process, "score")
     else:
         samples = policy.as_calibrated(samples)
     values, answered = _as_shown(samples) if as_shown else _replayed(policy, samples)
-    counted = answered if policy.target.among_answered else np.ones(len(samples), bool)
+    counted = answered if policy.guarantee.answers_only else np.ones(len(samples), bool)
     if len(unknown := np.flatnonzero(counted & np.isnan(values))):
         raise Error(
             f"A label of what was returned for {samples.name(unknown[0])} is missing. Leaving "
@@ -90,17 +86,17 @@ def audit(
     floor = float(policy.rule.floor)
     if (values[counted] > 1).any() or (values[counted] < floor).any():
         raise Error(f"An audit needs admissibilities from {floor:g} to 1.")
-    units = Units.of(samples, policy.columns.group, policy.columns.cluster, None)
+    strata = Strata.of(samples, policy.columns.group, policy.columns.cluster)
     ids = np.arange(len(samples)) if samples.ids is None else samples.ids
     watches = []
-    for group, members in units.by_group():
+    for group, members in strata.groups.items():
         stated = policy.cutoff_for(group).level if level is None else level
         assert stated is not None
         check_share((stated - floor) / (1 - floor), "The level")
         kept = members[counted[members]]
         stream = values[kept]
-        if units.clusters is not None:
-            stream, kept = _cluster_means(stream, kept, units.clusters[kept])
+        if strata.clusters is not None:
+            stream, kept = _cluster_means(stream, kept, strata.clusters[kept])
         risk = false_alarm / len(policy.cutoffs)
         watches.append(_watch(group, stream, ids[kept].tolist(), stated, floor, risk))
     return Audit(tuple(watches), false_alarm)
@@ -149,14 +145,19 @@ def _as_shown(samples: Samples) -> tuple[Array, Array]:
 
 
 def _replayed(policy: Policy, samples: Samples) -> tuple[Array, Array]:
-    if policy.selector.name == "measured":
+    if not policy.selector.selects:
         raise Error("This policy cannot select. Give one row an example, with its admissibility.")
-    thresholds, examples = policy.thresholds_for(samples), np.arange(len(samples))
-    draws = policy.draws(len(samples), examples if samples.ids is None else samples.ids)
-    if draws is not None and (samples.logged or samples.lengths.min() < policy.shortest):
+    strata, examples = policy.strata_of(samples), np.arange(len(samples))
+    thresholds, limit = policy.thresholds_in(strata), limit_of(policy.selector, policy.provenance)
+    draws = draws_for(
+        policy.selector, len(samples), examples if samples.ids is None else samples.ids
+    )
+    if draws is not None and (samples.logged or samples.lengths.min() < policy.provenance.shortest):
         # The policy itself ended these sequences, so each one's length tells how its tie went.
         draws = _logged_draws(policy, samples, thresholds, draws)
-    found = Ledger(samples, policy.rule, draws, budget=policy.limit).look_up(examples, thresholds)
+    found = Curves(samples, policy.rule, strata, draws, limit=limit).outcomes.at(
+        examples, thresholds
+    )
     return found.admissibility, found.size > 0
 
 
@@ -166,7 +167,11 @@ def _logged_draws(policy: Policy, samples: Samples, thresholds: Array, draws: Ar
     assert stop_score is not None
     found = draws.copy()
     for extreme in (0.0, 1 - 2.0**-20):
-        for block in blocks(samples, np.full(len(samples), extreme), budget=policy.limit):
+        for block in blocks(
+            samples,
+            np.full(len(samples), extreme),
+            limit=limit_of(policy.selector, policy.provenance),
+        ):
             passed = stop_score.along(block) > thresholds[block.examples]
             fits = ~passed[:-1].any(axis=0) & (passed[-1] | (block.steps == policy.budget))
             found[block.examples[fits]] = extreme

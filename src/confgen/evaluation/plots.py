@@ -1,7 +1,5 @@
 """An evaluation's plots, as Matplotlib figures. Lines differ by marker too, for print."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from itertools import cycle
 from typing import Any
@@ -14,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from confgen.core.policy import Policy
-from confgen.core.targets import Search
 from confgen.errors import Error, check_choice
+from confgen.evaluation.comparison import OVERALL
 from confgen.evaluation.study import Study
 
 COLOURS = ("#0b62a4", "#d1600a", "#1a8a5c", "#a8327f", "#8a6d00", "#4aa3df")
@@ -54,15 +52,15 @@ def draw(study: Study, *names: str) -> Figure:
 
 def _rules(study: Study) -> Iterator[tuple[pl.DataFrame, dict[str, Any]]]:
     """Each rule's rows, and its line's style."""
-    evaluation = study.evaluation
+    comparison = study.comparison
     colours, markers, dashes = cycle(COLOURS), cycle("osD^vP"), cycle(("--", ":"))
-    for name in evaluation.trials:
+    for name in comparison.trials:
         style: dict[str, Any] = {"color": GREY, "marker": ".", "linewidth": 1.2}
-        if name in evaluation.compared:
+        if name in comparison.compared:
             style = {"color": next(colours), "marker": next(markers), "zorder": 3}
         else:
             style["linestyle"] = next(dashes)
-        rows = evaluation.table.filter(rule=name)
+        rows = comparison.table.filter(rule=name)
         if not rows["calls"].is_null().all():
             yield rows, style | {"label": name}
 
@@ -77,9 +75,9 @@ def _line(axes: Axes, rows: pl.DataFrame, column: str, style: dict[str, Any]) ->
 
 
 def _diagonal(axes: Axes, study: Study) -> None:
-    gammas = study.evaluation.table["gamma"].unique().sort()
+    gammas = study.comparison.table["gamma"].unique().sort()
     axes.plot(gammas, gammas, color="black", linewidth=0.8, label="target")
-    shown = " of answers" if study.trial.among_answered else ""
+    shown = " of answers" if study.guarantee.answers_only else ""
     axes.set_ylabel(f"achieved admissibility{shown}")
 
 
@@ -94,7 +92,7 @@ def _admissibility(axes: Axes, study: Study) -> None:
 
 def _measure(column: str) -> Callable[[Axes, Study], None]:
     def plot(axes: Axes, study: Study) -> None:
-        if column not in study.evaluation.table.columns:
+        if column not in study.comparison.table.columns:
             raise Error("There is no cost to plot. Name its column: evaluate(..., cost=...).")
         for rows, style in _rules(study):
             _line(axes, rows, column, style)
@@ -107,7 +105,7 @@ def _measure(column: str) -> Callable[[Axes, Study], None]:
 
 
 def _groups(axes: Axes, study: Study) -> None:
-    groups = study.evaluation.by_group.filter(rule=study.name).partition_by("group")
+    groups = study.comparison.rows.filter(~OVERALL, rule=study.name).partition_by("group")
     if not groups:
         raise Error("There are no groups to plot. Name their column with `report_by`.")
     for rows, colour, marker in zip(groups, cycle(COLOURS), cycle("osD^vPX")):
@@ -120,7 +118,7 @@ def _curve(axes: Axes, study: Study) -> None:
     at, mean = study.curve
     policy = study.policy
     found = [one.threshold for one in policy.cutoffs] if isinstance(policy, Policy) else []
-    thresholds = [one for one in found if one is not None]
+    thresholds = [one for one in found if isinstance(one, float)]
     finite = at[np.isfinite(at)] if np.isfinite(at).any() else np.zeros(1)
     ends = [*np.quantile(finite, [0.02, 0.99], method="nearest"), *filter(np.isfinite, thresholds)]
     margin = 0.06 * (max(ends) - min(ends)) or 1
@@ -129,8 +127,8 @@ def _curve(axes: Axes, study: Study) -> None:
     heights = mean[np.maximum(np.searchsorted(at, points, "right") - 1, 0)]
     axes.step(points, heights, where="post", color=COLOURS[0])
     axes.axhline(study.gamma, color="black", linewidth=0.8, label=f"target {study.gamma:g}")
-    if not study.trial.among_answered:
-        ceiling = Search(study.sums, study.ledger.rule, study.target).ceiling()
+    if not study.guarantee.answers_only:
+        ceiling = study.sums.ceiling
         axes.axhline(ceiling, color=GREY, linestyle=":", label=f"ceiling {ceiling:.3f}")
     for number, threshold in enumerate(thresholds):
         label = f"threshold {threshold:.5g}" if len(thresholds) == 1 else "each group's threshold"

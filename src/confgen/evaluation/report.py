@@ -1,7 +1,5 @@
 """The report: one HTML page that needs nothing else, for someone who has to sign a policy off."""
 
-from __future__ import annotations
-
 import io
 import warnings
 from typing import Any
@@ -12,11 +10,11 @@ import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from confgen.core.data import Samples
 from confgen.core.policy import Policy
-from confgen.core.samples import Samples
-from confgen.core.selections import select_all
+from confgen.core.rules import select_all
 from confgen.evaluation import plots
-from confgen.evaluation.results import cells
+from confgen.evaluation.cells import cells
 from confgen.evaluation.study import Study
 from confgen.evaluation.verdict import verdict
 
@@ -24,13 +22,13 @@ _EXAMPLES, _ITEMS, _CHARACTERS = 5, 12, 240
 
 
 def render(study: Study) -> str:
-    evaluation, trial, policy = study.evaluation, study.trial, study.policy
-    table = evaluation.table
+    comparison, trial, policy = study.comparison, study.trial, study.policy
+    table = comparison.table
     groups = study.rows.filter(pl.col("group").is_not_null(), rule=study.name)
     shown = {
         "admissibility": True,
         "calls": trial.rule.selector.stop_score is not None,
-        "size": trial.rule.selector.name not in ("first", "measured"),
+        "size": not trial.rule.selector.returns_one,
         "abstention": table["abstention"].gt(1e-9).any(),
         "cost": "cost" in table.columns,
         "curve": len(study.curve[0]) > 0,
@@ -52,8 +50,8 @@ def render(study: Study) -> str:
         plots={name: _svg(study, name) for name, wanted in shown.items() if wanted},
         at_target=cells(table.filter(gamma=study.gamma), "rule"),
         in_order=None
-        if evaluation.in_order is None
-        else cells(evaluation.in_order.filter(gamma=study.gamma), "rule"),
+        if comparison.in_order is None
+        else cells(comparison.in_order.filter(gamma=study.gamma), "rule"),
         everything=cells(table, "rule"),
         groups=cells(groups, "group") if len(groups) else None,
         fewer=cells(study.fewer_examples, "n"),
@@ -77,16 +75,17 @@ def _svg(study: Study, name: str) -> Markup:
 
 def _examples(study: Study, policy: Policy) -> list[dict[str, Any]]:
     """A few examples at random, among them a failure if there is one."""
-    samples, options = study.trial.samples, study.evaluation.options
-    if policy.selector.name == "measured":
+    if not policy.selector.selects:
         return []
-    thresholds = policy.thresholds_for(samples, options["group"], options["weight"])
-    values = study.ledger.look_up(np.arange(len(samples)), thresholds).admissibility
+    samples, draws = study.trial.samples, study.curves.draws
+    thresholds, (values, *_) = study.under(policy)
     shuffled = np.argsort(samples.ranks)[np.random.default_rng(0).permutation(len(samples))]
     chosen = np.append(shuffled[: _EXAMPLES - 1], shuffled[values[shuffled].argmin()])
     chosen = np.array(list(dict.fromkeys(chosen.tolist())))
     few = samples.take(chosen)
-    picks = select_all(few, policy.selector, thresholds[chosen], study.trial.draws[chosen])
+    picks = select_all(
+        few, policy.selector, thresholds[chosen], draws if draws is None else draws[chosen]
+    )
     shown = []
     for number, pick in enumerate(picks):
         first = few.offsets[number]
@@ -115,12 +114,6 @@ def _examples(study: Study, policy: Policy) -> list[dict[str, Any]]:
 
 
 def _text(samples: Samples, column: str, item: int) -> str:
-    value = samples.columns.values(column)[item] if samples.columns.has(column) else None
-    text = (
-        "; ".join(map(str, value))
-        if isinstance(value, list)
-        else ""
-        if value is None
-        else str(value)
-    )
+    value = samples.cell(column, item)
+    text = "; ".join(map(str, value if isinstance(value, list) else [value] * (value is not None)))
     return text if len(text) <= _CHARACTERS else text[:_CHARACTERS] + "…"

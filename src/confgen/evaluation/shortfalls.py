@@ -4,16 +4,14 @@ The error is that over examples. The error over splits is no guide: it vanishes 
 while the examples stay the same few.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import bdtr, stdtr
 
+from confgen.core.curves import Outcomes
+from confgen.core.data import Array
 from confgen.core.policy import Policy
-from confgen.core.samples import Array
-from confgen.evaluation.ledger import Outcomes
 from confgen.evaluation.study import Study
 
 RISK = 0.05
@@ -31,15 +29,13 @@ class Later:
 
 def groups(study: Study) -> dict[str, float]:
     """The groups that are short under the policy from all the examples, by Bonferroni's rule."""
-    trial, policy, options = study.trial, study.policy, study.evaluation.options
+    trial, policy = study.trial, study.policy
     masks = {name: mask for name, mask in trial.plan.reported.items() if name is not None}
     if not masks or not isinstance(policy, Policy):
         return {}
-    everyone = np.arange(len(trial.samples))
-    thresholds = policy.thresholds_for(trial.samples, options["group"], options["weight"])
-    outcomes, short = study.ledger.look_up(everyone, thresholds), {}
+    everyone, outcomes, short = np.arange(len(trial.samples)), study.under(policy)[1], {}
     for name, mask in masks.items():
-        values, weights = _units(study, outcomes, everyone, mask)
+        values, weights = _independent(study, outcomes, everyone, mask)
         if len(values) and _p_value(study, values, weights) <= RISK / len(masks):
             short[name] = float(np.average(values, weights=weights))
     return short
@@ -47,25 +43,24 @@ def groups(study: Study) -> dict[str, float]:
 
 def later(study: Study) -> Later | None:
     """What the latest examples get from a policy calibrated on the others, if there is one."""
-    trial = study.trial.in_order
-    tested, rng = trial.plan.split(0)
-    made, outcomes = next(trial.outcomes([study.target], ~tested, tested, rng))[1:]
-    first = Outcomes(outcomes.admissibility[0], outcomes.used[0], outcomes.size[0])
-    test = np.flatnonzero(tested)
-    values, weights = _units(study, first, test, np.ones(len(test), bool))
+    test, made, outcomes = study.trial.in_order.tested(0, [study.guarantee])
+    first, count = Outcomes(*(one[0] for one in outcomes)), len(study.trial.samples)
+    values, weights = _independent(study, first, test, np.ones(len(test), bool))
     if not made[0] or not len(values):
         return None
     # The threshold is uncertain too, unless it was chosen with a margin for that.
-    inflation = 1 if study.target.confidence else len(tested) / (~tested).sum()
+    inflation = 1 if study.guarantee.has_margin else count / (count - len(test))
     is_short = _p_value(study, values, weights, inflation) <= RISK_OF_DRIFT
     mean, silent = np.average(values, weights=weights), np.mean(first.size == 0)
     return Later(len(test), float(mean), is_short, float(silent))
 
 
-def _units(study: Study, outcomes: Outcomes, examples: Array, mask: Array) -> tuple[Array, Array]:
+def _independent(
+    study: Study, outcomes: Outcomes, examples: Array, mask: Array
+) -> tuple[Array, Array]:
     """The admissibility and the weight of each independent unit: an example, or a cluster."""
     plan = study.trial.plan
-    mask = mask & ((outcomes.size > 0) | (not study.trial.among_answered))
+    mask = mask & (outcomes.may_answer | (not study.guarantee.answers_only))
     mask &= plan.shares[examples] > 0
     _, units = np.unique(plan.together[examples[mask]], return_inverse=True)
     shares = plan.shares[examples[mask]]

@@ -1,26 +1,18 @@
 """What a rule achieves, over repeated splits into calibration and test examples."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 
-from confgen.core.bounds import check_share
-from confgen.core.calibration import rule_of
-from confgen.core.custom import Measured
-from confgen.core.lookahead import refuse_looking_ahead
-from confgen.core.promise import rule_name
-from confgen.core.requirements import Require
-from confgen.core.samples import Column, Samples
-from confgen.core.selectors import Selector
-from confgen.core.targets import Target
-from confgen.core.traces import cut_short
-from confgen.core.units import Units, codes
-from confgen.errors import Error
+from confgen.core.calibration import Calibration
+from confgen.core.data import Column, Samples, Strata, codes
+from confgen.core.guarantees import Named, check_share, guarantee_of
+from confgen.core.rules import Measured, Require, RuleSpec, Selector
+from confgen.errors import Error, typed
 from confgen.evaluation.baselines import baselines
+from confgen.evaluation.comparison import Comparison
 from confgen.evaluation.results import Evaluation
 from confgen.evaluation.trials import Plan, Trial
 
@@ -32,7 +24,7 @@ MOST_SPLITS = 100_000
 
 
 def evaluate(
-    samples: Samples,
+    samples: Samples | Measured,
     gammas: float | Sequence[float] | None = None,
     *,
     splits: int = 200,
@@ -49,6 +41,7 @@ def evaluate(
     weight: Column | None = None,
     among_answered: bool = False,
     max_abstain: float | None = None,
+    guarantee: Named = None,
     trust_lengths: bool = False,
     split_by: Column | None = None,
     report_by: Column | None = None,
@@ -74,47 +67,45 @@ def evaluate(
     check_share(test_share, "test_share")
     if not 2 <= splits <= MOST_SPLITS:
         raise Error(f"It takes at least 2 splits to measure a spread, and at most {MOST_SPLITS:,}.")
-    given = _selectors(select)
-    rules = [rule_of(samples, one, require, monotone, floor) for _, one in given]
-    units = Units.of(samples, group, cluster, weight)
+    weighted = weight is not None
+    promised = guarantee_of(0, confidence, among_answered, max_abstain, guarantee, weighted)
+    rules = []
+    for name, one in _selectors(select):
+        spec = RuleSpec(select=one, require=require, monotone=monotone, floor=floor)
+        examples, rule = spec.applied_to(samples, promised.answers_only)
+        rules.append((name or str(rule), rule))
+    samples, strata = examples, Strata.of(examples, group, cluster, weight)
     if cost is not None:
         samples.check_finite(samples.columns.numbers(cost), repr(cost))
     plan = Plan(
-        units,
-        _together(samples, units, split_by),
+        strata,
+        _together(samples, strata, split_by),
         splits,
         seed,
         test_share,
-        None if cost is None else samples.columns.numbers(cost),
+        None if cost is None else np.append(0, samples.columns.numbers(cost).cumsum()),
         _reported(samples, group if report_by is None else report_by),
         None if order_by is None else _times(samples, order_by),
     )
     trials = {}
     for scored in [samples.scored_by(name) for name in scores] or [samples]:
         suffix = f" on {scored.names['score']}" if len(scores) > 1 else ""
-        for (name, _), rule in zip(given, rules, strict=True):
-            name = (name or rule_name(rule)) + suffix
-            if name in trials:
+        for name, rule in rules:
+            if (name := name + suffix) in trials:
                 raise Error(f"Two rules are both called {name!r}. Name them: select={{name: …}}.")
-            refuse_looking_ahead(scored, rule.selector)
-            cut = cut_short(scored, rule, trust_lengths)
-            trials[name] = Trial(scored, rule, plan, among_answered, cut)
+            calibration = Calibration(scored, rule, strata, seed, trust_lengths).reusable()
+            trials[name] = Trial(calibration, plan)
     main, compared = next(iter(trials.values())), tuple(trials)
-    sweep = main.reachable() if gammas is None else np.atleast_1d(np.asarray(gammas)).tolist()
+    sweep = main.reachable(promised) if gammas is None else np.ravel(gammas).tolist()
     if not sweep:
         raise Error("Give at least one target in `gammas`.")
-    targets = [
-        Target.of(one, confidence, among_answered, max_abstain) for one in sorted(set(sweep))
-    ]
-    for rule in rules:
-        for target in targets:
-            target.check(rule, clusters=cluster is not None, weights=weight is not None)
-    if not isinstance(samples, Measured):
-        for name, selector in baselines(main.rule.selector).items():
-            rule = replace(main.rule, selector=selector)
-            trials.setdefault(name, Trial(main.samples, rule, plan, among_answered, main.cut))
-    options = {"group": group, "cluster": cluster, "weight": weight, "trust_lengths": trust_lengths}
-    return Evaluation.of(trials, compared, targets, options)
+    guarantees = [replace(promised, gamma=typed(one, "gamma")) for one in sorted(set(sweep))]
+    for _, rule in rules:
+        guarantees = [one.checked(rule, strata) for one in guarantees]
+    for name, selector in baselines(main.rule.selector).items():
+        trials.setdefault(name, main.with_rule(replace(main.rule, selector=selector)))
+    comparison = Comparison(trials, compared, guarantees)
+    return Evaluation(comparison, comparison.table)
 
 
 def _selectors(
@@ -127,11 +118,11 @@ def _selectors(
     return [(None, select)]
 
 
-def _together(samples: Samples, units: Units, split_by: Column | None) -> np.ndarray:
+def _together(samples: Samples, strata: Strata, split_by: Column | None) -> np.ndarray:
     if split_by is None:
-        return samples.ranks if units.clusters is None else units.clusters
+        return strata.units(samples)
     together = codes(samples.per_example(split_by))
-    clusters = units.clusters
+    clusters = strata.clusters
     if clusters is not None and len(set(zip(clusters, together, strict=True))) > clusters.max() + 1:
         raise Error("split_by would tear clusters apart. Leave it out, and they stay together.")
     return together
@@ -158,13 +149,11 @@ def _times(samples: Samples, column: Column) -> np.ndarray:
     return np.argsort(np.argsort(times, kind="stable"))
 
 
-def _reported(samples: Samples, column: Column | None) -> Units | None:
+def _reported(samples: Samples, column: Column | None) -> Strata | None:
     if column is not None:
-        return Units.of(samples, column, None, None)
-    if not samples.columns.has("group"):
-        return None
+        return Strata.of(samples, column)
     try:
-        groups = samples.per_example("group")
+        strata = Strata.of(samples, "group")
     except Error:
-        return None  # The column is not one of groups, and nobody asked for it.
-    return Units(len(samples), groups) if 1 < len(set(groups)) <= MOST_GROUPS else None
+        return None  # There is no column of groups, and nobody asked for one.
+    return strata if 1 < len(strata.groups) <= MOST_GROUPS else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,16 +11,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from confgen.core.bounds import typed
-from confgen.core.calibration import calibrate_rule
-from confgen.core.curves import ONE, Sums
+from confgen.core.curves import ONE, Curves, Outcomes, Sums
+from confgen.core.data import Array
+from confgen.core.fitting.auto import stand_in
+from confgen.core.guarantees import Guarantee
 from confgen.core.policy import Policy
-from confgen.core.samples import Array
-from confgen.core.targets import Search, Target
-from confgen.core.traces import MONOTONE
-from confgen.errors import Unreachable
-from confgen.evaluation.ledger import Ledger
-from confgen.evaluation.results import Evaluation, summarise
+from confgen.core.rules import MONOTONE
+from confgen.errors import Unreachable, typed
+from confgen.evaluation.comparison import OVERALL, Comparison, summarise
 from confgen.evaluation.trials import Trial
 
 _KEPT = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0)
@@ -27,82 +26,85 @@ _KEPT = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0)
 
 @dataclass(frozen=True)
 class Study:
-    evaluation: Evaluation
+    comparison: Comparison
     asked: float | None = None
 
     @property
     def name(self) -> str:
-        return self.evaluation.compared[0]
+        return self.comparison.compared[0]
 
     @property
     def trial(self) -> Trial:
-        return self.evaluation.trials[self.name]
+        return self.comparison.trials[self.name]
 
     @cached_property
     def gamma(self) -> float:
         """The target asked for; else the highest up to 0.9 that every split reached."""
         if self.asked is not None:
             return self.asked
-        rows = self.evaluation.table.filter(rule=self.name)
+        rows = self.comparison.table.filter(rule=self.name)
         reached = rows.filter(unreachable=0)["gamma"].to_list() or [rows["gamma"][0]]
         return float(max((one for one in reached if one <= 0.9), default=reached[0]))
 
     @property
-    def target(self) -> Target:
-        return self._target(self.gamma)
+    def guarantee(self) -> Guarantee:
+        return self._at(self.gamma)
 
     def swept(self) -> Study:
         """The same study, on an evaluation that has its target and enough others to plot."""
-        old = self.evaluation
-        targets = {*old.targets, self.target}
-        if len(old.targets) < 5:
-            targets |= set(map(self._target, self.trial.reachable()))
-        if len(targets) == len(old.targets):
+        old = self.comparison.guarantees
+        guarantees = {*old, self.guarantee}
+        if len(old) < 5:
+            guarantees |= set(map(self._at, self.trial.reachable(self.guarantee)))
+        if len(guarantees) == len(old):
             return self
-        ordered = sorted(targets, key=lambda target: target.gamma)
-        return Study(Evaluation.of(old.trials, old.compared, ordered, old.options), self.gamma)
+        ordered = sorted(guarantees, key=lambda guarantee: guarantee.gamma)
+        return Study(replace(self.comparison, guarantees=ordered), self.gamma)
 
     @cached_property
     def rows(self) -> pl.DataFrame:
         """Every rule's results at the target, in all and by group."""
-        return self.evaluation.rows.filter(gamma=self.gamma)
+        return self.comparison.rows.filter(gamma=self.gamma)
 
     def row(self, rule: str) -> dict[str, Any]:
-        return self.rows.filter(pl.col("group").is_null(), rule=rule).row(0, named=True)
+        return self.rows.filter(OVERALL, rule=rule).row(0, named=True)
 
     @cached_property
     def policy(self) -> Policy | Unreachable:
         """What calibrating on all the examples gives."""
-        trial, options = self.trial, self.evaluation.options
+        plain = copy.copy(self.trial.calibration)
+        plain.kept = None  # Kept curves would judge each group's sums by all the examples.
         try:
-            return calibrate_rule(
-                trial.samples, trial.rule, self.target, seed=trial.plan.seed, **options
-            )
+            return plain.policy(self.guarantee)
         except Unreachable as error:
             return error
 
     @cached_property
-    def ledger(self) -> Ledger:
-        rule = self.policy.rule if isinstance(self.policy, Policy) else self.trial.unfitted_rule
-        return self.trial.ledger(rule)
+    def curves(self) -> Curves:
+        rule = self.policy.rule if isinstance(self.policy, Policy) else stand_in(self.trial.rule)
+        return self.trial.calibration.curves(rule)
+
+    def under(self, policy: Policy) -> tuple[Array, Outcomes]:
+        """Each example's threshold under that policy, and what it gets there."""
+        thresholds = policy.thresholds_in(self.curves.strata)
+        return thresholds, self.curves.outcomes.at(np.arange(len(thresholds)), thresholds)
 
     @cached_property
     def sums(self) -> Sums:
-        return self.ledger.sums(np.arange(len(self.trial.samples)), self.trial.plan.units.shares())
+        return self.curves.sums(np.arange(len(self.trial.samples)), self.guarantee.terms)
 
     @cached_property
     def curve(self) -> tuple[Array, Array]:
         """Each λ, and the mean admissibility there as calibration counts it."""
-        trial, sums = self.trial, self.sums
-        at, total = sums.low.at, sums.low.total
-        whole = sums.answered.value(at) if trial.among_answered else np.full(len(at), sums.n * ONE)
-        return at[whole > 0], float(trial.rule.floor) + total[whole > 0] / whole[whole > 0]
+        sums, at, total = self.sums, self.sums.admissibility.at, self.sums.admissibility.total
+        whole = np.where(self.guarantee.answers_only, sums.answered.value(at), sums.n * ONE)
+        return at[whole > 0], float(sums.floor) + total[whole > 0] / whole[whole > 0]
 
     @cached_property
     def scores(self) -> tuple[Array, Array] | None:
         """The scores of the admissible items and of the others, if there are both."""
         samples = self.trial.samples
-        if samples.labels is None or self.trial.rule.selector.name == "measured":
+        if samples.labels is None or not self.trial.rule.selector.selects:
             return None
         good, bad = samples.scores[samples.labels >= 0.5], samples.scores[samples.labels < 0.5]
         return (good, bad) if len(good) and len(bad) else None
@@ -123,37 +125,30 @@ class Study:
         trial = replace(self.trial, plan=plan)
         whole = plan.unit_count - plan.tested_count
         counts = {max(1, round(whole * kept)): kept for kept in _KEPT}
-        runs = {str(count): trial.run([self.target], kept) for count, kept in counts.items()}
+        runs = {str(count): trial.run([self.guarantee], kept) for count, kept in counts.items()}
         return self._overall(runs).rename({"rule": "n"})
 
     def levels(self) -> dict[int, float]:
         """The 95% level of a policy from this many examples, and from more."""
         policy = self.policy
-        if isinstance(policy, Unreachable) or policy.level is None or self.target.confidence:
+        if isinstance(policy, Unreachable) or policy.level is None or self.guarantee.has_margin:
             return {}
         fewest = min(cutoff.n for cutoff in policy.cutoffs)
-        searches = {
-            times: Search(replace(self.sums, n=fewest * times), policy.rule, self.target)
-            for times in (1, 2, 4, 10)
-        }
-        return {fewest * times: search.level() or 0 for times, search in searches.items()}
+        counts = (fewest * times for times in (1, 2, 4, 10))
+        return {n: self.guarantee.level(replace(self.sums, n=n)) or 0 for n in counts}
 
     def monotone_rules(self) -> pl.DataFrame | None:
         """The three `monotone` rules at the target, where they can differ and are allowed."""
-        trial = self.trial
-        if (
-            self.ledger.shape.monotone
-            or self.target.confidence
-            or trial.plan.units.weights is not None
-        ):
+        trial, guarantee = self.trial, self.guarantee
+        if self.sums.rising or guarantee.has_margin or guarantee.takes_weights:
             return None
         rules = {name: replace(trial.rule, monotone=name) for name in MONOTONE}
         return self._overall(
-            {name: replace(trial, rule=rule).run([self.target]) for name, rule in rules.items()}
+            {name: trial.with_rule(one).run([guarantee]) for name, one in rules.items()}
         )
 
     def _overall(self, runs: Mapping[str, tuple[Array, Array]]) -> pl.DataFrame:
-        return summarise(runs, [self.target], self.trial.plan).filter(pl.col("group").is_null())
+        return summarise(runs, [self.guarantee], self.trial.plan).filter(OVERALL)
 
-    def _target(self, gamma: float) -> Target:
-        return replace(self.evaluation.targets[0], gamma=typed(gamma, "gamma"))
+    def _at(self, gamma: float) -> Guarantee:
+        return replace(self.comparison.guarantees[0], gamma=typed(gamma, "gamma"))

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from confgen.core import answered
-from confgen.core.auto import fitting
-from confgen.core.curves import ONE
-from confgen.core.samples import Array, Samples
-from confgen.core.selectors import Stopping
-from confgen.core.targets import Search, Target
-from confgen.core.traces import Rule, blaming_cuts
-from confgen.core.units import Units, random_part, seeded_draws
+from confgen.core.calibration import Calibration, Split
+from confgen.core.curves import ONE, Curves, Outcomes
+from confgen.core.data import Array, Samples, Strata, random_part
+from confgen.core.fitting.auto import stand_in
+from confgen.core.guarantees import Guarantee, for_weights
+from confgen.core.rules import Rule
+from confgen.core.unreachable import blaming_cuts
 from confgen.errors import Error, Unreachable
-from confgen.evaluation.ledger import Ledger, Outcomes
 
 MEASURES = ("admissibility", "calls", "size", "abstention", "cost")
 
@@ -27,15 +25,15 @@ MEASURES = ("admissibility", "calls", "size", "abstention", "cost")
 class Plan:
     """How the examples are split and counted, the same for every rule."""
 
-    units: Units
+    strata: Strata
     together: Array
-    """Examples with the same number fall on the same side of a split."""
+    """Numbers from 0 up. Examples with the same one fall on the same side of a split."""
     splits: int
     seed: int
     test_share: float
-    costs: Array | None = None
-    """Each item's cost."""
-    report_by: Units | None = None
+    paid: Array | None = None
+    """The cost of all the items before each, in the flat arrays."""
+    report_by: Strata | None = None
     times: Array | None = None
     """Each example's place in time, if that is known."""
     in_order: bool = False
@@ -46,9 +44,9 @@ class Plan:
         rng = np.random.default_rng([self.seed, number + 1])
         if self.in_order and self.times is not None:
             ends = np.zeros(self.unit_count)
-            np.maximum.at(ends, self.members, self.times)
-            return np.argsort(np.argsort(-ends))[self.members] < self.tested_count, rng
-        return rng.permutation(self.unit_count)[self.members] < self.tested_count, rng
+            np.maximum.at(ends, self.together, self.times)
+            return np.argsort(np.argsort(-ends))[self.together] < self.tested_count, rng
+        return rng.permutation(self.unit_count)[self.together] < self.tested_count, rng
 
     @property
     def tested_count(self) -> int:
@@ -57,113 +55,99 @@ class Plan:
         return min(max(int(self.unit_count * self.test_share + 1e-9), 1), self.unit_count - 1)
 
     @cached_property
-    def members(self) -> Array:
-        return np.unique(self.together, return_inverse=True)[1]
-
-    @cached_property
     def unit_count(self) -> int:
-        return int(self.members.max()) + 1
-
-    @cached_property
-    def groups(self) -> list[Array]:
-        return [members for _, members in self.units.by_group()]
+        return int(self.together.max()) + 1
 
     @cached_property
     def reported(self) -> dict[str | None, Array]:
         """A mask for each set of examples whose results are given: all, then each group's."""
-        masks: dict[str | None, Array] = {None: np.ones(self.units.count, bool)}
-        if self.report_by is not None:
-            for name, members in self.report_by.by_group():
-                masks[name] = np.isin(np.arange(self.units.count), members)
-        return masks
+        everyone = np.arange(self.strata.count)
+        groups = {None: everyone, **(self.report_by.groups if self.report_by else {})}
+        return {name: np.isin(everyone, members) for name, members in groups.items()}
 
     @cached_property
     def shares(self) -> Array:
-        shares = self.units.shares()
-        return np.ones(self.units.count) if shares is None else shares
+        shares = self.strata.shares(np.arange(self.strata.count))
+        return np.ones(self.strata.count) if shares is None else shares
 
 
 @dataclass(frozen=True)
 class Trial:
-    samples: Samples
-    rule: Rule
+    calibration: Calibration
     plan: Plan
-    among_answered: bool = False
-    cut: Array | None = None
-    ledgers: dict[Rule, Ledger] = field(default_factory=dict)
 
-    def run(self, targets: Sequence[Target], kept: float = 1.0) -> tuple[Array, Array]:
-        """Whether a policy was made, by [split, target], and the results on the test examples.
+    @property
+    def samples(self) -> Samples:
+        return self.calibration.samples
 
-        Those are by [split, target, reported set, measure].
-        Only the share `kept` of the calibration examples is used.
-        """
-        plan = self.plan
-        made = np.zeros((plan.splits, len(targets)), bool)
-        results = np.full((*made.shape, len(plan.reported), len(MEASURES)), np.nan)
-        for number in range(plan.splits):
-            tested, rng = plan.split(number)
-            calibrating = ~tested
-            if kept < 1:
-                units = plan.together[calibrating]
-                count = max(1, round(len(np.unique(units)) * kept))
-                calibrating[calibrating.copy()] = random_part(units, count, rng)
-            for rows, found, outcomes in self.outcomes(targets, calibrating, tested, rng, kept):
-                made[number, rows] = found
-                results[number, rows] = self._means(outcomes, np.flatnonzero(tested))
-        results[~made] = np.nan
-        return made, results
-
-    def outcomes(
-        self,
-        targets: Sequence[Target],
-        calibrating: Array,
-        tested: Array,
-        rng: np.random.Generator,
-        kept: float = 1.0,
-    ) -> Iterator[tuple[list[int], Array, Outcomes]]:
-        """For one split: places in `targets`, whether each has a policy, and the test results."""
-        calibrating, rules = self._fit(calibrating, targets, rng, kept)
-        for rule in dict.fromkeys(rules):
-            rows = [row for row, own in enumerate(rules) if own == rule]
-            ledger, test = self.ledger(rule), np.flatnonzero(tested)
-            yield rows, *self._test(ledger, calibrating, test, [targets[row] for row in rows], rng)
-        if fitting.request_of(self.rule):
-            self.ledgers.clear()
+    @property
+    def rule(self) -> Rule:
+        return self.calibration.rule
 
     @property
     def in_order(self) -> Trial:
         return replace(self, plan=replace(self.plan, splits=1, in_order=True))
 
-    @cached_property
-    def draws(self) -> Array:
-        return seeded_draws(self.samples, np.random.default_rng(self.plan.seed))
+    def with_rule(self, rule: Rule) -> Trial:
+        return replace(self, calibration=self.calibration.reusable(rule))
 
-    @property
-    def unfitted_rule(self) -> Rule:
-        """The rule, with the running maximum standing in for an `auto` that is not fitted yet."""
-        rule = self.rule
-        if fitting.request_of(rule) and isinstance(rule.selector, Stopping):
-            return replace(rule, selector=replace(rule.selector, accumulate="max"))
-        return rule
+    def run(self, guarantees: Sequence[Guarantee], kept: float = 1.0) -> tuple[Array, Array]:
+        """Whether a policy was made, by [split, γ], and the results on the test examples.
 
-    def reachable(self) -> list[float]:
+        Those are by [split, γ, reported set, measure]. Only the share `kept` of the calibration
+        examples is used.
+        """
+        plan = self.plan
+        made = np.zeros((plan.splits, len(guarantees)), bool)
+        results = np.empty((*made.shape, len(plan.reported), len(MEASURES)))
+        for number in range(plan.splits):
+            test, made[number], outcomes = self.tested(number, guarantees, kept)
+            results[number] = self._means(outcomes, test, guarantees[0].answers_only)
+        results[~made] = np.nan
+        return made, results
+
+    def tested(
+        self, split: int, guarantees: Sequence[Guarantee], kept: float = 1.0
+    ) -> tuple[Array, Array, Outcomes]:
+        """A split's test examples and, by γ, whether a policy was made and what they get."""
+        tested, rng = self.plan.split(split)
+        test, calibrating, strata = np.flatnonzero(tested), ~tested, self.plan.strata
+        if kept < 1:
+            units = self.plan.together[~tested]
+            count = max(1, round(len(np.unique(units)) * kept))
+            calibrating[~tested] = random_part(units, count, rng)
+        solved = self.calibration.solved(guarantees, Split(calibrating, rng, kept))
+        one_for_all = len(strata.groups) == 1 and strata.weights is None
+        thresholds = np.empty((len(guarantees), 1 if one_for_all else strata.count))
+        made, tables = np.ones(len(guarantees), bool), []
+        for row, (curves, solutions) in enumerate(solved):
+            tables.append(labelled(curves).outcomes)
+            for members, solution in zip(strata.groups.values(), solutions, strict=True):
+                threshold = solution.threshold if solution else None
+                made[row] &= threshold is not None
+                own = for_weights(threshold, strata.weights, members)
+                thresholds[row, 0 if one_for_all else members] = own
+        thresholds = thresholds if one_for_all else thresholds[:, test]
+        if len(set(tables)) == 1:
+            return test, made, tables[0].at(test, thresholds)
+        rows = (table.at(test, at[None]) for table, at in zip(tables, thresholds, strict=True))
+        return test, made, Outcomes(*map(np.concatenate, zip(*rows, strict=True)))
+
+    def reachable(self, guarantee: Guarantee) -> list[float]:
         """Round targets from what the least cautious λ gives to a little under the ceiling."""
-        rule, count = self.unfitted_rule, len(self.samples)
-        sums = self.ledger(rule).sums(np.arange(count))
-        floor, shown = float(rule.floor), sums.answered.value(sums.low.at)
-        means = floor + sums.low.total / (
-            np.maximum(shown, 1) if self.among_answered else ONE * count
-        )
-        means = means[shown >= min(shown.max(), 0.05 * ONE * count)]
+        rule, count = stand_in(self.rule), len(self.samples)
+        curves = labelled(self.calibration.curves(rule))
+        sums = curves.sums(np.arange(count), guarantee.terms)
+        floor, shown = float(rule.floor), sums.answered.value(sums.admissibility.at)
+        whole = np.maximum(shown, 1) if guarantee.answers_only else ONE * sums.n
+        means = floor + sums.admissibility.total / whole
+        means = means[shown >= min(shown.max(), 0.05 * ONE * sums.n)]
         n = max(1, count * (1 - self.plan.test_share))
         high = floor + (means.max() - floor) * n / (n + 1)
         low = means.min() if means.min() > floor else floor + (high - floor) / 2
         low = min(low, high - 0.05 * (high - floor))
         if high <= floor:
-            with blaming_cuts(
-                rule, 0 if self.cut is None else int(self.cut.sum()), self.samples.budget
-            ):
+            with blaming_cuts(rule, int(self.calibration.cut.sum()), self.samples.budget):
                 raise Unreachable(
                     "no example is admissible at any threshold, so no target is within reach."
                 )
@@ -172,96 +156,29 @@ class Trial:
         first, last = math.floor(low / step) + 1, math.ceil(high / step) - 1
         return [round(k * step, 10) for k in range(first, last + 1)]
 
-    def ledger(self, rule: Rule) -> Ledger:
-        if rule not in self.ledgers:
-            self.ledgers[rule] = Ledger(
-                self.samples, rule, self.draws, self.among_answered, cut=self.cut
-            )
-            self.ledgers[rule].require_labels()
-        return self.ledgers[rule]
-
-    def _fit(
-        self, calibrating: Array, targets: Sequence[Target], rng: np.random.Generator, kept: float
-    ) -> tuple[Array, list[Rule]]:
-        if not fitting.request_of(self.rule):
-            return calibrating, [self.rule] * len(targets)
-        clusters = self.plan.units.clusters
-        units = self.samples.ranks if clusters is None else clusters
-        aside = np.zeros_like(calibrating)
-        whole = round(len(np.unique(units)) * kept)
-        aside[calibrating] = fitting.set_aside(units[calibrating], rng, whole)
-        rule_for = fitting.fit(self.samples, aside, self.rule, rng)
-        return calibrating & ~aside, [rule_for(float(target.gamma)) for target in targets]
-
-    def _test(
-        self,
-        ledger: Ledger,
-        calibrating: Array,
-        test: Array,
-        targets: list[Target],
-        rng: np.random.Generator,
-    ) -> tuple[Array, Outcomes]:
-        """Calibrate for each target, and look up what the test examples get."""
-        units, groups = self.plan.units, self.plan.groups
-        made = np.ones(len(targets), bool)
-        one_for_all = len(groups) == 1 and units.weights is None
-        thresholds = np.full((len(targets), 1 if one_for_all else units.count), np.nan)
-        for members in groups:
-            used = members[calibrating[members]]
-            if len(used) <= self.among_answered:
-                made[:] = False
-                continue
-            search = self._search(ledger, used, targets[0], len(groups), rng)
-            for row, target in enumerate(targets):
-                own = replace(search, target=target)
-                if units.weights is None:
-                    threshold = own.threshold()
-                    made[row] &= threshold is not None
-                    thresholds[row, 0 if one_for_all else members] = threshold
-                else:
-                    at, limits = own.weight_limits(own.sums.low)
-                    places = np.searchsorted(limits * units.weights[used].mean(), units.weights)
-                    found = np.append(at, np.nan)[places]
-                    made[row] &= bool(own.sums.answered.value(at[:1]).any())
-                    thresholds[row, members] = found[members]
-        if one_for_all:
-            return made, ledger.sweep(test, thresholds[:, 0])
-        return made, ledger.look_up(test, thresholds[:, test])
-
-    def _search(
-        self, ledger: Ledger, used: Array, target: Target, groups: int, rng: np.random.Generator
-    ) -> Search:
-        aside = None
-        if self.among_answered:
-            apart = answered.set_aside(self.samples.ranks[used], rng)
-            held, used = used[apart], used[~apart]
-            breakpoints = ledger.start[np.isin(ledger.example, held, kind="table")]
-            aside = answered.candidates(breakpoints, ledger.sums(held).answered)
-        sums = ledger.sums(used, self.plan.units.take(used).shares(), target.bets)
-        return Search(sums, ledger.rule, target, groups, aside)
-
-    def _means(self, outcomes: Outcomes, test: Array) -> Array:
+    def _means(self, outcomes: Outcomes, test: Array, answers_only: bool) -> Array:
         plan = self.plan
         weights = np.stack([mask[test] * plan.shares[test] for mask in plan.reported.values()], 1)
-        shown = outcomes.size > 0
+        shown = outcomes.may_answer if answers_only else outcomes.size > 0
         with np.errstate(invalid="ignore"):
             whole = weights.sum(axis=0)
             answering = shown @ weights
-            admissibility = (
-                (outcomes.admissibility * shown) @ weights / answering
-                if self.among_answered
-                else outcomes.admissibility @ weights / whole
-            )
+            values = outcomes.admissibility * shown if answers_only else outcomes.admissibility
+            admissibility = values @ weights / (answering if answers_only else whole)
             cost = np.full_like(answering, np.nan)
-            if plan.costs is not None:
+            if plan.paid is not None:
                 starts = self.samples.offsets[test]
-                paid = self._paid[starts + outcomes.used.astype(int)] - self._paid[starts]
+                paid = plan.paid[starts + outcomes.used.astype(int)] - plan.paid[starts]
                 cost = paid @ weights / whole
             calls, size = (one @ weights / whole for one in (outcomes.used, outcomes.size))
             abstention = np.clip(1 - answering / whole, 0, 1)
         return np.stack([admissibility, calls, size, abstention, cost], axis=-1)
 
-    @cached_property
-    def _paid(self) -> Array:
-        assert self.plan.costs is not None
-        return np.append(0, self.plan.costs.cumsum())
+
+def labelled(curves: Curves) -> Curves:
+    if (unknown := curves.outcomes.first_unknown) is not None:
+        raise Error(
+            "Evaluation tries many thresholds, so it needs the labels that any of them could "
+            f"depend on. Some are missing, first in {curves.samples.name(unknown)}."
+        )
+    return curves

@@ -4,11 +4,9 @@ Random splits meet the target by construction, so they speak only of cost and re
 it holds is a question for the groups, and for a split in time order.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-from confgen.core.promise import share
+from confgen.core.wording import share
 from confgen.errors import Unreachable
 from confgen.evaluation import shortfalls
 from confgen.evaluation.baselines import FIXED, MIX
@@ -69,8 +67,8 @@ def verdict(study: Study) -> Verdict:
 
 def _in_time_order(study: Study) -> tuple[str, str]:
     """The finding, and what goes wrong with time, if anything does."""
-    if study.evaluation.in_order is None:
-        shown = " among the answers" if study.trial.among_answered else ""
+    if study.comparison.in_order is None:
+        shown = " among the answers" if study.guarantee.answers_only else ""
         row = study.row(study.name)
         return (
             f"In nine splits of ten, admissibility{shown} was between {row['low']:.3f} and "
@@ -94,8 +92,8 @@ def _abstentions(study: Study) -> list[str]:
     rule, silent = study.trial.rule, study.row(study.name)["abstention"]
     if silent <= 1e-9:
         return []
-    counts = rule.selector.abstains or rule.requirement.kind in ("all", "precision")
-    counted = " They count as admissible." if counts and not study.trial.among_answered else ""
+    counts = rule.selector.abstains or rule.requirement.empty_succeeds
+    counted = " They count as admissible." if counts and not study.guarantee.answers_only else ""
     return [f"{share(silent)} of the examples got nothing back.{counted}"]
 
 
@@ -113,7 +111,7 @@ def _costs(study: Study) -> list[str]:
             (FIXED, "a fixed number of items"),
             (MIX, "a random mix of two numbers"),
         )
-        if name in study.evaluation.trials
+        if name in study.comparison.trials
     ]
     if not others:
         return []

@@ -1,15 +1,13 @@
 """A table becomes a run store, so that labels have a place and the table stays as it is."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from confgen.errors import Error
+from confgen.formats.store import Item, Store, first_copies, judge_name
 from confgen.functions import digest
-from confgen.store import Item, Store, first_copies, judge_name
 from confgen.tables.frames import fold
 from confgen.tables.table import Table
 
@@ -35,7 +33,7 @@ def store_table(
                 f"{path} holds other items or scores than {source}. Choose another with -o."
             )
         store.set("table", identity)
-        told = samples.process or {}
+        told = samples.process
         judged = {name: told[name] for name in ("judged_by", "label_from_text") if name in told}
         store.set("process", judged or None)
         for example, name in enumerate(table.ids):

@@ -1,7 +1,5 @@
 """What a rater sees of an item: never its score, nor anyone's label."""
 
-from __future__ import annotations
-
 import base64
 import json
 import re
@@ -9,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from confgen.answers.references import aliases
-from confgen.core.samples import Samples
+from confgen.core.data import Samples
 
 _IMAGE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp", ".gif": "gif"}
 _DATA_URI = re.compile(r"data:image/(png|jpeg|webp|gif);base64,")
@@ -27,20 +25,10 @@ QUESTIONS = {
 
 def shown(samples: Samples, item: int) -> dict[str, Any]:
     """The item's input, reference and output, and any earlier turns: those that it has."""
-    history = ((samples.process or {}).get("generator") or {}).get("prompt", {}).get("history")
-    columns = {
-        "history": history or "history",
-        "input": "input",
-        "reference": "reference",
-        "output": "output",
-    }
-    values = {
-        role: samples.columns.values(name)[item]
-        for role, name in columns.items()
-        if samples.columns.has(name)
-    }
-    if "reference" in values:
-        values["reference"] = " | ".join(aliases(values["reference"])) or None
+    history = (samples.process.get("generator") or {}).get("prompt", {}).get("history")
+    values = {"history": samples.cell(history or "history", item)}
+    values |= {role: samples.cell(role, item) for role in ("input", "reference", "output")}
+    values["reference"] = " | ".join(aliases(values["reference"])) or None
     return {role: value for role, value in values.items() if value is not None}
 
 

@@ -1,7 +1,5 @@
 """Paid calls: bounded, counted, and each made once."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import time
@@ -12,8 +10,10 @@ from typing import Any
 
 from confgen.completions import Reply
 from confgen.errors import CallFailed
+from confgen.formats.store_file import Unwritable
 from confgen.functions import digest
-from confgen.store_file import Unwritable
+
+Work = Callable[[], Awaitable[Any]]
 
 
 class Halted(Exception):
@@ -37,11 +37,35 @@ class TooLong(CallFailed):
 
 
 @dataclass
-class Meter:
-    """Bounds the calls of a run, counts what they used, and holds each model to one identity."""
+class Throttle:
+    """Bounds one model's calls in flight, and how many start in a minute."""
 
     concurrency: int = 1
     per_minute: float | None = None
+    _next_start: float = 0.0
+    _slots: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = field(default_factory=dict)
+
+    @property
+    def slots(self) -> asyncio.Semaphore:
+        """A semaphore belongs to one event loop."""
+        if (loop := asyncio.get_running_loop()) not in self._slots:
+            live = {one: slots for one, slots in self._slots.items() if not one.is_closed()}
+            self._slots = live | {loop: asyncio.Semaphore(self.concurrency)}
+        return self._slots[loop]
+
+    def turn(self) -> float:
+        """Book the time at which the next call may start."""
+        start = max(time.monotonic(), self._next_start)
+        self._next_start = start + (60 / self.per_minute if self.per_minute else 0)
+        return start
+
+
+@dataclass
+class Meter:
+    """Bounds the calls of a run, counts what they used, and holds each model to one identity."""
+
+    throttle: Throttle = field(default_factory=Throttle)
+    """For calls that name no other. So many examples are worked on at once."""
     max_calls: float = math.inf
     gives_up: bool = False
     """Whether it halts once going on is useless. A server's does not: a quota may come back."""
@@ -53,8 +77,6 @@ class Meter:
     calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
-    _next_start: float = 0.0
-    _slots: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = field(default_factory=dict)
 
     @property
     def tokens(self) -> int:
@@ -74,10 +96,11 @@ class Meter:
                 self.halt()
             raise
 
-    async def spend(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        async with self._slots_here():
-            if self.per_minute:
-                await self._wait_for_turn(60 / self.per_minute)
+    async def spend(self, work: Work, throttle: Throttle) -> Any:
+        async with throttle.slots:
+            start = throttle.turn()
+            while (left := start - time.monotonic()) > 0 and self.started < self.max_calls:
+                await asyncio.sleep(min(left, 0.2))
             if self.started >= self.max_calls:
                 raise Halted
             self.started += 1
@@ -98,19 +121,6 @@ class Meter:
                 "and its mix of models is meant, set routed = true beside it."
             )
 
-    async def _wait_for_turn(self, interval: float) -> None:
-        start = max(time.monotonic(), self._next_start)
-        self._next_start = start + interval
-        while (left := start - time.monotonic()) > 0 and self.started < self.max_calls:
-            await asyncio.sleep(min(left, 0.2))
-
-    def _slots_here(self) -> asyncio.Semaphore:
-        """A semaphore belongs to one event loop."""
-        if (loop := asyncio.get_running_loop()) not in self._slots:
-            live = {one: slots for one, slots in self._slots.items() if not one.is_closed()}
-            self._slots = live | {loop: asyncio.Semaphore(self.concurrency)}
-        return self._slots[loop]
-
 
 @dataclass
 class Calls:
@@ -127,14 +137,14 @@ class Calls:
     readings: list[tuple[str, bool, Reply]] = field(default_factory=list)
     """For each verdict or score from a model: which it is, whether it was read, and the reply."""
 
-    async def once(self, key: str, work: Callable[[], Awaitable[Any]], *, paid: bool = True) -> Any:
+    async def once(self, key: str, work: Work, *, paid: bool = True) -> Any:
         """The result stored under `key`, which must be fit for JSON; `work` makes it if need be."""
         if key not in self.results:
             self.keep({key: await (self.spend(work) if paid else work())})
         return self.results[key]
 
-    async def spend(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        result = await self.meter.spend(work)
+    async def spend(self, work: Work, throttle: Throttle | None = None) -> Any:
+        result = await self.meter.spend(work, throttle or self.meter.throttle)
         self.made += 1
         return result
 

@@ -1,34 +1,31 @@
 """Sampling, scoring and judging many examples into a run store, resumably."""
 
-from __future__ import annotations
-
 import math
-import secrets
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from confgen.errors import Error
 from confgen.files import PathLike
+from confgen.formats.store import Item, Question, Store, first_copies, judge_name
+from confgen.formats.store_file import copied
 from confgen.functions import digest
 from confgen.live import threads
-from confgen.live.calls import Calls, Meter
+from confgen.live.calls import Calls
+from confgen.live.judging import judge_needed, label
 from confgen.live.process import Process, refuse_change
 from confgen.live.progress import Progress
 from confgen.live.questions import read_questions
 from confgen.live.readable import MIN_READABLE, Readability
-from confgen.store import Item, Question, Store, first_copies, judge_name
-from confgen.store_file import copied
+from confgen.live.runs import calls_of, locked, salt_of
 
 
-def collect(
+async def acollect(
     task: Process,
     questions: Any,
     store: PathLike,
@@ -56,31 +53,6 @@ def collect(
     Raises:
         CallFailed: if an example stays pending because its calls failed. It has the `progress`.
     """
-    work = acollect(
-        task,
-        questions,
-        store,
-        max_calls=max_calls,
-        gamma=gamma,
-        withdraw=withdraw,
-        min_readable=min_readable,
-        watch=watch,
-    )
-    return threads.blocking(work)
-
-
-async def acollect(
-    task: Process,
-    questions: Any,
-    store: PathLike,
-    *,
-    max_calls: int | None = None,
-    gamma: float | None = None,
-    withdraw: bool = False,
-    min_readable: float = MIN_READABLE,
-    watch: Callable[[Progress], None] | None = None,
-) -> Progress:
-    """`collect`, for asynchronous code."""
     progress = Progress(task.meter())
     progress.meter.max_calls = math.inf if max_calls is None else max_calls
     later = gamma is not None and task.judge is not None and task.judge.paid
@@ -107,13 +79,14 @@ async def acollect(
             await progress.each(opened.pending(), finish)
             progress.check(readability.complaint)
             if later and gamma is not None and not progress.pending:
-                from confgen.live.sparing import judge_sparingly
-
-                await judge_sparingly(task, opened, gamma, progress, readability)
+                await judge_needed(task, opened, gamma, progress, readability)
                 progress.check(readability.complaint)
         finally:
             await task.close()
     return progress
+
+
+collect = threads.waiting(acollect)
 
 
 def count_calls(task: Process, questions: Any, store: PathLike) -> tuple[int, int]:
@@ -126,9 +99,7 @@ def count_calls(task: Process, questions: Any, store: PathLike) -> tuple[int, in
             least = most = 0
             for question in opened.questions(done=False):
                 low, high = task.calls_left(question.fields, opened.calls(question))
-                judging = (
-                    task.most_items(question.fields) if task.judge and task.judge.client else 0
-                )
+                judging = task.most_items(question.fields) if task.judge and task.judge.stage else 0
                 least, most = least + low, most + high + judging
     return least, most
 
@@ -184,36 +155,6 @@ def _ids_from_sentences(store: Store, process: Any) -> dict[str, str]:
     return {key: one.id for one in stored if counts[key := digest(one.fields)] == 1}
 
 
-@contextmanager
-def locked(path: PathLike) -> Iterator[None]:
-    """Two runs on one store would pay for the same calls."""
-    if not Path(path).resolve().parent.is_dir():
-        raise Error(f"Cannot write {path}: there is no such folder.")
-    try:
-        with filelock.FileLock(lock := Path(f"{Path(path).resolve()}.lock"), timeout=0):
-            try:
-                yield
-            finally:
-                with suppress(OSError):
-                    lock.unlink()
-    except filelock.Timeout:
-        raise Error(f"Another run is working on {path}. Wait for it to end.") from None
-
-
-def salt_of(store: Store, task: Process) -> str:
-    """What sets this store's random streams apart: nothing if the task has a seed."""
-    if task.seeded and not store.get("log"):
-        return ""
-    if store.get("salt") is None:
-        store.set("salt", secrets.token_hex(8))
-    return str(store.get("salt"))
-
-
-def calls_of(store: Store, question: Question, meter: Meter, salt: str) -> Calls:
-    commit = partial(store.add_calls, question)
-    return Calls(meter, f"{salt}/{question.id}", store.calls(question), commit)
-
-
 async def make(
     task: Process, question: Question, calls: Calls, *, judged: bool = True
 ) -> tuple[list[Item], dict[int, float | None]]:
@@ -222,22 +163,8 @@ async def make(
     labels: dict[int, float | None] = {}
     if task.judge is None or not judged:
         return items, labels
-    rule = task.rule
-    one_is_enough = (rule.select, rule.require) == ("prefix", "any") and rule.accumulate != "auto"
     for step in dict.fromkeys(first_copies(items)):
         labels[step] = await label(task, question, items, step, calls)
-        if labels[step] == 1 and one_is_enough and task.judge.client:
+        if labels[step] == 1 and task.judge.stage and task.one_label_settles:
             break
     return items, labels
-
-
-async def label(
-    task: Process, question: Question, items: Sequence[Item], step: int, calls: Calls
-) -> float | None:
-    assert task.judge is not None
-    item = items[step]
-    if item.columns.get("failed"):
-        return 0.0
-    # An input's own column `answer` often holds the right one, which the item's must not hide.
-    own = {name: value for name, value in item.columns.items() if name != "answer"}
-    return await task.judge.label({**question.fields, **own}, item.output or "", calls)

@@ -4,8 +4,6 @@ A prompt's samples share its pass through the model, and each has a random strea
 sample is the same, up to rounding, whatever else is in its batch.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial

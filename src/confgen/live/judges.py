@@ -13,8 +13,9 @@ from confgen.errors import Error, check_choice
 from confgen.functions import digest
 from confgen.live import threads
 from confgen.live.calls import Calls, Suspect
-from confgen.live.models import Client
-from confgen.live.settings import JudgeSettings, Sampling, column, fill, listed, placeholders
+from confgen.live.settings import JudgeSettings, Sampling, parsed
+from confgen.live.stage import Stage
+from confgen.live.templates import column, fill, listed, placeholders
 
 ANSWER_PROMPT = (
     "Question: {input}\nCorrect answer: {reference}\nProposed answer: {output}\n"
@@ -27,7 +28,7 @@ _ROOM = 1024
 @dataclass(frozen=True)
 class Judge:
     settings: JudgeSettings
-    client: Client | None = None
+    stage: Stage | None = None
     """The model that judges, for the judge "model"."""
     default_prompt: str = ANSWER_PROMPT
     by_reference: judges.ByReference | None = None
@@ -35,13 +36,14 @@ class Judge:
     @classmethod
     def of(
         cls,
-        settings: JudgeSettings | None,
-        own: Client | None = None,
+        given: Any,
+        own: Stage | None = None,
         prompt: str = ANSWER_PROMPT,
         kind: AnswerKind | None = None,
     ) -> Judge | None:
-        """The judge that `settings` describe. Without a model of its own, it uses `own`."""
-        if settings is None or (settings.name == "none" and not settings.code):
+        """The judge that a section describes. Without a model of its own, it uses `own`."""
+        settings = parsed(JudgeSettings, "none" if given is None else given)
+        if settings.name == "none" and not settings.code:
             return None
         if settings.code or settings.name == "given":
             return cls(settings)
@@ -50,7 +52,7 @@ class Judge:
             return cls(settings, by_reference=by)
         check_choice("judge", settings.name, [*judges.NAMES, "model", "given", "none"])
         if settings.model:
-            own = Client(
+            own = Stage(
                 settings.model, settings.sampling or Sampling(), f"judge {settings.model.name}"
             )
         if own is None:
@@ -59,19 +61,19 @@ class Judge:
 
     @property
     def paid(self) -> bool:
-        return self.client is not None or self.settings.code is not None
+        return self.stage is not None or self.settings.code is not None
 
     @property
     def description(self) -> str:
         settings = self.settings
         if settings.code:
             return f"the function {settings.name} (code {settings.code})"
-        if self.client:
+        if self.stage:
             asked: list[Any] = [settings.prompt or self.default_prompt]
             asked += [settings.sampling.described()] if settings.sampling else []
             asked += [settings.model.bound] if settings.model and settings.model.bound else []
             prompt = digest(*asked)[:8]
-            return f"the model {self.client.settings.name} (prompt {prompt})"
+            return f"the model {self.stage.settings.name} (prompt {prompt})"
         if self.by_reference:
             return self.by_reference.description
         return "the labels given with the inputs"
@@ -80,7 +82,7 @@ class Judge:
         """Refuse an input that could not be judged, before anything is paid for."""
         if self.by_reference:
             self.by_reference.aliases(column(fields, "reference"))
-        elif self.client:
+        elif self.stage:
             for name in set(placeholders(self.settings.prompt or self.default_prompt)) - {"output"}:
                 if not references.aliases(column(fields, name)):
                     raise Error(f"The judge needs a {name!r}, and this one is empty or NaN.")
@@ -102,7 +104,7 @@ class Judge:
             if by.kind.is_slow:
                 return float(await threads.call(by.label, output, aliases))
             return by.label(output, aliases)
-        if self.client is None:
+        if self.stage is None:
             labels, position = _given(fields), fields.get("position", math.inf)
             return labels[position] if position < len(labels) else None
         said = replies.without_reasoning(output)
@@ -111,9 +113,7 @@ class Judge:
         shown = {"reference": " or ".join(references.aliases(reference)), "output": said}
         question = fill(settings.prompt or self.default_prompt, {**fields, **shown})
         asked = [{"role": "user", "content": question}]
-        reply = await self.client.ask(
-            calls, asked, settings.sampling or self.client.follow_up(_ROOM)
-        )
+        reply = await self.stage.ask(calls, asked, settings.sampling or self.stage.follow_up(_ROOM))
         verdict = verdicts.verdict(reply.text)
         calls.readings.append(("a verdict", verdict is not None, reply))
         return verdict

@@ -1,7 +1,5 @@
 """A transformers chat model in this process, on a GPU if there is one."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 import time

@@ -1,7 +1,5 @@
 """How alike two texts are in meaning, by embeddings or by entailment."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

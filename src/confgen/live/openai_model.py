@@ -1,7 +1,5 @@
 """Any OpenAI-compatible endpoint, through the `openai` SDK and its retries."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os

@@ -1,21 +1,23 @@
 """A process makes an example's scored items. Collecting and running use the very same one."""
 
-from __future__ import annotations
-
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 from confgen.answers.kinds import AnswerKind
-from confgen.core import provenance
+from confgen.core.data import provenance
+from confgen.core.fitting.auto import needs_fitting
+from confgen.core.rules import RuleSpec
 from confgen.errors import Error
-from confgen.live.calls import Calls, Meter
+from confgen.formats.store import Item
+from confgen.live.calls import Calls, Meter, Throttle
 from confgen.live.judges import Judge
-from confgen.live.models import Client
-from confgen.live.settings import MOST_ITEMS, RuleSettings, column
-from confgen.store import Item
+from confgen.live.settings import MOST_ITEMS
+from confgen.live.stage import Stage
+from confgen.live.templates import column
 from confgen.tables.frames import fold
 
 Fields = Mapping[str, Any]
@@ -26,10 +28,10 @@ class Process(ABC):
 
     kind: str
     budget: int
-    rule: RuleSettings
+    rule: RuleSpec
     answer = AnswerKind()
     judge: Judge | None = None
-    client: Client | None = None
+    stage: Stage | None = None
     concurrency: int = 1
     looks_ahead: bool = False
     own_lengths: bool = False
@@ -86,16 +88,20 @@ class Process(ABC):
         """Call `model`, of which so many copies are at work, in place of `local_model()`."""
         raise NotImplementedError
 
+    @cached_property
+    def one_label_settles(self) -> bool:
+        """Whether its rule needs no label after an example's first admissible item."""
+        rule = self.rule.build()
+        return rule.only_gains and rule.requirement.enough == 1 and not needs_fitting(rule)
+
     def meter(self) -> Meter:
-        if self.client is None:
-            return Meter(self.concurrency)
-        return Meter(self.client.settings.in_flight, self.client.settings.per_minute)
+        return Meter(self.stage.throttle if self.stage else Throttle(self.concurrency))
 
     async def close(self) -> None:
         """Let go of connections. They open again if they are needed."""
-        for client in (self.client, self.judge and self.judge.client):
-            if client:
-                await client.close()
+        for stage in (self.stage, self.judge and self.judge.stage):
+            if stage:
+                await stage.close()
 
     def describe(self) -> dict[str, Any]:
         """What a store and a policy record."""
@@ -107,9 +113,9 @@ class Process(ABC):
             "budget": self.budget,
             "looks_ahead": self.looks_ahead,
             "own_lengths": self.own_lengths,
-            "address": self.client and self.client.address,
+            "address": self.stage and self.stage.address,
             "judged_by": self.judge and self.judge.description,
-            "rule": self.rule.described(),
+            "rule": self.rule,
         }
         as_stored: dict[str, Any] = json.loads(json.dumps(described))
         return as_stored

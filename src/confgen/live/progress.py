@@ -1,7 +1,5 @@
 """Working through examples side by side, and stopping once going on is useless."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -9,9 +7,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from confgen.errors import CallFailed, Error
+from confgen.formats.store_file import Unwritable
 from confgen.live.calls import Halted, Meter, Suspect, TooLong, Unusable
 from confgen.live.threads import GRACE
-from confgen.store_file import Unwritable
 
 T = TypeVar("T")
 FAILURES_AT_FIRST = 3
@@ -77,7 +75,9 @@ class Progress:
             # Until one has worked they go alone, so that a task that cannot costs next to nothing.
             await worker(alone=True)
             if self._has_worked and not self._stopping:
-                await asyncio.gather(*(worker(False) for _ in range(self.meter.concurrency)))
+                await asyncio.gather(
+                    *(worker(False) for _ in range(self.meter.throttle.concurrency))
+                )
 
         working = asyncio.ensure_future(everyone())
         try:

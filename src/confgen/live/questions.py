@@ -1,20 +1,18 @@
 """The inputs of a run, from a file, a table or a list."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from confgen.core.samples import POLICY_COLUMNS, key_text
+from confgen.core.data import POLICY_COLUMNS, key_text
 from confgen.errors import Error, check_depth
 from confgen.files import read_text
+from confgen.formats.store import Question
 from confgen.functions import digest
 from confgen.live.process import Fields, Process
-from confgen.live.settings import column
-from confgen.store import Question
+from confgen.live.templates import column
 from confgen.tables import cells
 from confgen.tables.frames import find, fold
 from confgen.tables.sources import open_frame

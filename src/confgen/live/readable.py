@@ -1,16 +1,14 @@
 """Noticing early that replies cannot be read, before a whole run of them is paid for."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from confgen.answers.replies import LOWEST_LOGPROB, without_reasoning
 from confgen.completions import Reply
+from confgen.formats.store import Item
 from confgen.live.calls import Meter
 from confgen.live.process import Process
-from confgen.store import Item
 
 MIN_READABLE = 0.25
 _FEWEST_EXAMPLES, _FEWEST_REPLIES = 5, 20

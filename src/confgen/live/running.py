@@ -1,7 +1,5 @@
 """A policy on a live model: one item at a time, until the threshold says stop."""
 
-from __future__ import annotations
-
 import ipaddress
 import os
 import secrets
@@ -10,24 +8,24 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from confgen.core import provenance
-from confgen.core.policy import Policy, Score
-from confgen.core.policy_file import as_dict
-from confgen.core.selections import Selection
+from confgen.core.data import provenance
+from confgen.core.policy import Policy
+from confgen.core.production import Score
+from confgen.core.rules import Selection
 from confgen.credentials import HIDDEN, shown_address
 from confgen.errors import Error
 from confgen.files import PathLike
+from confgen.formats.store import Item, Question, Store
 from confgen.functions import digest
 from confgen.live import threads
 from confgen.live.calls import Calls, Meter, Unusable
-from confgen.live.collecting import calls_of, locked, salt_of
 from confgen.live.process import Fields, Process, refuse_change
 from confgen.live.progress import Progress
 from confgen.live.questions import read_questions, standard
 from confgen.live.readable import MIN_READABLE, Readability
-from confgen.live.settings import column
+from confgen.live.runs import calls_of, locked, salt_of
 from confgen.live.task import Task
-from confgen.store import Item, Question, Store
+from confgen.live.templates import column
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ class Runner:
         self, policy: Policy, task: Process | None = None, *, base_url: str | None = None
     ) -> None:
         recorded = policy.process
-        if recorded is None or "generator" not in recorded:
+        if "generator" not in recorded:
             raise Error(
                 "This policy was calibrated from a table, so it names no model to run. Calibrate "
                 "from a run store, or pass your own generator to `Policy.run`."
@@ -84,10 +82,8 @@ class Runner:
         provenance.refuse_stale_scores(recorded)
         if task is not None and base_url is not None:
             raise Error("Give the address either in the task or as base_url, not both.")
-        self.policy, self.task = (
-            policy,
-            task or recorded_task(recorded, base_url, {Task.kind: Task}),
-        )
+        self.policy = policy
+        self.task = task or recorded_task(recorded, base_url, {Task.kind: Task})
         why = "The policy was calibrated with another {}, so its promise would not hold."
         parts = ["kind", "generator", "scorer", "budget", *["answer"] * ("answer" in recorded)]
         refuse_change(recorded, self.task.describe(), parts, why)
@@ -95,24 +91,21 @@ class Runner:
         self._has_old_likelihood = "answer" not in recorded
 
     def _meter(self) -> Meter:
-        meter, served_by = self.task.meter(), (self.policy.process or {}).get("served_by")
+        meter, served_by = self.task.meter(), self.policy.process.get("served_by")
         meter.served_by = {"model": served_by} if served_by else {}
         return meter
 
-    def run(self, question: str | Fields) -> Answer:
-        """Answer one input: a text, or a dict of the columns that the prompt uses."""
-        return threads.blocking(self.arun(question))
-
     async def arun(self, question: str | Fields, calls: Calls | None = None) -> Answer:
-        """`run`, for asynchronous code. A call that fails raises; it never shortens the answer."""
+        """Answer one input: a text, or a dict of the columns that the prompt uses.
+
+        A call that fails raises; it never shortens the answer.
+        """
         fields = self.fields_of(question)
         calls = calls or Calls(self.meter, secrets.token_hex(16))
-        items: list[Item] = []
+        items, whole = list[Item](), self.policy.selector.stop_score is None
 
         async def pairs() -> AsyncIterator[tuple[Any, Score]]:
-            async for item in self.task.items(
-                fields, calls, whole=self.policy.selector.stop_score is None
-            ):
+            async for item in self.task.items(fields, calls, whole=whole):
                 items.append(item)
                 if self._has_old_likelihood and {"logprob", "reasoning_tokens"} <= {*item.columns}:
                     raise Unusable(
@@ -130,6 +123,8 @@ class Runner:
             calls.prompt_tokens,
             calls.completion_tokens,
         )
+
+    run = threads.waiting(arun)
 
     def fields_of(self, question: str | Fields) -> dict[str, Any]:
         given = self.task.fields_of(question) if isinstance(question, str) else question
@@ -154,7 +149,7 @@ class Runner:
 
     def open_log(self, path: PathLike) -> Store:
         """A store for what this policy returns, which `label` and `audit` read."""
-        store, policy = Store(path, create=True), {"policy": digest(as_dict(self.policy))}
+        store, policy = Store(path, create=True), {"policy": digest(self.policy.described())}
         if store.get("log") != policy and (store.count(done=True) or store.count(done=False)):
             store.close()
             raise Error(f"{path} holds another run, or another policy's log. Use a new file.")
@@ -163,7 +158,7 @@ class Runner:
         store.set("log", policy)
         return store
 
-    def run_all(
+    async def arun_all(
         self,
         questions: Any,
         log: PathLike,
@@ -172,15 +167,6 @@ class Runner:
         min_readable: float = MIN_READABLE,
     ) -> Progress:
         """Answer many inputs side by side, into a log. It stops, and resumes, as `collect` does."""
-        return threads.blocking(self._run_all(questions, log, watch, min_readable))
-
-    async def _run_all(
-        self,
-        questions: Any,
-        log: PathLike,
-        watch: Callable[[Progress], None] | None,
-        min_readable: float,
-    ) -> Progress:
         inputs = list(read_questions(questions, self.task, judged=False))
         for question, _ in inputs:
             self.needs(question.fields)
@@ -207,6 +193,8 @@ class Runner:
             finally:
                 await self.task.close()
         return progress
+
+    run_all = threads.waiting(arun_all)
 
 
 def recorded_task(

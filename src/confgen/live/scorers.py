@@ -1,7 +1,5 @@
 """Scorers. Each sees an item and those before it, never a later one, so it can stop generation."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +12,10 @@ from confgen.errors import Error, needing
 from confgen.functions import digest
 from confgen.live import threads
 from confgen.live.calls import Calls, Suspect, Unusable
-from confgen.live.models import BRIEF, WITHOUT_LOGPROBS, Client
-from confgen.live.settings import Messages, Sampling, ScorerSettings, fill
+from confgen.live.models import BRIEF, WITHOUT_LOGPROBS
+from confgen.live.settings import Messages, Sampling, ScorerSettings
+from confgen.live.stage import Stage
+from confgen.live.templates import fill
 
 _SELF_ASSESSMENT = "Is that answer correct? Reply with Yes or No."
 _STATED = "How likely is it that that answer is correct? Reply with a percentage alone."
@@ -33,7 +33,7 @@ class Seen:
     replies: Sequence[Reply]
     answers: Sequence[str | None]
     """The replies' answers, equal exactly where they are the same; None where there is none."""
-    client: Client
+    stage: Stage
     calls: Calls
 
     @property
@@ -51,7 +51,7 @@ class Seen:
     def sampling(self) -> Sampling:
         """For the follow-up. A model that answered without reasoning needs no room for any."""
         most = None if self.replies[-1].has_reasoning else BRIEF
-        return self.settings.sampling or self.client.follow_up(most=most)
+        return self.settings.sampling or self.stage.follow_up(most=most)
 
 
 @dataclass(frozen=True)
@@ -71,17 +71,16 @@ async def _likelihood(seen: Seen) -> float:
 
 
 async def _mean_likelihood(seen: Seen) -> float:
-    reply = seen.replies[-1]
-    return await _likelihood(seen) / max(reply.tokens - reply.reasoning_tokens, 1)
+    return await _likelihood(seen) / seen.replies[-1].answer_tokens
 
 
 async def _self_assessment(seen: Seen) -> float:
     question = seen.follow_up(_SELF_ASSESSMENT)
-    return await chance_of_yes(seen.client, seen.calls, question, seen.settings, seen.sampling)
+    return await chance_of_yes(seen.stage, seen.calls, question, seen.settings, seen.sampling)
 
 
 async def chance_of_yes(
-    client: Client,
+    stage: Stage,
     calls: Calls,
     messages: Messages,
     settings: ScorerSettings,
@@ -89,13 +88,13 @@ async def chance_of_yes(
 ) -> float:
     """The probability of "yes" against "no" as the first token; 0 if neither is likely."""
     count = settings.top_logprobs or _TOP_LOGPROBS
-    reply = await client.ask(calls, messages, sampling or settings.sampling, count)
+    reply = await stage.ask(calls, messages, sampling or settings.sampling, count)
     calls.readings.append(("a score", bool(reply.said), reply))
     return verdicts.chance_of_yes((reply.said and reply.first_tokens) or {})
 
 
 async def _stated_confidence(seen: Seen) -> float:
-    reply = await seen.client.ask(seen.calls, seen.follow_up(_STATED), seen.sampling)
+    reply = await seen.stage.ask(seen.calls, seen.follow_up(_STATED), seen.sampling)
     seen.calls.readings.append(("a score", any(map(str.isdigit, reply.said)), reply))
     cut_off = reply.ended == "length" and reply.text[-1:].isdigit()
     return 0.0 if cut_off else verdicts.confidence(reply.text)

@@ -6,20 +6,23 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self, TypeVar
 from urllib.parse import urlsplit
 
+import pydantic
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from confgen.core.policy_file import Record
+from confgen.core.rules import RuleSpec
 from confgen.credentials import shown_address, shown_extra
 from confgen.errors import Error
+from confgen.formats.policy_file import Record, first_problem
 from confgen.functions import function_name
 from confgen.identity import bound_digest, code_digest
-from confgen.tables.frames import fold
+from confgen.live.templates import fill, listed, placeholders
 
+M = TypeVar("M", bound=pydantic.BaseModel)
+Setting = str | Mapping[str, Any] | Callable[..., Any]
 Messages = list[dict[str, str]]
-PLACEHOLDER = re.compile(r"\{\{\w+\}\}|\{([^\W\d]\w*)\}")
 Function = Annotated[Callable[..., Any] | None, Field(exclude=True)]
 MOST_ITEMS = 1000
 Budget = Annotated[int, Field(ge=1, le=MOST_ITEMS)]
@@ -38,7 +41,7 @@ class Section(Record):
 
 
 class ModelSettings(Section):
-    provider: Literal["openai", "transformers", "function"] = "openai"
+    provider: str = "openai"
     name: str
     base_url: str | None = None
     api_key_env: str | None = "OPENAI_API_KEY"
@@ -78,10 +81,6 @@ class ModelSettings(Section):
     def identity(self) -> dict[str, str]:
         bound = {"bound": self.bound} if self.bound else {}
         return {"provider": self.provider, "name": self.name} | bound
-
-    @property
-    def in_flight(self) -> int:
-        return self.concurrency or {"openai": 8, "transformers": 32}.get(self.provider, 1)
 
 
 class Sampling(Section):
@@ -198,14 +197,32 @@ class JudgeSettings(Part):
     threshold: Annotated[float, Field(ge=0)] | None = None
 
 
-class RuleSettings(Section):
-    """The rule that the run is for: `calibrate`'s defaults, and so how many labels are needed."""
+class TaskFile(Section):
+    model: ModelSettings
+    prompt: Prompt = Prompt()
+    sampling: Sampling = Sampling()
+    budget: Budget = 10
+    answer: Any = "text"
+    scorer: ScorerSettings = ScorerSettings(name="likelihood")
+    judge: JudgeSettings | None = None
+    rule: Any = None
 
-    select: str = "prefix"
-    accumulate: str | None = None
-    exhausted: str | None = None
-    distinct: bool = False
-    require: str = "any"
+
+def parsed(section: type[M], given: Any) -> M:
+    """A section of a task, or an error that names the setting at fault."""
+    try:
+        return section.model_validate(given)
+    except pydantic.ValidationError as error:
+        raise Error(f"The task is not valid: {first_problem(error)}.") from None
+
+
+def rule_of(given: Any, **usual: Any) -> RuleSpec:
+    """The rule that a run is for: `calibrate`'s defaults, and so how many labels are needed."""
+    fields = parsed(pydantic.RootModel[dict[str, pydantic.JsonValue]], given or {}).root
+    if stray := {"monotone", "floor"} & set(fields):
+        raise Error(f"Give `{stray.pop()}` to calibrate, not under [rule].")
+    (spec := RuleSpec(**fields).over(RuleSpec(**usual))).build()
+    return spec
 
 
 def check_address(url: str, setting: str) -> None:
@@ -225,43 +242,6 @@ def check_address(url: str, setting: str) -> None:
 
 def _unshaped(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: one for name, one in fields.items() if not _SHAPES_THE_ANSWER.fullmatch(name)}
-
-
-def placeholders(template: str) -> list[str]:
-    return list(dict.fromkeys(name for name in PLACEHOLDER.findall(template) if name))
-
-
-def fill(template: str, fields: Mapping[str, Any]) -> str:
-    """One pass, so that braces in the inputs stay text."""
-
-    def value(match: re.Match[str]) -> str:
-        if match[1] is None:
-            return match[0][1:-1]
-        found = column(fields, match[1])
-        return "\n".join(map(str, found)) if isinstance(found, list) else str(found)
-
-    return PLACEHOLDER.sub(value, template)
-
-
-def column(fields: Mapping[str, Any], name: str, *, required: bool = True) -> Any:
-    """An input's column, whatever the case of its name."""
-    found = fields.get(name)
-    if found is None:
-        found = next((value for key, value in fields.items() if fold(key) == fold(name)), None)
-    if found is None and required:
-        given = ", ".join(repr(key) for key, value in fields.items() if value is not None)
-        raise Error(f"The task needs a column {name!r}, but the input has: {given}.")
-    return found
-
-
-def listed(fields: Mapping[str, Any], name: str, *, required: bool = True) -> list[Any]:
-    """An input's column that holds a list, which a CSV file writes as JSON."""
-    found = column(fields, name, required=required) or []
-    with contextlib.suppress(ValueError, RecursionError):
-        found = json.loads(found) if isinstance(found, str) else found
-    if not isinstance(found, list | tuple):
-        raise Error(f"The column {name!r} must hold a list, not {str(found)[:60]!r}.")
-    return list(found)
 
 
 def _turns(fields: Mapping[str, Any], name: str) -> list[tuple[str, str]]:

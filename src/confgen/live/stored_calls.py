@@ -1,7 +1,5 @@
 """The calls that 0.1.0 stored, as far as they still answer today's."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice, product

@@ -8,61 +8,24 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapp
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, ClassVar, TypeVar, cast
-
-from pydantic import BaseModel, ValidationError
+from typing import Any, ClassVar, cast
 
 from confgen.answers import maths
 from confgen.answers.kinds import AnswerKind, Tally
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.completions import Reply
-from confgen.core.policy_file import first_problem
-from confgen.core.requirements import requirement_of
-from confgen.core.selectors import merged_rule, named
 from confgen.errors import Error, check_choice, check_depth
 from confgen.files import PathLike, read_text
+from confgen.formats.store import Item
 from confgen.functions import imported
 from confgen.live import scorers, threads
 from confgen.live.calls import Calls, Halted, Unusable
 from confgen.live.judges import ANSWER_PROMPT, Judge
-from confgen.live.models import Client, Model
+from confgen.live.models import Model
 from confgen.live.process import Fields, Process, in_production
-from confgen.live.settings import (
-    Budget,
-    JudgeSettings,
-    Messages,
-    ModelSettings,
-    Prompt,
-    RuleSettings,
-    Sampling,
-    ScorerSettings,
-    Section,
-    column,
-    placeholders,
-)
-from confgen.store import Item
-
-Setting = str | Mapping[str, Any] | Callable[..., Any]
-M = TypeVar("M", bound=BaseModel)
-
-
-class _File(Section):
-    model: ModelSettings
-    prompt: Prompt = Prompt()
-    sampling: Sampling = Sampling()
-    budget: Budget = 10
-    answer: Any = "text"
-    scorer: ScorerSettings = ScorerSettings(name="likelihood")
-    judge: JudgeSettings | None = None
-    rule: RuleSettings = RuleSettings()
-
-
-def parsed(section: type[M], given: Any) -> M:
-    """A section of a task, or an error that names the setting at fault."""
-    try:
-        return section.model_validate(given)
-    except ValidationError as error:
-        raise Error(f"The task is not valid: {first_problem(error)}.") from None
+from confgen.live.settings import Messages, Setting, TaskFile, parsed, rule_of
+from confgen.live.stage import Stage
+from confgen.live.templates import column, placeholders
 
 
 class Task(Process):
@@ -76,18 +39,17 @@ class Task(Process):
     """
 
     kind = "answers"
-    client: Client
+    stage: Stage
     defaults: ClassVar[Mapping[str, Any]] = {}
     scorer_names: ClassVar[Collection[str]] = scorers.SCORERS.keys()
     judge_prompt = ANSWER_PROMPT
 
     def __init__(self, model: Setting, **sections: Any) -> None:
-        if "rule" in self.defaults and isinstance(sections.get("rule"), Mapping):
-            sections["rule"] = merged_rule(self.defaults["rule"], sections["rule"])
         check_depth([model, sections], "The task")
-        file = parsed(_File, {"model": model, **self.defaults, **sections})
-        self.budget, self.rule, self.template = file.budget, file.rule, file.prompt
-        self.client = Client(file.model, file.sampling)
+        file = parsed(TaskFile, {"model": model, **self.defaults, **sections})
+        self.budget, self.template = file.budget, file.prompt
+        self.rule = rule_of(file.rule, **self.defaults.get("rule", {}))
+        self.stage = Stage(file.model, file.sampling)
         self.answer = AnswerKind.of(file.answer)
         if self.answer.needs_column:
             raise Error(
@@ -95,16 +57,14 @@ class Task(Process):
             )
         if self.answer.kind == "math":
             maths.check_installed()
-        self.judge = Judge.of(file.judge, self.client, self.judge_prompt, self.answer)
+        self.judge = Judge.of(file.judge, self.stage, self.judge_prompt, self.answer)
         self.scoring, self.looks_ahead = file.scorer, file.scorer.looks_ahead
         self.seeded = file.sampling.seed is not None
         if not file.scorer.code:
             check_choice("scorer", file.scorer.name, self.scorer_names)
         self._check_prompts(file)
-        requirement_of(file.rule.require)
-        named(file.rule.select, **file.rule.described("select", "require"))
 
-    def _check_prompts(self, file: _File) -> None:
+    def _check_prompts(self, file: TaskFile) -> None:
         for role, names in (
             ("prompt", file.prompt.columns),
             ("scorer's prompt", placeholders(file.scorer.prompt or "")),
@@ -151,20 +111,20 @@ class Task(Process):
             raise Error(f"{path}: {error}") from None
 
     def local_model(self) -> Callable[..., Any] | None:
-        return None if self.client.settings.provider == "openai" else self.client.model.generate
+        return None if self.stage.provider.served else self.stage.model.generate
 
     def use_model(self, model: Callable[..., Awaitable[Any]], copies: int) -> None:
-        settings = self.client.settings.model_copy(update={"concurrency": copies})
-        here, self.client = self.client, Client(settings, self.client.sampling)
-        self.client.model = cast(Model, SimpleNamespace(generate=model))
-        if self.judge and self.judge.client is here:
-            self.judge = replace(self.judge, client=self.client)
+        settings = self.stage.settings.model_copy(update={"concurrency": copies})
+        here, self.stage = self.stage, Stage(settings, self.stage.sampling)
+        self.stage.model = cast(Model, SimpleNamespace(generate=model))
+        if self.judge and self.judge.stage is here:
+            self.judge = replace(self.judge, stage=self.stage)
 
     def generator(self) -> dict[str, Any]:
         return {
-            "model": self.client.settings.identity,
+            "model": self.stage.settings.identity,
             "prompt": self.template.described(),
-            "sampling": self.client.sampling.described(),
+            "sampling": self.stage.sampling.described(),
         }
 
     def scorer(self) -> dict[str, Any]:
@@ -197,7 +157,7 @@ class Task(Process):
         tally = Tally()
         for step in range(self.budget):
             new = range(len(replies), self.budget if self.looks_ahead else step + 1)
-            for reply in await self.client.sample(calls, messages, new, scorer.logprobs):
+            for reply in await self.stage.sample(calls, messages, new, scorer.logprobs):
                 replies.append(reply)
                 answers.append(await self._read(reply.output, tally))
             reply, answer = replies[step], answers[step]
@@ -211,7 +171,7 @@ class Task(Process):
                     messages,
                     [*replies[:step], *replies[step + 1 :], reply],
                     [*answers[:step], *answers[step + 1 :], answer],
-                    self.client,
+                    self.stage,
                     calls,
                 )
                 score = await scorer.score(seen)
@@ -242,14 +202,14 @@ class Task(Process):
         """None where only a batch's mean is known, while production would know the item's own."""
         if self._scorer.logprobs and not (reply.said and reply.shares_tokens):
             return max(reply.tokens, 1) if reply.said else 1
-        batched = self.client.settings.provider == "openai" and self.client.batch(self.budget) > 1
+        batched = self.stage.provider.served and self.stage.batch(self.budget) > 1
         return None if reply.shares_tokens or batched else max(reply.tokens, 1)
 
     def batches(self, stored: Mapping[str, Any]) -> list[list[int]]:
         """Fixed stretches of steps, so that a resumed run draws with a clean run's seeds."""
-        size = self.client.batch(self.budget)
+        size = self.stage.batch(self.budget)
         spans = (range(at, min(at + size, self.budget)) for at in range(0, self.budget, size))
-        missing = ([step for step in span if f"sample {step}" not in stored] for span in spans)
+        missing = ([step for step in span if self.stage.key(step) not in stored] for span in spans)
         return [steps for steps in missing if steps]
 
     async def draw_all(self, messages: Messages, calls: Calls, logprobs: bool = False) -> None:
@@ -257,8 +217,8 @@ class Task(Process):
         batches = self.batches(calls.results)
         if batches and not calls.meter.calls:
             # An endpoint that cannot do the job should cost one call.
-            await self.client.sample(calls, messages, batches.pop(0), logprobs)
-        drawn = (self.client.sample(calls, messages, steps, logprobs) for steps in batches)
+            await self.stage.sample(calls, messages, batches.pop(0), logprobs)
+        drawn = (self.stage.sample(calls, messages, steps, logprobs) for steps in batches)
         results = await asyncio.gather(*drawn, return_exceptions=True)
         if faults := [one for one in results if isinstance(one, BaseException)]:
             raise min(

@@ -1,7 +1,5 @@
 """Between blocking and asynchronous code. All live work is asynchronous underneath."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import os
@@ -9,14 +7,15 @@ import re
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
 
 from confgen.functions import function_name
 from confgen.live.calls import Unusable
 
 T = TypeVar("T")
+P = ParamSpec("P")
 GRACE = 5.0
 """Seconds for which an interrupted run waits for the calls in flight."""
 _STALE_CONNECTIONS = 32
@@ -62,6 +61,18 @@ def blocking(work: Coroutine[Any, Any, T]) -> T:
             cancel(2)
         raise
     return tasks[0].result()
+
+
+def waiting(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """The blocking form of an asynchronous function, whose name lacks the leading "a"."""
+
+    @wraps(function)
+    def run(*arguments: P.args, **keywords: P.kwargs) -> T:
+        return blocking(function(*arguments, **keywords))
+
+    run.__name__ = function.__name__[1:]
+    run.__qualname__ = function.__qualname__.replace(function.__name__, run.__name__)
+    return run
 
 
 def lasts() -> None:

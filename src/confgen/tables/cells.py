@@ -1,10 +1,8 @@
 """Numbers and labels, as people and spreadsheets write them."""
 
-from __future__ import annotations
-
 import polars as pl
 
-from confgen.core.samples import Array
+from confgen.core.data import Array
 from confgen.errors import Error
 from confgen.tables.frames import Frame
 

@@ -1,7 +1,5 @@
 """Answers, and the scores and labels that follow from a table's text alone, with no model call."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -10,7 +8,7 @@ import numpy as np
 
 from confgen.answers import judges, overlap, references
 from confgen.answers.kinds import AnswerKind
-from confgen.core.samples import Array
+from confgen.core.data import Array
 from confgen.errors import Error
 
 NAMES = ("agreement", *judges.NAMES)

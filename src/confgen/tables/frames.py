@@ -1,7 +1,5 @@
 """A table as its file holds it, with each row's place in that file."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from confgen.core.samples import Array, key_text
+from confgen.core.data import Array, key_text
 from confgen.errors import Error
 
 

@@ -1,11 +1,9 @@
 """Rows that share an id without being one example, as when two files are joined."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 
-from confgen.core.samples import Array
+from confgen.core.data import Array
 from confgen.errors import Error
 from confgen.tables.frames import Frame, find
 

@@ -1,7 +1,5 @@
 """Other tools' logs, as rows of items. A sample that errored is refused, never dropped."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence

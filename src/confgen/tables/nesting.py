@@ -1,7 +1,5 @@
 """Tables with one row an example, and lists in their columns."""
 
-from __future__ import annotations
-
 import ast
 import json
 from dataclasses import replace

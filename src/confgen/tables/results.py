@@ -1,15 +1,12 @@
 """Labelled production results, for an audit."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from confgen.core.policy import ColumnNames
-from confgen.core.samples import Samples
+from confgen.core.data import ColumnNames, Samples
 from confgen.errors import Error
 from confgen.tables import derived
 from confgen.tables.frames import find, require
@@ -45,7 +42,7 @@ def _labelled_so_far(log: Samples) -> Samples:
     waiting = np.flatnonzero(np.isnan(log.labels) & (log.columns.numbers("picked") == 1))
     if not len(waiting):
         return log
-    count = int(np.searchsorted(log.offsets, waiting[0], "right")) - 1
+    count = int(log.example_of(waiting[0]))
     if not count:
         raise Error("The log's first request has no labels yet. Give them with `confgen label`.")
     warnings.warn(f"The last {len(log) - count:,} requests wait for labels.", stacklevel=1)

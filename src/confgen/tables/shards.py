@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from confgen.core.lookahead import EXAMINED, STATED
-from confgen.core.samples import POLICY_COLUMNS, Samples
+from confgen.core.data import POLICY_COLUMNS, Samples
+from confgen.core.rules import EXAMINED, STATED
 from confgen.errors import Error
 from confgen.tables import cells
 from confgen.tables.frames import Frame, find, require

@@ -1,7 +1,5 @@
 """Any file or data frame, opened as a `Frame`."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -12,10 +10,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from confgen import store
 from confgen.errors import Error
 from confgen.files import TABLE_FORMATS, read_text
-from confgen.store_file import SUFFIXES
+from confgen.formats import store
+from confgen.formats.store_file import SUFFIXES
 from confgen.tables import delimited, logs, stores
 from confgen.tables.frames import Frame, from_columns
 

@@ -1,7 +1,5 @@
 """Tables out, in the format that the file's name asks for."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from confgen.core import lookahead
-from confgen.core.selections import Selections
+from confgen.core.rules import Selections, lookahead
 from confgen.errors import Error
 from confgen.files import PathLike, check_output, replacing
 from confgen.tables.delimited import FORMULA

@@ -1,21 +1,18 @@
 """An agent that tries again until a scorer is convinced by the trajectory."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
+from confgen.formats.store import Item
 from confgen.functions import function_name
 from confgen.identity import bound_digest
 from confgen.live import scorers, threads
 from confgen.live.calls import Calls, Unusable
 from confgen.live.judges import Judge
 from confgen.live.process import Fields, Process, checked_budget, in_production
-from confgen.live.settings import JudgeSettings, RuleSettings, ScorerSettings
-from confgen.live.task import Setting, parsed
-from confgen.store import Item
+from confgen.live.settings import ScorerSettings, Setting, parsed, rule_of
 
 
 class Retrying(Process):
@@ -47,14 +44,10 @@ class Retrying(Process):
         rule: Mapping[str, Any] | None = None,
     ) -> None:
         self.attempt, self.scoring = attempt, parsed(ScorerSettings, scorer)
-        self.judge = None if judge is None else Judge.of(parsed(JudgeSettings, judge))
-        self.budget, self.timeout, self.lowest, self.concurrency = (
-            checked_budget(budget),
-            timeout,
-            lowest,
-            concurrency,
-        )
-        self.rule = parsed(RuleSettings, rule or {})
+        self.judge = Judge.of(judge)
+        self.budget, self.concurrency = checked_budget(budget), concurrency
+        self.timeout, self.lowest = timeout, lowest
+        self.rule = rule_of(rule)
         self._bound = {"bound": bound} if (bound := bound_digest(attempt)) else {}
 
     def generator(self) -> dict[str, Any]:

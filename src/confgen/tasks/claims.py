@@ -1,7 +1,5 @@
 """Factual long answers (Mohri and Hashimoto 2024): keep the claims that further samples support."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Mapping
 from statistics import fmean
 from typing import Any, ClassVar
@@ -9,12 +7,12 @@ from typing import Any, ClassVar
 from confgen.answers import text
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.answers.sentences import sentences
+from confgen.formats.store import Item
 from confgen.live import scorers
 from confgen.live.calls import Calls
 from confgen.live.process import Fields, in_production
-from confgen.live.settings import fill
 from confgen.live.task import Task
-from confgen.store import Item
+from confgen.live.templates import fill
 
 _SUPPORT = "Text: {sample}\nClaim: {output}\nDoes the text support the claim? Reply Yes or No."
 _USUAL_CLAIMS = 20
@@ -50,7 +48,7 @@ class Claims(Task):
     async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
         messages = self.prompt(fields)
         await self.draw_all(messages, calls)
-        replies = await self.client.sample(calls, messages, range(self.budget))
+        replies = await self.stage.sample(calls, messages, range(self.budget))
         answer, *samples = (reply.said for reply in replies)
         for claim in sentences(answer):
             yield Item(claim, await self._support(in_production(fields), claim, samples, calls))
@@ -76,5 +74,5 @@ class Claims(Task):
                 scoring.prompt or _SUPPORT, {**fields, "sample": sample, "output": claim}
             )
             messages = [{"role": "user", "content": question}]
-            chances.append(await scorers.chance_of_yes(self.client, calls, messages, scoring))
+            chances.append(await scorers.chance_of_yes(self.stage, calls, messages, scoring))
         return fmean(chances or [0])

@@ -1,23 +1,21 @@
 """A chatbot that asks until the request is clear, and only then answers."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from confgen.core.policy import Policy
-from confgen.core.selectors import First
 from confgen.errors import Error
+from confgen.formats.store import Item
 from confgen.functions import digest
 from confgen.live import scorers, threads
 from confgen.live.calls import Calls
 from confgen.live.process import Fields, Process, in_production
 from confgen.live.running import Runner
-from confgen.live.settings import Messages, fill, listed
-from confgen.live.task import Setting, Task
-from confgen.store import Item
+from confgen.live.settings import Messages, Setting
+from confgen.live.task import Task
+from confgen.live.templates import fill, listed
 
 _CLEAR = "{conversation}\n\nIs it clear exactly what the user wants? Reply with Yes or No."
 _ASK = "{conversation}\n\nAsk the user one short question that would make the request clearer."
@@ -83,14 +81,14 @@ class Clarifier(Task):
             return await scorers.own_score(self.scoring, calls, in_production(fields), list(turns))
         known = {**in_production(fields), "conversation": transcript(turns)}
         messages = [{"role": "user", "content": fill(self.scoring.prompt or _CLEAR, known)}]
-        return await scorers.chance_of_yes(self.client, calls, messages, self.scoring)
+        return await scorers.chance_of_yes(self.stage, calls, messages, self.scoring)
 
     async def question(self, turns: Messages, calls: Calls) -> str:
         messages = [{"role": "user", "content": fill(_ASK, {"conversation": transcript(turns)})}]
-        return (await self.client.sample(calls, messages, [len(turns)]))[0].said
+        return (await self.stage.sample(calls, messages, [len(turns)]))[0].said
 
     async def respond(self, fields: Fields, turns: Messages, calls: Calls) -> str:
-        return (await self.client.sample(calls, self.prompt(fields) + turns[1:], [0]))[0].said
+        return (await self.stage.sample(calls, self.prompt(fields) + turns[1:], [0]))[0].said
 
     async def _simulated(self, fields: Fields, turns: Messages, calls: Calls) -> Messages:
         user, question = self.user, await self.question(turns, calls)
@@ -114,20 +112,16 @@ class Chat:
     """Runs a calibrated `Clarifier` one turn at a time. It keeps no state of its own."""
 
     def __init__(self, policy: Policy, task: Process | None) -> None:
-        selector = policy.selector
         if not isinstance(task, Clarifier):
             raise Error("A chat needs a policy that was calibrated on a task of kind 'clarify'.")
-        if not isinstance(selector, First) or selector.exhausted == "best":
+        if not policy.selector.keeps_last:
             raise Error(
                 "A past turn cannot be returned to. Calibrate `first` with keep or abstain."
             )
         self.task, self.runner = task, Runner(policy, task)
 
-    def reply(self, text: str | Fields, state: Mapping[str, Any] | None = None) -> Turn:
-        """The bot's next turn. Without `state`, `text` is a new request."""
-        return threads.blocking(self.areply(text, state))
-
     async def areply(self, text: str | Fields, state: Mapping[str, Any] | None = None) -> Turn:
+        """The bot's next turn. Without `state`, `text` is a new request."""
         task = self.task
         if state is None:
             fields = self.runner.fields_of(text)
@@ -147,6 +141,8 @@ class Chat:
         if picked.abstained:
             return Turn("abstain", "", None)
         return Turn("answer", await task.respond(fields, turns, calls), None)
+
+    reply = threads.waiting(areply)
 
 
 def transcript(turns: Sequence[Mapping[str, str]]) -> str:

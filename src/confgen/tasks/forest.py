@@ -1,14 +1,12 @@
 """Pruning a random forest: for each input, a few trees of which K are right."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import numpy as np
 
 from confgen.core.calibration import calibrate
-from confgen.core.samples import Array, Samples
-from confgen.core.selectors import Top
+from confgen.core.data import Array, Samples
+from confgen.core.rules import Top
 from confgen.errors import Error, needing
 
 with needing("forest"):

@@ -1,7 +1,5 @@
 """Images that are not memorized: change the prompt until the guidance term is small."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import io
@@ -15,15 +13,14 @@ from typing import Any
 import numpy as np
 
 from confgen.errors import needing
+from confgen.formats.store import Item
 from confgen.functions import digest, function_name
 from confgen.identity import code_digest, fingerprint
 from confgen.live import threads
 from confgen.live.calls import Calls, Unusable
 from confgen.live.judges import Judge
 from confgen.live.process import Fields, Process, checked_budget
-from confgen.live.settings import JudgeSettings, RuleSettings
-from confgen.live.task import Setting, parsed
-from confgen.store import Item
+from confgen.live.settings import Setting, rule_of
 
 with needing("images"):
     import diffusers
@@ -125,19 +122,13 @@ class Unmemorized(Process):
         replacer: Replacer | None = None,
         **options: Any,
     ) -> None:
-        self.painter = Painter(pipeline, options)
-        self.pipeline, self.options, self.budget = (
-            self.painter.pipeline,
-            options,
-            checked_budget(budget),
-        )
+        self.painter, self.options = Painter(pipeline, options), options
         self.paint: Callable[..., Any] = self.painter
-        self.score_steps, self.replacer = (
-            score_steps,
-            replacer or _any_word(self.pipeline.tokenizer),
-        )
-        self.judge = None if judge is None else Judge.of(parsed(JudgeSettings, judge))
-        self.rule = RuleSettings(select="first")
+        self.pipeline, self.budget = self.painter.pipeline, checked_budget(budget)
+        self.score_steps = score_steps
+        self.replacer = replacer or _any_word(self.pipeline.tokenizer)
+        self.judge = Judge.of(judge)
+        self.rule = rule_of(None, select="first")
         self._replacer = replacer and code_digest(replacer)
 
     def local_model(self) -> Callable[..., Any]:
@@ -147,15 +138,12 @@ class Unmemorized(Process):
         self.paint, self.concurrency = model, copies
 
     def generator(self) -> dict[str, Any]:
-        parts = {
+        return self._identity | {
             "pipeline": self.pipeline.name_or_path,
             "scheduler": type(self.pipeline.scheduler).__name__,
+            "replacer": function_name(self.replacer),
+            "options": self.options,
         }
-        return (
-            self._identity
-            | parts
-            | {"replacer": function_name(self.replacer), "options": self.options}
-        )
 
     @property
     def _identity(self) -> dict[str, Any]:

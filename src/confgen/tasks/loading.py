@@ -1,7 +1,5 @@
 """The tasks that a file or a policy can describe in full, by their `kind`."""
 
-from __future__ import annotations
-
 from confgen.core.policy import Policy
 from confgen.errors import Error
 from confgen.files import PathLike
@@ -23,5 +21,5 @@ def task_for(policy: Policy, file: PathLike | None, base_url: str | None) -> Tas
         raise Error("Give the address either in the task file or as --base-url, not both.")
     if file is not None:
         return load_task(file)
-    recorded = policy.process or {}
+    recorded = policy.process
     return recorded_task(recorded, base_url, KINDS) if "generator" in recorded else None

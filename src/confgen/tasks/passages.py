@@ -1,32 +1,19 @@
 """Summaries, retrieval and finding an error: picking among the parts that an input already has."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from confgen.answers.sentences import sentences
-from confgen.core.selectors import merged_rule
 from confgen.errors import Error, check_choice
+from confgen.formats.store import Item
 from confgen.live import scorers
 from confgen.live.calls import Calls
 from confgen.live.judges import Judge
-from confgen.live.models import Client
 from confgen.live.process import Fields, Process, in_production
-from confgen.live.settings import (
-    JudgeSettings,
-    ModelSettings,
-    RuleSettings,
-    Sampling,
-    ScorerSettings,
-    column,
-    fill,
-    listed,
-)
-from confgen.live.task import Setting, parsed
-from confgen.store import Item
+from confgen.live.settings import ModelSettings, Sampling, ScorerSettings, Setting, parsed, rule_of
+from confgen.live.stage import Stage
+from confgen.live.templates import column, fill, listed
 
-_RULE = {"select": "cover", "require": "recall"}
 _IMPORTANT = "{input}\n\nPassage: {output}\nIs this passage important here? Reply with Yes or No."
 
 
@@ -55,23 +42,19 @@ class Passages(Process):
         budget: int = 2000,
     ) -> None:
         self.scoring, self.budget = parsed(ScorerSettings, scorer), budget
-        self.client = None if model is None else Client(parsed(ModelSettings, model), Sampling())
+        self.stage = None if model is None else Stage(parsed(ModelSettings, model), Sampling())
         if not self.scoring.code:
             check_choice("scorer", self.scoring.name, ["embedding", "self-assessment"])
             if self.scoring.name == "self-assessment" and model is None:
                 raise Error("The scorer 'self-assessment' needs a `model`.")
-        self.judge = (
-            None
-            if judge is None
-            else Judge.of(parsed(JudgeSettings, judge), self.client, _IMPORTANT)
-        )
-        self.rule = parsed(RuleSettings, merged_rule(_RULE, rule or {}))
+        self.judge = Judge.of(judge, self.stage, _IMPORTANT)
+        self.rule = rule_of(rule, select="cover", require="recall")
 
     def generator(self) -> dict[str, Any]:
         return {}
 
     def scorer(self) -> dict[str, Any]:
-        return self.scoring.described() | {"by": self.client and self.client.settings.identity}
+        return self.scoring.described() | {"by": self.stage and self.stage.settings.identity}
 
     def passages(self, fields: Fields) -> list[str]:
         found = listed(fields, "passages", required=False) or sentences(column(fields, "input"))
@@ -88,7 +71,7 @@ class Passages(Process):
         return len(self.passages(fields))
 
     def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
-        return 0, self.most_items(fields) if self.client else 0
+        return 0, self.most_items(fields) if self.stage else 0
 
     async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
         passages, example = self.passages(fields), in_production(fields)
@@ -96,11 +79,11 @@ class Passages(Process):
             scores = [
                 await scorers.own_score(self.scoring, calls, example, one) for one in passages
             ]
-        elif self.client and self.scoring.name == "self-assessment":
+        elif self.stage and self.scoring.name == "self-assessment":
             template, scores = self.scoring.prompt or _IMPORTANT, []
             for passage in passages:
                 asked = [{"role": "user", "content": fill(template, example | {"output": passage})}]
-                scores.append(await scorers.chance_of_yes(self.client, calls, asked, self.scoring))
+                scores.append(await scorers.chance_of_yes(self.stage, calls, asked, self.scoring))
         else:
             scores = await scorers.by_meaning(self.scoring, str(self.input_of(fields)), passages)
         for position, (passage, score) in enumerate(zip(passages, scores, strict=True)):

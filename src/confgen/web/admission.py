@@ -1,14 +1,13 @@
 """Whether a chat request stays within the calibrated process, and its input if it does."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
 from confgen.core.policy import Policy
 from confgen.errors import Error
-from confgen.live.settings import PLACEHOLDER, Prompt, fill, placeholders
+from confgen.live.settings import Prompt
 from confgen.live.task import Task
+from confgen.live.templates import PLACEHOLDER, fill, placeholders
 
 _HARMLESS = ("messages", "stream", "stream_options", "user", "metadata", "n", "confgen")
 
@@ -23,8 +22,8 @@ class Outside(Error):
 
 def admit(body: Mapping[str, Any], policy: Policy, task: Task) -> dict[str, Any]:
     """The columns of the input that the request stands for."""
-    sampling = task.client.sampling
-    calibrated = {"model": task.client.settings.name, **sampling.sent()}
+    sampling = task.stage.sampling
+    calibrated = {"model": task.stage.settings.name, **sampling.sent()}
     shown = calibrated | sampling.described().get("extra", {})
     for name, value in body.items():
         same = calibrated.get(name) in (value, [value])
@@ -41,7 +40,7 @@ def admit(body: Mapping[str, Any], policy: Policy, task: Task) -> dict[str, Any]
 
 
 def _check_count(n: Any, asks_for_set: bool, policy: Policy, task: Task) -> None:
-    if policy.selector.name == "first" or task.kind == "claims":
+    if policy.selector.returns_one or task.kind == "claims":
         if n not in (None, 1):
             raise Outside("This policy returns one output. Leave `n` out.", "n")
     elif not (asks_for_set or (isinstance(n, int) and n >= task.budget)):

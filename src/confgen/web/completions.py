@@ -1,7 +1,5 @@
 """A policy's answer in the form of a chat completion, whole or as a stream."""
 
-from __future__ import annotations
-
 import json
 import time
 from typing import Any

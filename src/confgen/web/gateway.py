@@ -1,7 +1,5 @@
 """A calibrated model behind OpenAI's chat API, and the bare policy behind /v1/select."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import logging
@@ -17,12 +15,12 @@ from pydantic import BaseModel, ConfigDict
 
 from confgen.core.policy import Policy
 from confgen.errors import Error
+from confgen.formats.store import Store
+from confgen.formats.store_file import Unwritable
 from confgen.live import threads
 from confgen.live.calls import Replaced
 from confgen.live.running import Answer, Runner
 from confgen.live.task import Task
-from confgen.store import Store
-from confgen.store_file import Unwritable
 from confgen.web.admission import admit
 from confgen.web.completions import as_events, completion
 from confgen.web.server import new_app, refusal
@@ -74,7 +72,7 @@ def gateway_app(
     task = runner.task
     if not isinstance(task, Task) or task.kind == "clarify":
         raise Error(f"A task of kind {task.kind!r} cannot be served as a chat model.")
-    model = task.client.settings.name
+    model = task.stage.settings.name
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:

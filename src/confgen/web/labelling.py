@@ -1,7 +1,5 @@
 """The labelling page and the one call that it makes."""
 
-from __future__ import annotations
-
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +8,7 @@ from fastapi import FastAPI, Response
 from pydantic import BaseModel
 
 from confgen.functions import digest
-from confgen.labels.desk import Desk, check_rater
+from confgen.labels.queue import Queue, check_rater
 from confgen.labels.views import QUESTIONS, panels
 from confgen.web.server import new_app
 
@@ -34,13 +32,11 @@ class Action(BaseModel):
     run: str = ""
 
 
-def labelling_app(desk: Desk, folder: Path, question: str | None = None) -> FastAPI:
-    """Requests are handled one at a time, on one thread, so the desk needs no lock."""
+def labelling_app(queue: Queue, folder: Path, question: str | None = None) -> FastAPI:
+    """Requests are handled one at a time, on one thread, so the queue needs no lock."""
     app = new_app()
-    asked = question or QUESTIONS.get(
-        (desk.samples.process or {}).get("kind", ""), "Is this admissible?"
-    )
-    run = digest(str(desk.store.path.resolve()), desk.samples.lengths.tolist())
+    asked = question or QUESTIONS.get(queue.samples.process.get("kind", ""), "Is this admissible?")
+    run = digest(str(queue.store.path.resolve()), queue.samples.lengths.tolist())
 
     for path, (name, kind) in _FILES.items():
         content = (files("confgen.web") / "page" / name).read_bytes()
@@ -53,13 +49,13 @@ def labelling_app(desk: Desk, folder: Path, question: str | None = None) -> Fast
         # A page left open from another run must not label this one's item of the same number.
         if given.run == run:
             if given.action in ("yes", "no"):
-                desk.vote(rater, given.item, float(given.action == "yes"))
+                queue.vote(rater, given.item, float(given.action == "yes"))
             elif given.action == "later":
-                desk.later(rater, given.item)
+                queue.later(rater, given.item)
             elif given.action == "undo":
-                item = desk.undo(rater)
-        item = desk.next(rater) if item is None else item
-        view = [] if item is None else panels(desk.samples, item, folder)
-        return {"run": run, "item": item, "question": asked, "panels": view, **desk.status()}
+                item = queue.undo(rater)
+        item = queue.next(rater) if item is None else item
+        view = [] if item is None else panels(queue.samples, item, folder)
+        return {"run": run, "item": item, "question": asked, "panels": view, **queue.status()}
 
     return app

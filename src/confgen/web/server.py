@@ -1,7 +1,5 @@
 """Listening, and the checks that every request passes first."""
 
-from __future__ import annotations
-
 import contextlib
 import hmac
 import os

@@ -1,0 +1,35 @@
+from .answers.kinds import AnswerKind as AnswerKind
+from .cluster.shards import Shards as Shards
+from .cluster.workers import on_ray as on_ray
+from .completions import Reply as Reply
+from .core.calibration import calibrate as calibrate
+from .core.data.samples import Samples as Samples
+from .core.guarantees.bounds import examples_needed as examples_needed
+from .core.policy import Policy as Policy
+from .core.rules.own import Custom as Custom
+from .core.rules.own import Judgement as Judgement
+from .core.rules.own import Measured as Measured
+from .core.rules.selections import Selection as Selection
+from .core.rules.selections import Selections as Selections
+from .core.rules.selectors import Cover as Cover
+from .core.rules.selectors import Filter as Filter
+from .core.rules.selectors import First as First
+from .core.rules.selectors import Prefix as Prefix
+from .core.rules.selectors import PrefixTop as PrefixTop
+from .core.rules.selectors import Span as Span
+from .core.rules.selectors import Top as Top
+from .core.rules.stop_scores import Auto as Auto
+from .errors import CallFailed as CallFailed
+from .errors import Error as Error
+from .errors import Unreachable as Unreachable
+from .evaluation.audit import audit as audit
+from .evaluation.splits import evaluate as evaluate
+from .formats.policy_file import load as load
+from .live.collecting import acollect as acollect
+from .live.collecting import collect as collect
+from .live.running import Runner as Runner
+from .live.task import Task as Task
+from .tables.table import read as read
+from .tables.writing import export as export
+
+__version__: str

@@ -1,0 +1,148 @@
+"""Examples of one length side by side, in pieces that fit the processor's cache.
+
+All arithmetic runs on blocks, so nothing is padded to the longest example, and one sequence in
+production is a block of one column that takes the same code path as calibration.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from confgen.core.data.samples import Array, Samples
+from confgen.errors import Error
+
+BLOCK_ITEMS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Block:
+    """Matrices here have one row a step and one column an example."""
+
+    samples: Samples
+    examples: Array
+    steps: int
+    all_draws: Array | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.examples)
+
+    @cached_property
+    def scores(self) -> Array:
+        return self.matrix(self.samples.scores, float)
+
+    @cached_property
+    def labels(self) -> Array:
+        if self.samples.labels is None:
+            raise Error("These examples have no labels, and calibration needs them.")
+        return self.matrix(self.samples.labels, float)
+
+    @property
+    def label_bounds(self) -> tuple[Array, Array]:
+        """The labels with the missing ones at 0, and at 1; one array if none is missing."""
+        if not (missing := np.isnan(labels := self.labels)).any():
+            return labels, labels
+        return np.where(missing, 0, labels), np.where(missing, 1, labels)
+
+    @cached_property
+    def outputs(self) -> Array:
+        if not self.samples.columns.has("output"):
+            raise Error("This rule looks at the outputs, but none were given (column 'output').")
+        return self.matrix(self.samples.columns.values("output"))
+
+    @cached_property
+    def answers(self) -> Array:
+        """Numbers that are equal exactly where two items have an answer, and the same one."""
+        firsts = self.matrix(self.samples.answers)
+        return np.where(firsts < 0, np.arange(self.steps)[:, None], firsts)
+
+    @cached_property
+    def copies(self) -> Array:
+        """Numbers that are equal exactly where the outputs are."""
+        if self.outputs.dtype.kind in "biuf":
+            return self.outputs
+        seen: dict[Any, int] = {}
+        try:
+            codes = [seen.setdefault(output, len(seen)) for output in self.outputs.ravel()]
+        except TypeError as error:
+            raise Error(f"Outputs must be hashable to be compared: {error}.") from None
+        return np.reshape(codes, self.outputs.shape)
+
+    @property
+    def draws(self) -> Array:
+        """One uniform number for each example, to break ties with."""
+        assert self.all_draws is not None
+        return self.all_draws[self.examples]
+
+    def numbers(self, name: str) -> Array:
+        """A further numeric column."""
+        values = self.matrix(self.samples.columns.numbers(name), float)
+        self.refuse(~np.isfinite(values), f"has no finite {name!r}")
+        return values
+
+    def matrix(self, flat: Array, dtype: type | None = None) -> Array:
+        """This block's part of a flat array."""
+        starts = self.samples.offsets[self.examples]
+        size = self.width * self.steps
+        if starts[-1] + self.steps - starts[0] == size:
+            part = flat[starts[0] : starts[0] + size].reshape(self.width, self.steps).T
+        else:
+            part = flat[starts + np.arange(self.steps)[:, None]]
+        return np.ascontiguousarray(part, dtype)
+
+    def refuse(self, bad: Array, problem: str) -> None:
+        """Raise an error that names the first item at which `bad` is true, if there is one."""
+        if bad.any():
+            column, step = np.argwhere(bad.T)[0]
+            item = self.samples.offsets[self.examples[column]] + step
+            raise Error(f"In these data, {self.samples.name_item(item)} {problem}.")
+
+
+def blocks(
+    samples: Samples,
+    draws: Array | None = None,
+    members: Array | None = None,
+    *,
+    limit: int | None = None,
+    singly: bool = False,
+) -> Iterator[Block]:
+    """Cover the examples at the ascending `members`, leaving out the items after `limit`."""
+    lengths = samples.lengths if limit is None else np.minimum(samples.lengths, limit)
+    order = np.argsort(lengths if members is None else lengths[members], kind="stable")
+    order = order if members is None else members[order]
+    for examples in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
+        steps = int(lengths[examples[0]])
+        width = 1 if singly else max(1, BLOCK_ITEMS // steps)
+        for start in range(0, len(examples), width):
+            yield Block(samples, examples[start : start + width], steps, draws)
+
+
+def scan(operation: np.ufunc, rows: Array, out: Array | None = None) -> Array:
+    """`operation.accumulate` down the rows: the same bits, but much faster for wide blocks."""
+    if rows.shape[1] < 128:
+        return operation.accumulate(rows, axis=0, out=out)
+    out = np.empty_like(rows) if out is None else out
+    out[0] = rows[0]
+    for step in range(1, len(rows)):
+        operation(out[step - 1], rows[step], out=out[step])
+    return out
+
+
+def gather(matrix: Array, order: Array | None) -> Array:
+    """Each column of `matrix`, rearranged by the same column of `order`."""
+    if order is None:
+        return matrix
+    width = matrix.shape[1]
+    return np.asarray(matrix.take(order * width + np.arange(width)))
+
+
+def first_copies(answers: Array) -> Array:
+    """True where no earlier row of the column holds the same value."""
+    order = np.argsort(answers, axis=0, kind="stable")
+    ranked = gather(answers, order)
+    first = np.ones(answers.shape, bool)
+    np.put_along_axis(first, order[1:], ranked[1:] != ranked[:-1], axis=0)
+    return first

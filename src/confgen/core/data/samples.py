@@ -1,0 +1,383 @@
+"""Examples and their items, checked once and held as flat arrays."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from confgen.answers.kinds import EXACT, AnswerKind
+from confgen.errors import Error
+
+Array = NDArray[Any]
+POLICY_COLUMNS = ("picked", "used", "abstained")
+"""What a policy adds to the rows that it was applied to."""
+
+Column = str | Sequence[Any] | Array
+"""A column's name, or its values: one for each example."""
+
+
+class Columns(Protocol):
+    """Further columns, with one value an item. Each is parsed only when it is asked for."""
+
+    def has(self, name: str) -> bool: ...
+
+    def numbers(self, name: str) -> Array: ...
+
+    def values(self, name: str) -> Array: ...
+
+
+class Samples:
+    """Examples, each an ordered sequence of scored items.
+
+    `scores`, `labels` and `outputs` are 2-D arrays, or lists of lists of unequal length. A label
+    is in [0, 1]; None or NaN means that it is missing. `ids` names the examples. `columns` holds
+    anything else, with one value for each example or one list for each example. `answers` gives
+    each item's answer as it stands, and `answer` is the kind by which to read or compare them.
+
+    >>> samples = Samples([[0.2, 0.9], [0.7]], [[0, 1], [1]], columns={"topic": ["art", "law"]})
+    >>> len(samples), samples.budget
+    (2, 2)
+    """
+
+    scores: Array
+    """Every item's score, example after example."""
+    labels: Array | None
+    lengths: Array
+    ids: Array | None
+    columns: Columns
+    names: Mapping[str, str]
+    """The columns that the score, the label and the id were read from."""
+    process: Mapping[str, Any]
+    """How the items were made and judged, if they come from a run store."""
+    kind: AnswerKind
+    rows: Array | None = None
+    """Each item's row, if these were read from a table whose rows stand in another order."""
+    _taken_from: tuple[Samples, Array] | None = None
+
+    def __init__(
+        self,
+        scores: Any,
+        labels: Any = None,
+        *,
+        outputs: Any = None,
+        answers: Any = None,
+        answer: Any = None,
+        ids: Any = None,
+        columns: Mapping[str, Any] | None = None,
+    ) -> None:
+        flat, self.lengths = _flatten(scores, "scores")
+        self.ids = None if ids is None else _ids(ids, len(self.lengths))
+        self.scores = _numbers(flat, "scores")
+        self.labels = None if labels is None else _numbers(self._align(labels, "labels"), "labels")
+        given = {name: self._spread(values, name) for name, values in (columns or {}).items()}
+        if outputs is not None:
+            given["output"] = _objects(self._align(outputs, "outputs"))
+        if answers is not None:
+            given["answer"] = _objects(self._align(answers, "answers"))
+        self.columns, self.kind = _Given(given), kind_of(answer, in_column=answers is not None)
+        self.names, self.process = {}, {}
+        self.check()
+
+    @classmethod
+    def from_flat(
+        cls,
+        scores: Array,
+        labels: Array | None,
+        lengths: Array,
+        ids: Array | None = None,
+        columns: Columns | None = None,
+        names: Mapping[str, str] | None = None,
+        process: Mapping[str, Any] | None = None,
+        kind: AnswerKind | None = None,
+    ) -> Self:
+        """Wrap arrays that are flat already, without checking them."""
+        self = cls.__new__(cls)
+        self.scores, self.labels, self.lengths, self.ids = scores, labels, lengths, ids
+        self.columns, self.names, self.process = columns or _Given({}), names or {}, process or {}
+        self.kind = kind or AnswerKind()
+        return self
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __repr__(self) -> str:
+        labelled = "unlabelled" if self.labels is None else "labelled"
+        return f"<Samples: {len(self):,} {labelled} examples, {len(self.scores):,} items>"
+
+    @cached_property
+    def offsets(self) -> Array:
+        """Where each example begins in the flat arrays, and where the last one ends."""
+        return np.concatenate([[0], np.cumsum(self.lengths)])
+
+    @cached_property
+    def answers(self) -> Array:
+        """For each item, the step of its example's first with the same answer; −1 for no answer."""
+        if self._taken_from:
+            whole, items = self._taken_from
+            return np.asarray(whole.answers[items])
+        return first_answers(self.columns, self.lengths, self.kind)
+
+    @property
+    def budget(self) -> int:
+        """The length of the longest sequence."""
+        return int(self.lengths.max())
+
+    @property
+    def logged(self) -> bool:
+        """Whether these are what a policy used or returned, rather than whole sequences."""
+        return all(map(self.columns.has, POLICY_COLUMNS))
+
+    @cached_property
+    def ranks(self) -> Array:
+        """Each example's place when sorted by id: seeded choices use it to ignore row order."""
+        if self.ids is None:
+            return np.arange(len(self))
+        keys = [(len(text), text) for text in map(str, self.ids)]
+        return np.argsort(sorted(range(len(self)), key=keys.__getitem__))
+
+    def cell(self, name: str, item: int) -> Any:
+        """An item's value in a further column; None if there is no such column."""
+        return self.columns.values(name)[item] if self.columns.has(name) else None
+
+    def example_of(self, items: Any) -> Array:
+        """The examples of items that are given by their places in the flat arrays."""
+        return np.asarray(np.searchsorted(self.offsets, items, side="right") - 1)
+
+    def name(self, example: int) -> str:
+        """An example as an error message calls it."""
+        return f"example {example}" if self.ids is None else f"example {self.ids[example]!r}"
+
+    def name_item(self, item: int) -> str:
+        """An item as an error message calls it."""
+        example = int(self.example_of(item))
+        return f"item {item - self.offsets[example] + 1} of {self.name(example)}"
+
+    def check(self) -> None:
+        """Refuse scores that are not finite and labels outside [0, 1]."""
+        if not self.lengths.all():
+            raise Error(
+                f"There are no items in {self.name(int(self.lengths.argmin()))}. If production "
+                "can produce nothing, record that as one item with a low score and label 0."
+            )
+        self.check_finite(self.scores, "score")
+        labels = self.labels
+        if labels is None or labels.dtype == bool or (labels.min() >= 0 and labels.max() <= 1):
+            return
+        if len(bad := np.flatnonzero((labels < 0) | (labels > 1))):
+            raise Error(
+                f"The label of {self.name_item(bad[0])} is {labels[bad[0]]}; "
+                "labels must be in [0, 1]."
+            )
+
+    def check_finite(self, values: Array, what: str) -> None:
+        """Refuse a NaN or an infinity among values that are given for every item."""
+        if not (np.isfinite(values.min()) and np.isfinite(values.max())):
+            item = int(np.isfinite(values).argmin())
+            raise Error(
+                f"The {what} of {self.name_item(item)} is {values[item]}; it must be a finite "
+                "number. Give a failed item a fixed low score, in production too."
+            )
+
+    def per_example(self, column: Column, *, numeric: bool = False) -> Array:
+        """One number, or one text, for each example: from a column's name or from given values."""
+        if isinstance(column, str):
+            items = self.columns.numbers(column) if numeric else self.columns.values(column)
+            values = items[self.offsets[:-1]]
+            if len(odd := np.flatnonzero(items != np.repeat(values, self.lengths))):
+                raise Error(
+                    f"Column {column!r} must have one value for each example, but it is missing "
+                    f"or different at {self.name_item(odd[0])}."
+                )
+        else:
+            values = _numbers(_objects(column), "values") if numeric else _objects(column)
+            if len(values) != len(self):
+                raise Error(f"Expected one value for each of {len(self)} examples: {len(values)}.")
+        if numeric:
+            return values.astype(float)
+        texts = np.array([key_text(value) for value in values], dtype=object)
+        if len(blank := np.flatnonzero(texts == "")):
+            called = repr(column) if isinstance(column, str) else "value"
+            raise Error(f"There is no {called} for {self.name(blank[0])}; every example needs one.")
+        return texts
+
+    def take(self, examples: Any) -> Self:
+        """The examples at the given positions, in a slice, or where a mask is true."""
+        chosen = np.asarray(range(len(self))[examples] if isinstance(examples, slice) else examples)
+        if chosen.dtype == bool:
+            chosen = np.arange(len(self))[chosen]
+        if not len(chosen):
+            raise Error("There are no examples in this selection.")
+        lengths = self.lengths[chosen]
+        chosen = chosen % len(self)
+        ends = np.cumsum(lengths)
+        items = np.repeat(self.offsets[chosen] - (ends - lengths), lengths) + np.arange(ends[-1])
+        part = self.from_flat(
+            self.scores[items],
+            None if self.labels is None else self.labels[items],
+            lengths,
+            chosen.astype(object) if self.ids is None else self.ids[chosen],
+            _Subset(self.columns, items),
+            self.names,
+            self.process,
+            self.kind,
+        )
+        part._taken_from = self, items
+        return part
+
+    def read_as(self, kind: AnswerKind) -> Self:
+        """The same examples with another kind of answer."""
+        if kind == self.kind and kind.source == self.kind.source:
+            return self
+        other = copy.copy(self)
+        vars(other).pop("answers", None)
+        other.kind, other._taken_from = kind, None
+        return other
+
+    def scored_by(self, name: str) -> Self:
+        """The same examples with another column as their score."""
+        other = copy.copy(self)
+        other.scores, other.names = self.columns.numbers(name), {**self.names, "score": name}
+        other.check_finite(other.scores, repr(name))
+        return other
+
+    def _align(self, nested: Any, what: str) -> Array:
+        flat, lengths = _flatten(nested, what)
+        if len(lengths) != len(self):
+            raise Error(f"There are {what} for {len(lengths)} examples but scores for {len(self)}.")
+        if len(odd := np.flatnonzero(lengths != self.lengths)):
+            at = odd[0]
+            raise Error(
+                f"There are {lengths[at]} {what} but {self.lengths[at]} scores in {self.name(at)}."
+            )
+        return flat
+
+    def _spread(self, values: Any, name: str) -> Array:
+        rows = _objects(values)
+        if len(rows) != len(self):
+            raise Error(f"Column {name!r} has {len(rows)} entries for {len(self)} examples.")
+        if name != "reference" and isinstance(rows[0], list | tuple | np.ndarray):
+            return self._align(values, f"values of {name!r}")
+        return np.repeat(rows, self.lengths)
+
+
+def kind_of(answer: Any, *, in_column: bool) -> AnswerKind:
+    """The kind that was asked for. By default, text in outputs, and a column as it stands."""
+    if answer is None:
+        return AnswerKind(EXACT, in_column=True) if in_column else AnswerKind()
+    return AnswerKind.of(answer).from_column() if in_column else AnswerKind.of(answer)
+
+
+def first_answers(columns: Columns, lengths: Array, kind: AnswerKind) -> Array:
+    if not columns.has(kind.source):
+        raise Error(
+            f"This rule compares the items' answers, which takes their {kind.source!r}, and none "
+            "was given."
+        )
+    return np.fromiter(kind.firsts(columns.values(kind.source), lengths.tolist()), np.int64)
+
+
+def answer_counts(firsts: Array, lengths: Array) -> tuple[Array, Array]:
+    """How many of its example's items have each item's answer: so far, and in all; else 0."""
+    classes = np.where(firsts < 0, -1, firsts + np.repeat(np.cumsum(lengths) - lengths, lengths))
+    order = np.argsort(classes, kind="stable")
+    _, starts, sizes = np.unique(classes[order], return_index=True, return_counts=True)
+    so_far, in_all = np.empty((2, len(order)))
+    so_far[order] = np.arange(1, len(order) + 1) - np.repeat(starts, sizes)
+    in_all[order] = np.repeat(sizes, sizes)
+    return so_far * (firsts >= 0), in_all * (firsts >= 0)
+
+
+def key_text(value: object) -> str:
+    """A group or a cluster as text, so that 7, 7.0 and "7" are the same one."""
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+@dataclass(frozen=True)
+class _Given:
+    arrays: Mapping[str, Array]
+
+    def has(self, name: str) -> bool:
+        return name in self.arrays
+
+    def numbers(self, name: str) -> Array:
+        return _numbers(self.values(name), f"values of {name!r}")
+
+    def values(self, name: str) -> Array:
+        if name not in self.arrays:
+            known = ", ".join(self.arrays) or "none"
+            raise Error(f"There is no column {name!r}. Columns given beside the scores: {known}.")
+        return self.arrays[name]
+
+
+@dataclass(frozen=True)
+class _Subset:
+    whole: Columns
+    items: Array
+    taken: dict[tuple[str, str], Array] = field(default_factory=dict)
+
+    def has(self, name: str) -> bool:
+        return self.whole.has(name)
+
+    def numbers(self, name: str) -> Array:
+        return self._take("numbers", name)
+
+    def values(self, name: str) -> Array:
+        return self._take("values", name)
+
+    def _take(self, kind: str, name: str) -> Array:
+        if (kind, name) not in self.taken:
+            self.taken[kind, name] = getattr(self.whole, kind)(name)[self.items]
+        return self.taken[kind, name]
+
+
+def _flatten(nested: Any, what: str) -> tuple[Array, Array]:
+    """All the items in one array, and the number in each example."""
+    if hasattr(nested, "to_numpy"):
+        nested = nested.to_numpy()
+    if isinstance(nested, np.ma.MaskedArray):
+        nested = np.ma.filled(nested.astype(float), np.nan)
+    if isinstance(nested, np.ndarray) and nested.ndim == 2 and nested.size:
+        return np.asarray(nested).reshape(-1), np.full(len(nested), nested.shape[1])
+    try:
+        rows = list(nested)
+        if any(isinstance(row, str | bytes | Mapping) for row in rows):
+            raise TypeError
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    except TypeError:
+        raise Error(
+            f"The {what} must be a 2-D array, or a list with one list for each example."
+        ) from None
+    if not rows:
+        raise Error(f"There are no examples in the {what}.")
+    if all(isinstance(row, np.ndarray) and row.ndim == 1 for row in rows):
+        return np.concatenate(rows), lengths
+    items = (item for row in rows for item in row)
+    return np.fromiter(items, object, int(lengths.sum())), lengths
+
+
+def _objects(values: Any) -> Array:
+    return values if isinstance(values, np.ndarray) else np.fromiter(values, object)
+
+
+def _numbers(flat: Array, what: str) -> Array:
+    if flat.dtype.kind in "biuf":
+        return flat
+    try:
+        return flat.astype(float)
+    except (TypeError, ValueError) as error:
+        raise Error(f"The {what} must be numbers: {error}.") from None
+
+
+def _ids(ids: Any, count: int) -> Array:
+    names = np.fromiter(ids.tolist() if isinstance(ids, np.ndarray) else ids, object)
+    if len(names) != count or len(set(names)) != count:
+        raise Error(f"Expected {count} different ids, one for each example.")
+    return names

@@ -1,0 +1,104 @@
+"""What a selector returns at given thresholds, for one example or for many."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from confgen.core.data import Array, Samples, blocks
+from confgen.core.rules.selectors import Selector
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a policy returns for one example."""
+
+    indices: tuple[int, ...]
+    """The positions of the picked items, ascending."""
+    used: int
+    """How many items had to be generated."""
+    abstained: bool
+    outputs: tuple[Any, ...] | None = None
+    """The picked outputs, if outputs were given."""
+
+
+@dataclass(frozen=True, eq=False)
+class Selections:
+    """What a policy returns for many examples: arrays, or one `Selection` at a time."""
+
+    samples: Samples
+    mask: Array
+    """True for each picked item, in the order of `samples.scores`."""
+    used: Array
+    abstained: Array
+
+    @cached_property
+    def picked(self) -> Array:
+        """True for each picked item, in the order in which the items, or table rows, were given."""
+        if self.samples.rows is None:
+            return self.mask
+        picked = np.empty_like(self.mask)
+        picked[self.samples.rows] = self.mask
+        return picked
+
+    @property
+    def sizes(self) -> Array:
+        """How many items each example gets back."""
+        return np.asarray(np.add.reduceat(self.mask, self.samples.offsets[:-1], dtype=np.int64))
+
+    def counts(self) -> dict[str, int]:
+        """Totals over the examples."""
+        flags = {
+            "picked": self.mask,
+            "used": self.used,
+            "abstained": self.abstained,
+            "empty": self.sizes == 0,
+        }
+        return {"examples": len(self)} | {name: int(values.sum()) for name, values in flags.items()}
+
+    def __len__(self) -> int:
+        return len(self.used)
+
+    def __getitem__(self, example: int) -> Selection:
+        example = range(len(self))[example]
+        start, end = self.samples.offsets[example : example + 2]
+        indices = np.flatnonzero(self.mask[start:end])
+        columns = self.samples.columns
+        return Selection(
+            tuple(indices.tolist()),
+            int(self.used[example]),
+            bool(self.abstained[example]),
+            tuple(columns.values("output")[start + indices].tolist())
+            if columns.has("output")
+            else None,
+        )
+
+    def __iter__(self) -> Iterator[Selection]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def select_all(
+    samples: Samples,
+    selector: Selector,
+    thresholds: Array,
+    draws: Array | None = None,
+    limit: int | None = None,
+) -> Selections:
+    """Select from each example at its own threshold. One whose threshold is NaN abstains."""
+    picked = np.zeros(len(samples.scores), bool)
+    used, abstained = np.zeros(len(samples), np.int64), np.isnan(thresholds)
+    for block in blocks(samples, draws, limit=limit, singly=not selector.vectorised):
+        examples, own = block.examples, thresholds[block.examples]
+        if np.isnan(own).all():
+            continue
+        mask = np.zeros((block.steps, block.width), bool)
+        for segment in selector.segments(block, float(own[0]) if (own == own[0]).all() else None):
+            k = np.count_nonzero(segment.start <= own, axis=0) - 1
+            if (reached := k >= 0).any():
+                mask = np.where(reached, segment.mask(k, block.steps), mask)
+                used[examples[reached]] = np.take_along_axis(segment.costs, k[None], 0)[0, reached]
+                abstained[examples[reached]] = segment.abstains
+        picked[samples.offsets[examples] + np.arange(block.steps)[:, None]] = mask
+    return Selections(samples, picked, used, abstained)

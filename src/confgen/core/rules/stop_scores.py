@@ -1,0 +1,195 @@
+"""Stop scores: what a selector that stops early compares with the threshold after each item."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from confgen.core.data import Array, Block, scan
+from confgen.errors import Error, check_choice
+from confgen.functions import function_name
+
+NAMES = ("max", "sum", "mean", "ema", "count", "mix", "max-mix", "auto")
+
+
+class StopScore(ABC):
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    def along(self, block: Block) -> Array:
+        """The stop score after each item. Row t may depend only on rows up to t."""
+
+    @property
+    def random(self) -> bool:
+        """Whether it reads `block.draws`."""
+        return False
+
+    @property
+    def prunes(self) -> bool:
+        return False
+
+    @property
+    def compares_answers(self) -> bool:
+        return False
+
+    def peaks(self, block: Block) -> Array:
+        """Its running maximum: item t is the last one while λ is below that."""
+        return scan(np.maximum, self.along(block))
+
+    def latest(self, block: Block) -> float:
+        """Its value after the last item of a single sequence."""
+        return float(self.along(block)[-1, 0])
+
+    def kept(self, block: Block) -> Array | None:
+        """The items that survive pruning; None if all do."""
+        return None
+
+    def described(self) -> Any:
+        return self.name
+
+    def numbers(self) -> dict[str, Any] | None:
+        """What was fitted, for a policy file."""
+        return None
+
+
+@dataclass(frozen=True)
+class Running(StopScore):
+    """An accumulator that has a name, such as "max", "mean:3" or "ema:0.2"."""
+
+    kind: str
+    parameter: float | None = None
+
+    @classmethod
+    def parse(cls, name: str) -> StopScore:
+        kind, colon, text = name.strip().lower().partition(":")
+        check_choice("accumulator", kind, NAMES)
+        if not colon:
+            return Auto() if kind == "auto" else cls(kind, 0.5 if kind == "ema" else None)
+        try:
+            value = float(text)
+        except ValueError:
+            value = np.nan
+        if kind == "mean" and value >= 1 and value.is_integer():
+            return cls(kind, int(value))
+        if kind == "ema" and 0 < value <= 1:
+            return cls(kind, value)
+        raise Error(
+            f"Cannot read the accumulator {name!r}. Two take a number: mean:W, with a window of "
+            "W ≥ 1 items, and ema:A, with the newest score's weight A in (0, 1]."
+        )
+
+    @property
+    def name(self) -> str:
+        return self.kind if self.parameter is None else f"{self.kind}:{self.parameter}"
+
+    @property
+    def random(self) -> bool:
+        return self.kind in ("mix", "max-mix")
+
+    def peaks(self, block: Block) -> Array:
+        return self.along(block) if self.kind == "max" else super().peaks(block)
+
+    def along(self, block: Block) -> Array:
+        scores = block.scores
+        count = np.arange(1.0, block.steps + 1)[:, None]
+        match self.kind, self.parameter:
+            case "max", _:
+                return scan(np.maximum, scores)
+            case "sum", _:
+                return scan(np.add, scores)
+            case "mean", None:
+                return np.asarray(scan(np.add, scores) / count)
+            case "mean", int(window):
+                return np.divide(_window_sums(scores, window), np.minimum(count, window))
+            case "ema", float(weight):
+                return _smooth(scores, weight)
+            case "mix", _:
+                return np.asarray(count - block.draws)
+            case "max-mix", _:
+                return _with_ties_broken(scores, count - block.draws)
+            case _:
+                return np.broadcast_to(count, scores.shape)
+
+
+@dataclass(frozen=True)
+class Auto(StopScore):
+    """Asks `calibrate` to fit the stop score, on examples that it sets aside for that.
+
+    `accumulate="auto"` is `Auto()`, which uses the score alone.
+
+    Args:
+        features: further score columns to learn from. None of them may depend on later items.
+        answers: also learn from how the answers so far repeat.
+        cost: a column, such as tokens or money, to minimise instead of the number of items.
+        prune: leave unlikely items out of `prefix`'s sets.
+    """
+
+    features: Sequence[str] = ()
+    answers: bool = False
+    cost: str | None = None
+    prune: bool = False
+
+    name = "auto"
+    random = True
+
+    def __post_init__(self) -> None:
+        names = [self.features] if isinstance(self.features, str) else self.features
+        object.__setattr__(self, "features", tuple(names))
+
+    @property
+    def prunes(self) -> bool:
+        return self.prune
+
+    def along(self, block: Block) -> Array:
+        raise Error("`auto` has no stop score until `calibrate` has fitted it.")
+
+
+@dataclass(frozen=True)
+class OwnStopScore(StopScore):
+    """A user's function of the scores so far."""
+
+    function: Callable[[list[float]], float]
+
+    @property
+    def name(self) -> str:
+        return function_name(self.function)
+
+    def along(self, block: Block, since: int = 0) -> Array:
+        values = np.zeros(block.scores.shape)
+        for column, scores in enumerate(block.scores.T.tolist()):
+            for step in range(since, block.steps):
+                values[step, column] = self.function(scores[: step + 1])
+        block.refuse(np.isnan(values), f"gets NaN from the accumulator {self.name}")
+        return values
+
+    def latest(self, block: Block) -> float:
+        return float(self.along(block, since=block.steps - 1)[-1, 0])
+
+    def described(self) -> Any:
+        return {"function": self.name}
+
+
+def _with_ties_broken(scores: Array, order: Array) -> Array:
+    """Each score to single precision, with the bits that this frees given to `order`."""
+    rounded = scores.clip(-1e38, 1e38).astype(np.float32)
+    gap = np.nextafter(rounded, np.float32(np.inf)).astype(float) - rounded
+    return np.asarray(rounded + gap * (order / (order + 1)))
+
+
+def _window_sums(scores: Array, window: int) -> Array:
+    # Differences of a running sum would let items outside the window break ties inside it.
+    sums = scores.copy()
+    for back in range(1, min(window, len(scores))):
+        sums[back:] += scores[:-back]
+    return sums
+
+
+def _smooth(scores: Array, weight: float) -> Array:
+    smooth = scores.copy()
+    for step in range(1, len(scores)):
+        smooth[step] = smooth[step - 1] + weight * (scores[step] - smooth[step - 1])
+    return smooth

@@ -1,0 +1,122 @@
+"""A policy's promise in plain words. Users repeat them, so they claim only what is proved.
+
+The wording follows from the kind of policy, never from a test on its labels: passing such a test
+would pick out the lucky calibration sets, whose policies fall short.
+"""
+
+import math
+from collections.abc import Sequence
+
+from confgen.core.data.provenance import Provenance, staleness
+from confgen.core.guarantees import Claim, Guarantee, stated_level
+from confgen.core.rules import Rule
+from confgen.core.threshold import Cutoff
+
+
+def sentence(
+    rule: Rule, guarantee: Guarantee, cutoffs: Sequence[Cutoff], source: Provenance
+) -> str:
+    claim = _claim(rule, guarantee, cutoffs, source)
+    parts = [_answered(rule, guarantee, abstention_rate(cutoffs)), *guarantee.sentences(claim)]
+    if not guarantee.answers_only:  # Its ceiling would be read off the last example to be answered.
+        parts.append(_ceiling(claim, min(cutoffs, key=lambda cutoff: cutoff.ceiling)))
+    if claim.counts_abstention:
+        parts.append("An abstention counts as a success, so the answers given can fare worse.")
+    parts += rule.requirement.notes(rule.selector.may_be_empty and not guarantee.answers_only)
+    if source.columns.cluster:
+        parts.append("Each cluster counts equally, whatever its size.")
+    if claim.level is None and rule.monotone != "enforce":
+        parts.append(
+            "This rests on admissibility rising with the threshold in expectation, which the data "
+            "cannot confirm."
+        )
+    return " ".join(filter(None, [*parts, *_conditions(rule, source)]))
+
+
+def lowest_level(cutoffs: Sequence[Cutoff]) -> float | None:
+    levels = [cutoff.level for cutoff in cutoffs if cutoff.level is not None]
+    return min(levels) if len(levels) == len(cutoffs) else None
+
+
+def abstention_rate(cutoffs: Sequence[Cutoff]) -> float:
+    return sum(one.abstention_rate * one.n for one in cutoffs) / sum(one.n for one in cutoffs)
+
+
+def share(value: float) -> str:
+    """A percentage that is 0 or 100 only if the share is."""
+    gap = min(value, 1 - value)
+    return f"{value:.{1 if gap <= 0 else max(1, math.ceil(-math.log10(gap)) - 2)}%}"
+
+
+def _claim(
+    rule: Rule, guarantee: Guarantee, cutoffs: Sequence[Cutoff], source: Provenance
+) -> Claim:
+    columns, level = source.columns, lowest_level(cutoffs)
+    cases = "new examples"
+    if guarantee.answers_only:
+        cases = "the new examples that get an answer"
+    elif columns.cluster:
+        cases = f"the examples of a typical new cluster (by {columns.cluster!r})"
+    elif columns.weight:
+        cases = f"new examples from the traffic that the weights in {columns.weight!r} describe"
+    event, quantity = rule.requirement.subject(rule.selector)
+    binary = rule.requirement.top != math.inf and all(cutoff.binary for cutoff in cutoffs)
+    counts = (rule.selector.abstains or guarantee.takes_weights) and not guarantee.answers_only
+    stated = None if level is None else stated_level(level)
+    return Claim(event if binary else None, quantity, cases, columns.group, counts, stated)
+
+
+def _answered(rule: Rule, guarantee: Guarantee, silent: float) -> str:
+    """First, since a policy that returns nothing keeps a promise that counts that as a success."""
+    if rule.selector.abstains or guarantee.takes_weights:
+        some, none = "answers", "abstains on"
+    elif silent or rule.selector.may_be_empty:
+        some, none = "picks something for", "nothing for"
+    else:
+        return ""
+    return (
+        f"It {some} {share(1 - silent)} of the calibration examples, and {none} "
+        f"{share(silent)}{guarantee.cap}."
+    )
+
+
+def _ceiling(claim: Claim, lowest: Cutoff) -> str:
+    figure = share if claim.event else "{:.3f}".format
+    where = "" if lowest.group is None else f" in the lowest group, {lowest.group!r}"
+    text = (
+        "The labels put the ceiling (the admissibility at the most cautious threshold) at "
+        f"{figure(lowest.ceiling)}{where}"
+    )
+    if lowest.ceiling_interval is None:
+        return f"{text}."
+    low, high = map(figure, lowest.ceiling_interval)
+    return f"{text}, with a 95% interval from {low} to {high}."
+
+
+def _conditions(rule: Rule, source: Provenance) -> list[str | None]:
+    process, parts = source.process, list[str | None]()
+    if rule.selector.stop_score:
+        if not ("generator" in process or process.get("score_from_text")):
+            parts.append("It assumes that no score looks at later items.")
+        if source.trust_lengths:
+            parts.append("It assumes that production ends sequences as calibration did.")
+        elif source.shortest < source.budget:
+            parts.append(
+                f"It assumes that production can go on to {source.budget} items and needs no more; "
+                "if sequences end by themselves, calibrate with trust_lengths (--trust-lengths)."
+            )
+    if source.inputs:
+        distinct, examples = source.inputs
+        parts.append(
+            f"Its {examples:,} examples have only {distinct:,} distinct inputs, and it assumes "
+            "that inputs repeat like that in production; for a promise about new inputs, calibrate "
+            "with cluster='input' (--cluster input)."
+        )
+    if withdrawn := process.get("withdrawn"):
+        parts.append(
+            f"{withdrawn:,} unfinished {'question was' if withdrawn == 1 else 'questions were'} "
+            "withdrawn, and such questions are not covered."
+        )
+    if judge := process.get("judged_by"):
+        parts.append(f"Admissibility is as judged by {judge}.")
+    return [*parts, staleness(process)]

@@ -1,0 +1,40 @@
+"""A table of results as text."""
+
+import polars as pl
+
+_SHOWN = {
+    "gamma": ("γ", "{:g}"),
+    "admissibility": ("admissibility", "{:.3f}"),
+    "spread": ("5–95% of splits", "{}"),
+    "calls": ("calls", "{:.2f}"),
+    "cost": ("cost", "{:.4g}"),
+    "size": ("size", "{:.2f}"),
+    "abstention": ("abstention", "{:.1%}"),
+    "unreachable": ("unreachable", "{:.1%}"),
+}
+
+
+def cells(table: pl.DataFrame, lead: str) -> list[list[str]]:
+    """The table as text, under a header. `lead` is the column that names the rows."""
+    names = [name for name in _SHOWN if ("low" if name == "spread" else name) in table.columns]
+    if not table["abstention"].fill_null(0).gt(1e-9).any():
+        names.remove("abstention")
+    lines = [[lead, *(_SHOWN[name][0] for name in names)]]
+    for row in table.iter_rows(named=True):
+        row["spread"] = None if row.get("low") is None else f"{row['low']:.3f}–{row['high']:.3f}"
+        figures = (
+            "–" if row[name] is None else _SHOWN[name][1].format(row[name]) for name in names
+        )
+        lines.append([str(row[lead]), *figures])
+    return lines
+
+
+def text_table(table: pl.DataFrame, lead: str) -> str:
+    lines = cells(table, lead)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    text, previous = [], None
+    for name, *figures in lines:
+        shown = ("" if name == previous else name).ljust(widths[0])
+        text.append("  ".join([shown, *map(str.rjust, figures, widths[1:])]))
+        previous = name
+    return "\n".join(text)

@@ -1,0 +1,77 @@
+"""Several rules on the same splits, and the table of what they achieve."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from confgen.core.data import Array
+from confgen.core.guarantees import Guarantee
+from confgen.evaluation.trials import MEASURES, Plan, Trial
+
+OVERALL = pl.col("group").is_null()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    trials: Mapping[str, Trial]
+    compared: tuple[str, ...]
+    """The names of the rules that were asked for, as against the baselines."""
+    guarantees: Sequence[Guarantee]
+
+    @property
+    def plan(self) -> Plan:
+        return self.trials[self.compared[0]].plan
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        """One for each rule and γ, in all and by group."""
+        runs = {name: trial.run(self.guarantees) for name, trial in self.trials.items()}
+        return summarise(runs, self.guarantees, self.plan)
+
+    @property
+    def table(self) -> pl.DataFrame:
+        return self.rows.filter(OVERALL).drop("group")
+
+    @cached_property
+    def in_order(self) -> pl.DataFrame | None:
+        if self.plan.times is None:
+            return None
+        runs = {name: trial.in_order.run(self.guarantees) for name, trial in self.trials.items()}
+        rows = summarise(runs, self.guarantees, self.plan).filter(OVERALL)
+        return rows.drop("group", "error", "low", "high")
+
+
+def summarise(
+    runs: Mapping[str, tuple[Array, Array]], guarantees: Sequence[Guarantee], plan: Plan
+) -> pl.DataFrame:
+    """The table of what `Trial.run` returned for each rule."""
+    rows = []
+    for rule, (made, results) in runs.items():
+        for place, group in enumerate(plan.reported):
+            for number, guarantee in enumerate(guarantees):
+                seen = results[:, number, place]
+                rows.append(
+                    {"rule": rule, "group": group, "gamma": float(guarantee.gamma)}
+                    | _figures(seen[~np.isnan(seen[:, 1])])
+                    | {"unreachable": float((~made[:, number]).mean())}
+                )
+    measures = [name for name in MEASURES[1:] if name != "cost" or plan.paid is not None]
+    numbers = ["gamma", "admissibility", "error", "low", "high", *measures, "unreachable"]
+    schema = {"rule": pl.String, "group": pl.String} | dict.fromkeys(numbers, pl.Float64)
+    return pl.DataFrame(rows, schema=schema)
+
+
+def _figures(seen: Array) -> dict[str, float]:
+    if not len(seen):
+        return {}
+    figures = dict(zip(MEASURES[1:], seen[:, 1:].mean(axis=0).tolist(), strict=True))
+    achieved = seen[~np.isnan(seen[:, 0]), 0]
+    if len(achieved):
+        figures["admissibility"] = float(achieved.mean())
+        figures["low"], figures["high"] = np.quantile(achieved, [0.05, 0.95]).tolist()
+    if len(achieved) > 1:
+        figures["error"] = float(achieved.std(ddof=1) / np.sqrt(len(achieved)))
+    return figures

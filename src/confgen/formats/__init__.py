@@ -1,0 +1,1 @@
+"""What users store: policy files and run stores, by version."""

@@ -1,0 +1,183 @@
+"""The run store: one SQLite file with every paid call, item and label of a run."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any
+
+from confgen.errors import Error
+from confgen.formats.store_file import StoreFile
+
+JUDGE = "judge: "
+"""Begins the name of a rater that is not a person."""
+
+_WITHDRAWN = 2
+
+
+@dataclass(frozen=True)
+class Question:
+    """One example's input: its id and its columns."""
+
+    id: str
+    fields: Mapping[str, Any]
+    number: int = 0
+    """Its place in the store."""
+
+
+@dataclass(frozen=True)
+class Item:
+    output: str | None
+    score: float
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """Anything else. "failed" marks an item that is inadmissible without judging, and "position"
+    one whose label depends on its place, so that a repeat of it needs its own."""
+
+
+class Store(StoreFile):
+    """Each write is committed before it returns. Values are stored as JSON."""
+
+    def get(self, key: str) -> Any:
+        return json.loads(self._one("SELECT value FROM meta WHERE key = ?", key) or "null")
+
+    def set(self, key: str, value: Any) -> None:
+        with self.together():
+            self.db.execute("REPLACE INTO meta VALUES (?, ?)", (key, _json(value)))
+
+    def add(self, id: str, fields: Mapping[str, Any], prompt: str) -> Question:
+        """Add an example, or update its columns. `prompt` stands for what its calls depend on."""
+        text = _json(fields)
+        sql = "SELECT number, fields, prompt, done FROM examples WHERE id = ?"
+        if (old := self.db.execute(sql, (id,)).fetchone()) is None:
+            sql = "INSERT INTO examples (id, fields, prompt) VALUES (?, ?, ?)"
+            return Question(id, fields, self.db.execute(sql, (id, text, prompt)).lastrowid or 0)
+        changed = old[2] != prompt and old[1] != text
+        if changed and self._one("SELECT 1 FROM calls WHERE example = ?", old[0]):
+            raise Error(
+                f"Example {id!r} is in {self.path} with another input, and its stored items belong "
+                "to that one. Give the new input a new id, or use a new store."
+            )
+        if old[1] != text or old[3] == _WITHDRAWN:
+            sql = "UPDATE examples SET fields = ?, prompt = ?, done = 0 WHERE number = ?"
+            self.db.execute(sql, (text, prompt, old[0]))
+        return Question(id, fields, old[0])
+
+    def reopen(self) -> None:
+        """Have every example's items made again, from the stored calls as far as they go."""
+        self.db.execute("UPDATE examples SET done = 0 WHERE done = 1")
+
+    def withdraw_pending(self) -> None:
+        """Leave the unfinished examples out until they are added again. Their calls stay."""
+        self.db.execute("UPDATE examples SET done = ? WHERE done = 0", (_WITHDRAWN,))
+
+    def has_calls(self) -> bool:
+        return bool(self._one("SELECT 1 FROM calls"))
+
+    def count(self, *, done: bool) -> int:
+        return int(self._one("SELECT count(*) FROM examples WHERE done = ?", done))
+
+    def count_withdrawn(self) -> int:
+        return int(self._one("SELECT count(*) FROM examples WHERE done = ?", _WITHDRAWN))
+
+    def pending(self) -> Iterator[Question]:
+        """The unfinished examples. Those that were passed over may fail again, so they go last."""
+        reached = self._one("SELECT max(number) FROM examples WHERE done = 1") or 0
+        yield from self.questions(done=False, after=reached)
+        yield from takewhile(lambda one: one.number < reached, self.questions(done=False))
+
+    def questions(self, *, done: bool, after: int = 0) -> Iterator[Question]:
+        """The examples in the order in which they were added, a page at a time."""
+        sql = """SELECT id, fields, number FROM examples WHERE done = ? AND number > ?
+            ORDER BY number LIMIT 500"""
+        last = after
+        while page := self.db.execute(sql, (done, last)).fetchall():
+            for id, fields, last in page:
+                yield Question(id, json.loads(fields), last)
+
+    def calls(self, question: Question) -> dict[str, Any]:
+        rows = self.db.execute(
+            "SELECT key, result FROM calls WHERE example = ?", (question.number,)
+        )
+        return {key: json.loads(result) for key, result in rows}
+
+    def add_calls(self, question: Question, results: Mapping[str, Any]) -> None:
+        rows = [(question.number, key, _json(result)) for key, result in results.items()]
+        with self.together():
+            self.db.executemany("INSERT OR IGNORE INTO calls VALUES (?, ?, ?)", rows)
+
+    def finish(
+        self,
+        question: Question,
+        items: Sequence[Item],
+        rater: str,
+        labels: Mapping[int, float | None],
+    ) -> None:
+        """Store an example's whole sequence, with the judge's labels by step."""
+        number = question.number
+        rows = [
+            (number, step, _json(item.output), item.score, _json(item.columns))
+            for step, item in enumerate(items)
+        ]
+        with self.together():
+            self._move_labels(question, items)
+            self.db.execute("DELETE FROM items WHERE example = ?", (number,))
+            self.db.executemany("INSERT INTO items VALUES (?, ?, ?, ?, ?)", rows)
+            self.db.execute("DELETE FROM labels WHERE example = ? AND rater = ?", (number, rater))
+            self.add_labels((number, step, rater, label) for step, label in labels.items())
+            self.db.execute("UPDATE examples SET done = 1 WHERE number = ?", (number,))
+
+    def _move_labels(self, question: Question, items: Sequence[Item]) -> None:
+        """A label belongs to its output, also when a text is split into items in another way."""
+        old = self.items(question)
+        if all(one.output == other.output for one, other in zip(old, items, strict=False)):
+            return
+        steps = {item.output: step for step, item in reversed(list(enumerate(items)))}
+        sql = "DELETE FROM labels WHERE example = ? RETURNING step, rater, label"
+        for step, rater, label in self.db.execute(sql, (question.number,)).fetchall():
+            output = old[step].output if step < len(old) else None
+            if output in steps:
+                self.add_labels([(question.number, steps[output], rater, label)])
+            elif not rater.startswith(JUDGE):
+                retired = {"id": question.id, "output": output, "rater": rater, "label": label}
+                self.set(f"retired label {question.number}/{step}/{rater}", retired)
+
+    def items(self, question: Question) -> list[Item]:
+        sql = "SELECT output, score, columns FROM items WHERE example = ? ORDER BY step"
+        rows = self.db.execute(sql, (question.number,))
+        return [Item(json.loads(text), score, json.loads(more)) for text, score, more in rows]
+
+    def add_labels(self, rows: Iterable[tuple[int, int, str, float | None]]) -> None:
+        """Rows of (example number, step, rater, label). None is an unreadable verdict."""
+        with self.together():
+            self.db.executemany("REPLACE INTO labels VALUES (?, ?, ?, ?)", rows)
+
+    def remove_label(self, number: int, step: int, rater: str) -> None:
+        sql = "DELETE FROM labels WHERE example = ? AND step = ? AND rater = ?"
+        self.db.execute(sql, (number, step, rater))
+
+    def labels(self) -> list[tuple[int, int, str, float | None]]:
+        """Every label that anyone gave, oldest first."""
+        sql = "SELECT example, step, rater, label FROM labels ORDER BY rowid"
+        return self.db.execute(sql).fetchall()
+
+
+def first_copies(items: Sequence[Item]) -> list[int]:
+    """For each item, the step of the first that looks the same, and so has the same label."""
+    seen: dict[Any, int] = {}
+    return [
+        seen.setdefault(
+            step if item.output is None or "position" in item.columns else item.output, step
+        )
+        for step, item in enumerate(items)
+    ]
+
+
+def judge_name(process: Mapping[str, Any] | None) -> str:
+    """The rater under whose name a process's automatic labels are stored."""
+    return JUDGE + ((process or {}).get("judged_by") or "given")
+
+
+def _json(value: Any) -> str:
+    return json.dumps(
+        value, default=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd)
+    )

@@ -1,0 +1,49 @@
+"""An input's columns, and templates that are filled with them."""
+
+import contextlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from confgen.errors import Error
+from confgen.tables.frames import fold
+
+PLACEHOLDER = re.compile(r"\{\{\w+\}\}|\{([^\W\d]\w*)\}")
+
+
+def placeholders(template: str) -> list[str]:
+    return list(dict.fromkeys(name for name in PLACEHOLDER.findall(template) if name))
+
+
+def fill(template: str, fields: Mapping[str, Any]) -> str:
+    """One pass, so that braces in the inputs stay text."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0][1:-1]
+        found = column(fields, match[1])
+        return "\n".join(map(str, found)) if isinstance(found, list) else str(found)
+
+    return PLACEHOLDER.sub(value, template)
+
+
+def column(fields: Mapping[str, Any], name: str, *, required: bool = True) -> Any:
+    """An input's column, whatever the case of its name."""
+    found = fields.get(name)
+    if found is None:
+        found = next((value for key, value in fields.items() if fold(key) == fold(name)), None)
+    if found is None and required:
+        given = ", ".join(repr(key) for key, value in fields.items() if value is not None)
+        raise Error(f"The task needs a column {name!r}, but the input has: {given}.")
+    return found
+
+
+def listed(fields: Mapping[str, Any], name: str, *, required: bool = True) -> list[Any]:
+    """An input's column that holds a list, which a CSV file writes as JSON."""
+    found = column(fields, name, required=required) or []
+    with contextlib.suppress(ValueError, RecursionError):
+        found = json.loads(found) if isinstance(found, str) else found
+    if not isinstance(found, list | tuple):
+        raise Error(f"The column {name!r} must hold a list, not {str(found)[:60]!r}.")
+    return list(found)

@@ -1,0 +1,281 @@
+"""Each task's example on real components, and the rules that are particular to each task."""
+
+import asyncio
+import itertools
+import json
+import re
+import runpy
+import threading
+
+import numpy as np
+import pytest
+from conftest import ROOT, excerpt
+
+import confgen
+from confgen.live.calls import Calls, Meter
+from confgen.tasks.agents import Retrying
+from confgen.tasks.claims import Claims
+from confgen.tasks.clarify import Chat, Clarifier
+from confgen.tasks.loading import load_task
+from confgen.tasks.passages import Passages
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:::(diffusers|torch|transformers|sklearn)", "ignore::FutureWarning"
+)
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch, needs):
+    def run(name, *modules):
+        needs(*modules)
+        monkeypatch.syspath_prepend(ROOT / "examples")
+        monkeypatch.chdir(tmp_path)
+        salts = itertools.count()
+        monkeypatch.setattr(
+            "secrets.token_hex", lambda _: f"{next(salts):x}"
+        )  # The same samples each time.
+        return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+    return run
+
+
+@pytest.mark.slow
+def test_images(example):
+    made = example("images", "diffusers", "sklearn")
+    task, judge, digits = made["task"], made["judge"], made["digits"]
+    data = confgen.read("images.db")
+    assert 0.3 < data.labels[::5].mean() < 0.7
+    runner, steps = confgen.Runner(made["policy"], task), []
+    task.pipeline.unet.register_forward_hook(lambda *_: steps.append(1))
+    answers = [runner.run(prompt) for prompt in digits.prompts(120, seed=1)]
+    assert np.mean([judge(None, answer.outputs[0]) for answer in answers]) > 0.7
+    # Two steps an item, one for each word's influence, and all ten only for the picked image.
+    assert len(steps) == sum(2 * len(a.items) + 4 * (len(a.items) > 1) + 10 for a in answers)
+    changed = [
+        (a.items[0].columns["prompt"], a.items[1].columns["prompt"]) for a in answers if a.items[1:]
+    ]
+    assert all(sum(map(str.__ne__, old.split(), new.split())) == 1 for old, new in changed)
+    calls, words = Calls(Meter(), "salt"), list(digits.REPEATED)[-1].split()
+
+    def norm_with(place, word):
+        prompt = " ".join([*words[:place], word, *words[place + 1 :]])
+        return task.paint(prompt, calls.seed(0), 1)["norms"][0]
+
+    norms = [norm_with(*change) for change in asyncio.run(task._changes(words, calls))]
+    assert norms == sorted(set(norms))
+
+
+@pytest.mark.model
+def test_clarifying_with_a_real_model(example, cli):
+    made = example("clarify", "transformers")
+    assert made["turn"].kind == "answer"
+    assert made["turn"].text
+    assert confgen.read("clarify.db").columns.values("input")[1].count("\n") >= 2
+    assert cli("chat", "clarify.json", input="I want a hat.\nRed.\n").stdout.count("bot> ") >= 2
+
+
+def clarifier(asked, exhausted):
+    def model(messages):
+        asked.append("question" if "Ask the user" in messages[-1]["content"] else "answer")
+        return f"{asked[-1]} after {len(messages)}"
+
+    def clear(example, turns):
+        return "".join(turn["content"] for turn in turns).count("!")
+
+    return Clarifier(
+        model,
+        scorer=clear,
+        judge="given",
+        budget=3,
+        rule={"select": "first", "exhausted": exhausted},
+    )
+
+
+@pytest.mark.parametrize(("exhausted", "ending"), [("keep", "answer"), ("abstain", "abstain")])
+def test_the_answer_is_generated_only_at_the_turn_that_stops(tmp_path, exhausted, ending):
+    task = clarifier(asked := [], exhausted)
+    talk = {"input": "Hi", "exchanges": [["?", "this!"], ["?", "that"]], "labels": [0, 1, 1]}
+    confgen.collect(task, [talk] * 30, tmp_path / "run.db")
+    assert not asked
+    data = confgen.read(tmp_path / "run.db")
+    chat = Chat(confgen.calibrate(data, 0.9), task)
+    state = json.loads(json.dumps(chat.reply("Hi").state))
+    assert chat.reply("this!", state).text == "answer after 3"
+    assert asked == ["question", "answer"]
+    assert chat.reply("um", chat.reply("er", state).state).kind == ending
+    with pytest.raises(confgen.Error, match="past turn"):
+        Chat(confgen.calibrate(data, 0.9, select=confgen.First()), task)
+
+
+@pytest.mark.model
+def test_an_agent_with_a_real_model(example, needs):
+    needs("torch")
+    import torch
+
+    torch.manual_seed(0)
+    made = example("agent", "transformers")
+    assert np.mean(made["solved"]) > 0.3
+    assert all(one.calls == len(one.items) <= 4 for one in made["answers"])
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_crash_or_a_time_out_is_a_failed_item(tmp_path, asynchronous):
+    tries, release = itertools.count(), threading.Event()
+
+    def blocking(example):
+        assert "reference" not in example
+        step = next(tries) % 3
+        return release.wait() if step == 1 else f"done {step // step}"
+
+    async def awaited(example):
+        step = next(tries) % 3
+        return await asyncio.Event().wait() if step == 1 else f"done {step // step}"
+
+    task = Retrying(
+        awaited if asynchronous else blocking, lambda *_: 1, "contains", budget=3, timeout=0.2
+    )
+    assert not confgen.collect(
+        task, [{"input": "go", "reference": "done"}] * 5, tmp_path / "run.db"
+    ).pending
+    data = confgen.read(tmp_path / "run.db")
+    assert data.labels.tolist() == [0, 0, 1] * 5
+    assert data.columns.values("crash")[:2].tolist() == ["ZeroDivisionError", "TimeoutError"]
+    assert confgen.Runner(confgen.calibrate(data, 0.8), task).run("go").outputs == (
+        "",
+        "",
+        "done 1",
+    )
+    release.set()
+
+
+def test_forest(example):
+    made = example("forest", "sklearn")
+    from sklearn.base import clone
+    from sklearn.frozen import FrozenEstimator
+
+    forest, pruned, x, y = (made[name] for name in ("forest", "pruned", "x_test", "y_test"))
+    picked = pruned.select_trees(x)
+    right = (
+        np.column_stack([tree.predict(x) for tree in forest.estimators_]) == y[:, None]
+    ) & picked
+    assert np.mean(right.sum(axis=1) >= 30) > 0.84
+    assert picked.sum(axis=1).mean() < 80
+    carried = (right.sum(axis=1) >= 30) & (picked.sum(axis=1) <= 59)
+    assert carried.any()
+    assert (pruned.predict(x) == y)[carried].all()
+    again = clone(pruned.set_params(estimator=FrozenEstimator(forest))).fit(
+        made["x_calibrate"], made["y_calibrate"]
+    )
+    assert again.policy_ == pruned.policy_
+
+
+@pytest.mark.model
+def test_claims_with_a_real_model(llama, tmp_path, monkeypatch, cli):
+    monkeypatch.setenv("OPENAI_BASE_URL", llama)
+    plain = load_task(ROOT / "examples" / "claims.toml")
+    sections = {name: plain.generator()[name] for name in ("prompt", "sampling")}
+
+    def on_topic(example, claim):
+        return example["input"] in claim
+
+    task = Claims({"name": "smollm2", "batch": 4}, budget=4, judge=on_topic, **sections)
+    topics = [
+        "Paris",
+        "London",
+        "Rome",
+        "Japan",
+        "Egypt",
+        "Spain",
+        "China",
+        "India",
+        "Brazil",
+        "Canada",
+    ]
+    confgen.collect(task, topics, tmp_path / "claims.db")
+    data = confgen.read(tmp_path / "claims.db")
+    assert data.lengths.mean() > 1.5
+    assert 0 <= data.scores.min() < data.scores.max() <= 1
+    cli("calibrate", "claims.db", "--gamma", 0.3, "--require", "precision", "-o", "claims.json")
+    answer = json.loads(cli("run", "claims.json", "Italy", "--json").stdout)
+    threshold = confgen.load(tmp_path / "claims.json").threshold
+    assert len(answer["outputs"]) == sum(score > threshold for score in answer["scores"])
+    assert answer["calls"] == 4
+
+
+def test_claims_that_other_samples_do_not_bear_out_are_dropped(tmp_path):
+    made_up = itertools.count()
+    task = Claims(
+        lambda _: f"Dr. Example lives in Paris. Code{next(made_up)} applies.",
+        judge=lambda _, claim: "Paris" in claim,
+        budget=3,
+    )
+    confgen.collect(task, ["Who?"] * 20, tmp_path / "run.db")
+    policy = confgen.calibrate(confgen.read(tmp_path / "run.db"), 0.9)
+    assert confgen.Runner(policy, task).run("Who?").outputs == ("Dr. Example lives in Paris.",)
+
+
+@pytest.mark.model
+def test_retrieval_with_a_real_model(example):
+    made = example("passages", "transformers")
+    assert "Penguins cannot fly." not in made["kept"].outputs
+    picks = made["policy"].apply(confgen.read("passages.db"))
+    assert picks.sizes.mean() < 3
+
+
+def test_a_span_locates_an_error_even_among_repeated_steps(tmp_path):
+    task = Passages(lambda _, step: "error" in step, rule={"select": "span", "require": "any"})
+    run = {
+        "input": "Run",
+        "passages": ["ok", "error", "ok", "error", "ok"],
+        "labels": [0, 0, 0, 1, 0],
+    }
+    confgen.collect(task, [run] * 20, tmp_path / "run.db")
+    data = confgen.read(tmp_path / "run.db")
+    assert data.labels[:5].tolist() == run["labels"]
+    assert confgen.Runner(confgen.calibrate(data, 0.9), task).run(run).selection.indices == (
+        1,
+        2,
+        3,
+    )
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/tasks/*.md")), ids=lambda page: page.stem)
+def test_the_code_on_a_tasks_page_is_from_its_example(page):
+    written = page.read_text("utf-8")
+    source = (ROOT / re.search(r"examples/\w+\.\w+", written)[0]).read_text("utf-8")
+    assert excerpt(page) in source
+
+
+@pytest.fixture
+def untrained(needs, monkeypatch):
+    needs("diffusers", "sklearn")
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    import digits
+
+    from confgen.tasks.images import Unmemorized
+
+    return lambda **options: Unmemorized(
+        digits.untrained(), lambda *_: 1, budget=2, **digits.OPTIONS | options
+    )
+
+
+@pytest.mark.parametrize("score_steps", [None, 1])
+def test_a_blanked_image_is_neither_admissible_nor_returned(untrained, tmp_path, score_steps):
+    task, flagged = untrained(score_steps=score_steps, output_type="pil", num_inference_steps=2), []
+    task.pipeline.run_safety_checker = lambda image, *_: (
+        image * (not flagged) - len(flagged),
+        [bool(flagged)],
+    )
+    confgen.collect(task, [f"plain one in {k}" for k in range(9)], tmp_path / "safe.db")
+    policy = confgen.calibrate(confgen.read(tmp_path / "safe.db"), 0.5)
+    assert confgen.Runner(policy, task).run("plain two").outputs[0].startswith("data:image")
+    flagged.append(True)
+    confgen.collect(task, ["plain two"], tmp_path / "flagged.db")
+    assert confgen.read(tmp_path / "flagged.db").labels.tolist() == [0, 0]
+    assert confgen.Runner(policy, task).run("plain two").outputs == (None,)
+
+
+def test_two_images_are_not_taken_for_the_two_halves_of_guidance(untrained, tmp_path):
+    task = untrained(num_images_per_prompt=2, guidance_scale=1.0)
+    with pytest.raises(confgen.CallFailed, match="guidance_scale above 1"):
+        confgen.collect(task, ["plain two"], tmp_path / "run.db")
