@@ -6,6 +6,7 @@ from .core.calibration import calibrate as calibrate
 from .core.data.samples import Samples as Samples
 from .core.guarantees.bounds import examples_needed as examples_needed
 from .core.policy import Policy as Policy
+from .core.rules.cascade import Cascade as Cascade
 from .core.rules.own import Custom as Custom
 from .core.rules.own import Judgement as Judgement
 from .core.rules.own import Measured as Measured
@@ -19,6 +20,7 @@ from .core.rules.selectors import PrefixTop as PrefixTop
 from .core.rules.selectors import Span as Span
 from .core.rules.selectors import Top as Top
 from .core.rules.stop_scores import Auto as Auto
+from .core.rules.vote import Vote as Vote
 from .errors import CallFailed as CallFailed
 from .errors import Error as Error
 from .errors import Unreachable as Unreachable

@@ -3,6 +3,7 @@
 A secret cannot be told by its looks, so only what is known to be harmless is shown.
 """
 
+import ipaddress
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -64,6 +65,13 @@ def shown_address(url: str, found: list[str] | None = None) -> str:
         found += hidden
     path = "/".join(f"{HIDDEN}]" if one in hidden else one for one in segments)
     return f"{parts.scheme}://{host}{path}"
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
 
 
 def without(secrets: Iterable[str], text: str) -> str:

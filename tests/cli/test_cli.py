@@ -162,3 +162,32 @@ def test_audit_exits_4_after_a_fall(cli, answers, tmp_path):
 def test_a_fault_of_the_file_system_is_a_message(cli, answers, tmp_path):
     (tmp_path / "answers.labels.db.lock").mkdir()
     assert "answers.labels.db.lock" in cli("label", answers, "--export", "s.csv", status=2).stderr
+
+
+@pytest.mark.slow
+def test_one_answer_from_a_table_with_no_labels(cli, tmp_path):
+    table = pl.read_csv(demo.ANSWERS, infer_schema=False).select("id", "input", "output")
+    table.with_columns(cost=pl.lit(0.001)).write_csv(tmp_path / "votes.csv")
+    options = ["votes.csv", "--select", "vote", "--gamma", 0.9]
+    assert "against 10.0 for the full run" in cli("calibrate", *options, "-o", "p.json").stdout
+    cli("apply", "p.json", "votes.csv", "-o", "out.csv")
+    out = pl.read_csv(tmp_path / "out.csv", infer_schema_length=None)
+    assert (len(out), out["spent"].to_list()) == (
+        821,
+        pytest.approx((out["used"] / 1000).to_list()),
+    )
+    found = json.loads(
+        cli("evaluate", *options, "--splits", 9, "--json", "--report", "r.html").stdout
+    )
+    assert [one["rule"] for one in found["alternatives"]] == ["first item alone", "full run"]
+    assert "cost per thousand" in (tmp_path / "r.html").read_text("utf-8")
+    assert "No alarm" in cli("audit", "p.json", "votes.csv").stdout
+    assert "No further label" in cli("label", *options, "--export", "s.csv").stdout
+    cli("label", *options, "--require", "no-worse", "--export", "s.csv")
+    assert 0 < len(pl.read_csv(tmp_path / "s.csv", infer_schema=False)) < 500
+    (tmp_path / "shards").mkdir()
+    table.with_columns(step=pl.int_range(pl.len()).over("id")).write_parquet(
+        tmp_path / "shards" / "0.parquet"
+    )
+    cli("calibrate", "shards", *options[1:], "-o", "q.json")
+    assert "from 821 examples" in cli("apply", "q.json", "shards", "-o", "picked").stdout

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import confgen
 from confgen import Auto, Prefix, Samples, calibrate
-from confgen.core.fitting.auto import fitting_part
+from confgen.core.fitting.setting_aside import fitting_part
 
 AUTO = Prefix("auto")
 SCORES, LABELS = questions(np.random.default_rng(0), 600, items=8)

@@ -6,7 +6,7 @@ from cases import questions
 
 import confgen
 from confgen.core.curves import Curves
-from confgen.core.fitting import auto
+from confgen.core.fitting import setting_aside
 
 USERS = np.arange(900) // 3
 DATA = confgen.Samples(*questions(np.random.default_rng(0), 900), columns={"user": USERS})
@@ -25,7 +25,7 @@ def parts(request, monkeypatch):
         aside.append(set(examples.tolist()))
         summed.append([])
 
-    spy(auto, "fit", lambda _, mask, *__: set_aside(np.flatnonzero(mask)))
+    spy(setting_aside, "fit", lambda _, mask, *__: set_aside(np.flatnonzero(mask)))
     spy(Curves, "breakpoints", lambda _, members: set_aside(members))
     spy(Curves, "sums", lambda _, members, *__: summed[-1].append(set(members.tolist())))
 

@@ -9,6 +9,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import closing
+from dataclasses import astuple
 from itertools import pairwise
 
 import numpy as np
@@ -18,7 +19,8 @@ from conftest import ROOT
 from fake_endpoint import Fake
 
 import confgen
-from confgen.live.collecting import count_calls, locked
+from confgen.live.estimates import estimate
+from confgen.live.runs import locked
 
 
 @pytest.mark.slow
@@ -50,7 +52,7 @@ def test_faults_and_kills_leave_exactly_a_clean_runs_store(fake, tmp_path, cli):
 def test_more_questions_budget_scorers_and_judges_reuse_the_generations(fake, db):
     def calls(questions, **sections):
         task, before = fake_task(fake, **sections), len(fake.requests)
-        least, most = count_calls(task, questions, db)
+        least, most, _ = astuple(estimate(task, questions, db))
         assert len(fake.requests) == before
         made = confgen.collect(task, questions, db).calls
         assert least <= made == len(fake.requests) - before <= most

@@ -129,6 +129,23 @@ class AnswerKind:
         for length in lengths:
             yield from map(Tally().add, islice(answers, length))
 
+    def keys(self, items: list[Any]) -> list[int] | None:
+        """For a column of answers: numbers that are equal where they are, and −1 for no answer.
+
+        None where sameness depends on the other items, as with units and mathematics.
+        """
+        if not self.needs_column or self.kind in ("number", "math"):
+            return None
+        texts = (
+            items
+            if set(map(type, items)) <= {str, type(None)}
+            else [*map(references.as_text, items)]
+        )
+        seen: dict[Hashable, int] = {}
+        read = ((one, self.given(one)) for one in dict.fromkeys(texts))
+        codes = {one: seen.setdefault(own.key, len(seen)) if own else -1 for one, own in read}
+        return [*map(codes.__getitem__, texts)]
+
     @property
     def source(self) -> str:
         return "answer" if self.needs_column else "output"

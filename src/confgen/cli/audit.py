@@ -39,7 +39,7 @@ def audit(
     from confgen.tables.results import read_results
 
     policy = confgen.load(policy_file)
-    samples, as_shown = read_results(file, policy.columns, label, id, policy.provenance.answer)
+    samples, as_shown = read_results(file, policy, label, id)
     result = confgen.audit(policy, samples, level=level, false_alarm=false_alarm, as_shown=as_shown)
     if json:
         as_json({"alarm": result.alarm, **asdict(result)})

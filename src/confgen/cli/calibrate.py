@@ -24,24 +24,31 @@ def calibrate(
     ray: o.Ray = None,
     json: o.Json = False,
 ) -> None:
-    """Make a policy from labelled examples."""
+    """Make a policy from examples: labelled ones, unless it only has to match its full run."""
     check_output(output, "policy", file, references)
     score, options, samples = o.only(table.scores), vars(promise), None
     by_parts = ("monotone", "floor", "confidence", "trust_lengths")
     others = [options[name] for name in {*options} - {*by_parts, "seed"}]
     needs_all = any([references, table.answer, *others])
-    if file.is_dir() and not (needs_all or (selector := o.only(rule.rules(None)).selector).random):
+    foreseen = rule.foreseen(file, promise.among_answered)
+    if file.is_dir() and not (
+        needs_all or o.only(foreseen).selector.random or foreseen[0].compares_answers
+    ):
         shards = confgen.Shards(file, score, table.label or "admissible", table.id or "id", ray)
         options = {name: options[name] for name in by_parts}
-        policy = shards.calibrate(gamma, select=selector, require=rule.require, **options)
+        policy = shards.calibrate(
+            gamma, select=foreseen[0].selector, require=rule.require, **options
+        )
     elif ray:
         raise confgen.Error(
-            "--ray is for a folder of Parquet shards, with one threshold, and without auto or mix."
+            "--ray is for a folder of Parquet shards, with one threshold and no random draws."
         )
     else:
-        samples = table.read(file, references)
+        samples = table.read(file, references, foreseen)
         selector = o.only(rule.rules(samples, promise.among_answered)).selector
-        policy = confgen.calibrate(samples, gamma, select=selector, require=rule.require, **options)
+        policy = confgen.calibrate(
+            samples, gamma, select=selector, require=rule.require, cost=rule.cost, **options
+        )
     if output:
         policy.save(output)
     if json:
@@ -54,10 +61,13 @@ def calibrate(
 
 def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None") -> None:
     from confgen.core.guarantees import stated_level
+    from confgen.evaluation.savings import Savings
 
     paragraph(policy.promise)
     say()
-    rows = {"rule": str(policy.rule), "score": policy.columns.score}
+    rows = {"rule": str(policy.rule)}
+    if policy.selector.reads_scores:
+        rows["score"] = policy.columns.score
     for cutoff in policy.cutoffs:
         threshold = "by weight" if policy.columns.weight else repr(cutoff.threshold)
         if cutoff.group is None:
@@ -70,8 +80,11 @@ def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None") -> No
         rows["calibrated on"] += f"; {len(samples) - policy.n:,} others were set aside"
     if samples:
         chosen = policy.apply(samples, keys=samples.ids)
-        rows["items generated"] = (
-            f"{chosen.used.mean():.2f} an example, of {round(samples.lengths.mean(), 2):g}"
-        )
-        rows["items returned"] = f"{chosen.sizes.mean():.2f} an example"
+        savings = Savings.of(policy, chosen)
+        own, full = savings.calls
+        against = ", against {:g} for the full run" if savings.reached else ", of {:g}"
+        rows["items generated"] = f"{own:.2f} an example{against.format(round(full, 2))}"
+        if not policy.selector.returns_one or policy.selector.abstains:
+            rows["items returned"] = f"{chosen.sizes.mean():.2f} an example"
+        rows |= savings.facts()
     facts(rows)

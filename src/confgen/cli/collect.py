@@ -13,12 +13,17 @@ from confgen.cli import options as o
 from confgen.cli.printing import as_json, complain, say
 from confgen.errors import CallFailed
 from confgen.files import check_output
+from confgen.money import amount
 
 if TYPE_CHECKING:
     from confgen.live.progress import Progress
 
 MinReadable = Annotated[
     float, Option(min=0, max=1, metavar="P", help="Stop if fewer of the first replies can be read.")
+]
+MaxCost = Annotated[
+    float | None,
+    Option(min=0, metavar="AMOUNT", help="Start no further call once this much is spent."),
 ]
 
 
@@ -30,10 +35,13 @@ def collect(
     output: Annotated[
         Path, Option("--output", "-o", metavar="STORE", help="The run store: run.db.")
     ],
-    dry_run: Annotated[bool, Option("--dry-run", help="Only count the calls.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only estimate the calls and their cost.")
+    ] = False,
     max_calls: Annotated[
         int | None, Option(min=0, metavar="N", help="Stop after this many calls.")
     ] = None,
+    max_cost: MaxCost = None,
     gamma: Annotated[
         float | None,
         Option(metavar="P", help="Have a paid judge label only what this target needs."),
@@ -54,17 +62,23 @@ def collect(
     Run the same command again to resume, or with more questions, a larger budget, or a new scorer
     or judge. Nothing that is stored is paid for twice.
     """
-    from confgen.live.collecting import count_calls
+    from confgen.live.estimates import estimate
     from confgen.tasks.loading import load_task
 
     task = load_task(task_file)
     if dry_run:
-        least, most = count_calls(task, questions, output)
+        found = estimate(task, questions, output)
         if json:
-            as_json({"least_calls": least, "most_calls": most})
-        else:
-            more = f", and up to {most - least:,} more to score and judge" if most > least else ""
-            say(f"This would make {least:,} calls to sample{more}.")
+            as_json({name: one for name, one in vars(found).items() if one is not None})
+            return
+        rest = found.most_calls - found.least_calls
+        more = f", and up to {rest:,} more to score and judge" if rest else ""
+        say(f"This would make {found.least_calls:,} calls to sample{more}.")
+        if found.cost is not None:
+            say(
+                f"That is about {amount(found.cost, task.currency)}, if replies are as long as the "
+                "stored ones or, with none, as their limit."
+            )
         return
     placed = confgen.on_ray(task, ray, workers) if ray else nullcontext(task)
     with placed as process, _reporting(json), _progress_bar() as watch:
@@ -73,13 +87,17 @@ def collect(
             questions,
             output,
             max_calls=max_calls,
+            max_cost=max_cost,
             gamma=gamma,
             withdraw=withdraw,
             min_readable=min_readable,
             watch=watch,
         )
-    then = f"confgen calibrate {output} --gamma {gamma or 0.9:g} -o policy.json"
-    _finish(done, json, f"Next: {then if task.judge else f'confgen label {output}'}")
+    requirement = task.rule.build().requirement
+    usual = 0.95 if requirement.against_full_run else 0.9
+    then = f"confgen calibrate {output} --gamma {gamma or usual:g} -o policy.json"
+    ready = task.judge or not requirement.needs_labels
+    _finish(done, json, f"Next: {then if ready else f'confgen label {output}'}")
 
 
 def run(
@@ -97,6 +115,7 @@ def run(
     task: o.TaskFile = None,
     base_url: o.BaseUrl = None,
     min_readable: MinReadable = 0.25,
+    max_cost: MaxCost = None,
     json: o.Json = False,
 ) -> None:
     """Answer with a policy's model, and stop at its threshold."""
@@ -110,32 +129,27 @@ def run(
     ):
         if output is None:
             raise confgen.Error("A file of questions needs -o, such as -o answers.csv.")
-        _run_file(runner, Path(question), output, min_readable, json)
+        _run_file(
+            runner, Path(question), output, json, min_readable=min_readable, max_cost=max_cost
+        )
         return
-    if output:
-        raise confgen.Error("-o is for a file of questions. For one question, use --json.")
+    if output or max_cost is not None:
+        raise confgen.Error("-o and --max-cost are for a file of questions. For one, use --json.")
     fields = runner.task.fields_of(question) | dict(_pair(text) for text in column or ())
     try:
         answer = runner.run(fields)
     finally:
         runner.close()
     if json:
-        as_json(
-            {
-                "outputs": answer.outputs,
-                "abstained": answer.abstained,
-                "scores": [item.score for item in answer.items],
-                "calls": answer.calls,
-                "promise": policy.promise,
-            }
-        )
+        as_json({"outputs": answer.outputs, **answer.described(), "promise": policy.promise})
         return
     for text in answer.outputs:
         say(text)
     outcome = "Picked" if answer.outputs else "No answer: picked"
+    stage = f" from {answer.stage}" if answer.stage else ""
     complain(
-        f"{outcome} {len(answer.outputs)} of {_counted(len(answer.items), 'item')}, in "
-        f"{_counted(answer.calls, 'call')}."
+        f"{outcome} {len(answer.outputs)} of {_counted(answer.selection.used, 'item')}{stage}, in "
+        f"{_counted(answer.calls, 'call')}{_money(answer.cost, runner.task.currency)}."
     )
 
 
@@ -177,7 +191,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _run_file(
-    runner: "confgen.Runner", questions: Path, output: Path, min_readable: float, json: bool
+    runner: "confgen.Runner", questions: Path, output: Path, json: bool, **limits: Any
 ) -> None:
     from confgen.tables.sources import format_of
     from confgen.tables.writing import export_picked, written_format
@@ -188,7 +202,7 @@ def _run_file(
         written_format(output)
     log = output if keeps_log else output.with_name(f"{output.name}.unfinished.db")
     with _reporting(json), _progress_bar() as watch:
-        done = runner.run_all(questions, log, watch, min_readable=min_readable)
+        done = runner.run_all(questions, log, watch, **limits)
     if not done.pending and not keeps_log:
         export_picked(log, output)
         log.unlink()
@@ -198,12 +212,20 @@ def _run_file(
 def _finish(done: "Progress", json: bool, closing: str) -> None:
     unfinished = done.pending or done.unjudged
     if json:
-        names = ("examples", "pending", "failed", "calls", "tokens")
+        names = (
+            "examples",
+            "pending",
+            "failed",
+            "calls",
+            "tokens",
+            *["cost"] * bool(done.currency),
+        )
         as_json({name: getattr(done, name) for name in names} | {"finished": not unfinished})
         return
     say(
         f"{done.examples - done.pending:,} of {done.examples:,} examples are done. This run made "
-        f"{_counted(done.calls, 'call')}, for {_counted(done.tokens, 'token')}."
+        f"{_counted(done.calls, 'call')}, for {_counted(done.tokens, 'token')}"
+        f"{_money(done.cost, done.currency)}."
     )
     if failed := done.meter.started - done.calls:
         say(f"Besides, {_counted(failed, 'call')} failed, not counting retries.")
@@ -211,6 +233,10 @@ def _finish(done: "Progress", json: bool, closing: str) -> None:
         say(f"The judge gave no verdict on {_counted(done.unreadable, 'item')}.")
     if closing:
         say("Run the same command again to go on." if unfinished else closing)
+
+
+def _money(cost: float | None, currency: str | None) -> str:
+    return "" if cost is None else f" ({amount(cost, currency)})"
 
 
 def _counted(count: int, noun: str) -> str:
@@ -242,6 +268,7 @@ def _progress_bar() -> Iterator[Callable[["Progress"], None]]:
         def get_renderables(self) -> Any:
             for seen in watched:
                 spent = f"{seen.calls:,} calls, {seen.tokens:,} tokens"
+                spent += _money(seen.cost, seen.currency)
                 done = seen.examples - seen.pending
                 self.update(task, total=seen.examples, completed=done, description=spent)
             return super().get_renderables()

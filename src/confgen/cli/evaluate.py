@@ -1,5 +1,6 @@
 """`confgen evaluate`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -49,7 +50,7 @@ def evaluate(
     from confgen.evaluation.verdict import verdict
 
     check_output(report, "report", file, references)
-    samples = table.read(file, references)
+    samples = table.read(file, references, rule.foreseen(file, promise.among_answered))
     result = confgen.evaluate(
         samples,
         gamma or None,
@@ -71,9 +72,14 @@ def evaluate(
         rows = {"results": result.table.to_dicts(), "by_group": result.by_group.to_dicts()}
         if result.in_order is not None:
             rows["in_order"] = result.in_order.to_dicts()
-        as_json({"splits": splits, "seed": promise.seed, **rows})
+        if result.alternatives is not None:
+            rows["alternatives"] = result.alternatives.to_dicts()
+        savings = {"savings": asdict(study.savings)} if study.savings else {}
+        as_json({"splits": splits, "seed": promise.seed, **rows, **savings})
         return
     say(result)
+    if study.alternatives is not None:
+        say(f"\nWith no threshold, on all the examples:\n{text_table(study.alternatives, 'rule')}")
     if len(groups := result.by_group.filter(rule=study.name, gamma=study.gamma)):
         say(f"\n{text_table(groups, 'group')}")
     if result.in_order is not None:

@@ -73,8 +73,9 @@ class TableFlags:
     def scores(self) -> list[str]:
         return self.score or ["score"]
 
-    def read(self, file: Path, references: Path | None) -> "confgen.Samples":
-        label, answer = self.label or "admissible", answer_of(self.answer)
+    def read(self, file: Path, references: Path | None, rules: "list[Rule]") -> "confgen.Samples":
+        labelled = any(rule.requirement.needs_labels for rule in rules)
+        label, answer = self.label or ("admissible" if labelled else None), answer_of(self.answer)
         return confgen.read(
             file,
             score=self.scores[0],
@@ -88,7 +89,8 @@ class TableFlags:
 @dataclass(frozen=True)
 class RuleFlags:
     select: Annotated[
-        list[str] | None, _name("prefix (default), first, top, prefix-top, filter, cover or span.")
+        list[str] | None,
+        _name("prefix (default), vote, cascade, first, top, prefix-top, filter, cover or span."),
     ] = None
     accumulate: Annotated[
         list[str] | None,
@@ -98,6 +100,10 @@ class RuleFlags:
         str | None,
         _name("When no item passes: keep (prefix's default), best (first's) or abstain."),
     ] = None
+    stage: Annotated[
+        list[str] | None,
+        _name("For a cascade: a stage to consider; repeat, with the full run last."),
+    ] = None
     distinct: Annotated[bool, Option("--distinct", help="Drop repeated outputs.")] = False
     feature: Annotated[
         list[str] | None, _column("For auto: a further score to learn from; repeatable.")
@@ -106,13 +112,18 @@ class RuleFlags:
         bool, Option("--answers", help="For auto: learn from repeats in the answers.")
     ] = False
     cost: Annotated[
-        str | None, _column("Each item's cost, such as tokens, for auto to minimise.")
+        str | None,
+        _column("Each item's cost, in money or tokens; auto then minimises it. [default: cost]"),
     ] = None
     prune: Annotated[
         bool, Option("--prune", help="For auto: leave unlikely items out of the sets.")
     ] = False
     require: Annotated[
-        str | None, _name("any (default), all, at-least:K, recall[:B], precision[:B] or sum.")
+        str | None,
+        _name(
+            "any (default), all, at-least:K, recall[:B], precision[:B] or sum; against the "
+            "full run, same (the default for vote and cascade) or no-worse."
+        ),
     ] = None
 
     def rules(self, samples: "confgen.Samples | None", declining: bool = False) -> "list[Rule]":
@@ -127,16 +138,27 @@ class RuleFlags:
             name for name in names if name in SELECTORS and SELECTORS[name].endings
         ] or names
         stop_scores: list[Any] = [auto if one == "auto" else one for one in self.accumulate or ()]
-        specs = [
-            RuleSpec(select=name, distinct=self.distinct or None, require=self.require, **options)
-            for name in names
-            for options in (
-                [{"accumulate": one, "exhausted": self.exhausted} for one in stop_scores or [None]]
-                if name in stopping
-                else [{}]
-            )
+        specs = list[RuleSpec]()
+        for name in names:
+            spec = RuleSpec(select=name, distinct=self.distinct or None, require=self.require)
+            if name == "cascade" or "cascade" not in names:
+                spec |= RuleSpec(stages=self.stage or None)
+            own = [
+                RuleSpec(accumulate=one, exhausted=self.exhausted) for one in stop_scores or [None]
+            ]
+            specs += [
+                RuleSpec(**spec, **one) for one in (own if name in stopping else [RuleSpec()])
+            ]
+        return [
+            one.applied_to(samples, declining)[1] if samples else one.build(declining)
+            for one in specs
         ]
-        return [one.applied_to(samples, declining)[1] if samples else one.build() for one in specs]
+
+    def foreseen(self, file: Path, declining: bool) -> "list[Rule]":
+        """The rules, as far as they are known before the file is read. A store has its own."""
+        from confgen.formats.store_file import SUFFIXES
+
+        return [] if file.suffix.lower() in SUFFIXES else self.rules(None, declining)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ Hosts = Annotated[
     Option(metavar="NAME", help="A further name that clients may call this server by."),
 ]
 SERVING_AT_ONCE = 256
+IN_FULL = 0.02
 
 
 def label(
@@ -100,6 +101,7 @@ def label(
             guarantee = guarantee_of(gamma, promise.confidence, guarantee=promise.guarantee)
             own = o.only(rule.rules(samples, guarantee.answers_only))
             strata = Strata.of(samples)
+            samples = samples.costed_by(rule.cost)
             goal = Calibration(samples, own, strata, promise.seed, promise.trust_lengths), guarantee
         with Store(path) as store:
             queue = Queue(store, samples, goal, raters, keep_judged=keep_judged)
@@ -151,8 +153,15 @@ def serve(
         Option(metavar="STORE", help="Keep requests and answers here, to label and audit."),
     ] = None,
     log_share: Annotated[
-        float, Option(min=0, max=1, metavar="P", help="The share of requests to log, at random.")
-    ] = 1,
+        float | None,
+        Option(
+            min=0,
+            max=1,
+            metavar="P",
+            help="The share of requests to log, at random. Against the full run, they run in full. "
+            "[default: 1, or 0.02 if they do]",
+        ),
+    ] = None,
     host: Host = "127.0.0.1",
     port: Port = 8711,
     allow_host: Hosts = None,
@@ -167,18 +176,24 @@ def serve(
     policy = confgen.load(policy_file)
     own, runner = task_for(policy, task, base_url), None
     if own is not None:
-        runner, stage = confgen.Runner(policy, own), own.stage
-        stage.model  # noqa: B018 (a missing key or extra should stop the start, not a request)
-        if stage.provider.served:
-            stage.throttle.concurrency = stage.settings.concurrency or SERVING_AT_ONCE
+        runner = confgen.Runner(policy, own)
+        for stage in own.stages:
+            stage.model, stage.price  # noqa: B018 (a missing key should stop the start, not a request)
+            if stage.provider.served:
+                stage.throttle.concurrency = stage.settings.concurrency or SERVING_AT_ONCE
     elif log:
         raise confgen.Error("This policy names no model, so there would be nothing to log.")
+
+    in_full = policy.rule.requirement.against_full_run
+    share = (IN_FULL if in_full else 1) if log_share is None else log_share
 
     def ready(address: str) -> None:
         say(f"Serving {address}/v1{'' if runner else '/select (the policy names no model)'}")
         paragraph(policy.promise)
+        if log and in_full:
+            say(f"After they are answered, {share:.1%} of the requests run in full, into {log}.")
         sys.stdout.flush()
 
     with ExitStack() as stack:
         store = stack.enter_context(runner.open_log(log)) if runner and log else None
-        listen(gateway_app(policy, runner, store, log_share), host, port, allow_host or (), ready)
+        listen(gateway_app(policy, runner, store, share), host, port, allow_host or (), ready)

@@ -59,9 +59,9 @@ class Shards:
         """What `confgen.calibrate` would return for the same rows, bit for bit."""
         rule = RuleSpec(select=select, require=require, monotone=monotone, floor=floor).build()
         guarantee = guarantee_of(gamma, confidence).checked(rule, Strata({None: np.arange(0)}))
-        if rule.selector.random:
+        if rule.selector.random or rule.compares_answers:
             raise Error(
-                "`auto` and `mix` need all the examples at once. Use a sample that fits in memory."
+                f"`{rule}` needs all the examples at once. Use a sample that fits in memory."
             )
         texts = rule.selector.distinct or rule.selector.post or not rule.requirement.needs_labels
         layout = Layout.of(
@@ -112,7 +112,12 @@ class Shards:
             raise Error(
                 f"The output for a folder is a new folder outside it, which {output} is not."
             )
-        layout = Layout.of(Path(self.folder), self.id, [policy.columns.score], all_columns=True)
+        layout = Layout.of(
+            Path(self.folder),
+            self.id,
+            [policy.columns.score] * policy.selector.reads_scores,
+            all_columns=True,
+        )
         scratch = target.with_name(f".{target.name}.unfinished")
         try:
             scratch.mkdir()
@@ -180,7 +185,7 @@ def _reduce(
 def _pick(
     policy: Policy, key_by_id: bool, folder: Path, layout: Layout, part: pl.DataFrame
 ) -> Counter[str]:
-    table = layout.table(part, policy.columns.score)
+    table = layout.table(part, policy.columns.score).read_as(policy.provenance.answer)
     samples = table.samples(policy.columns.score, labelled=False)
     chosen = policy.apply(samples, keys=samples.ids if key_by_id else None)
     picked_rows(table, chosen).write_parquet(folder / f"part-{part[PART][0]:05}.parquet")

@@ -95,7 +95,7 @@ def on_ray(task: Process, address: str, workers: int | None = None) -> Iterator[
         if count > (most := ray.cluster_resources().get(kind, 0)):
             raise Error(f"{count} workers need as many {kind}s, and the cluster has {most:g}.")
         actor = ray.remote(num_cpus=1, num_gpus=int(kind == "GPU"), max_restarts=-1)(_Worker)
-        with _sent_whole(ray, task.stage and task.stage.settings.function):
+        with _sent_whole(ray, task.stages and task.stages[0].settings.function):
             pool = _Pool(ray, [actor.remote(model) for _ in range(count)])
         try:
             remote = copy.copy(task)

@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -11,7 +12,7 @@ import numpy as np
 from confgen.core.curves import Curves
 from confgen.core.data import Array, Column, Samples, Strata
 from confgen.core.data.provenance import ColumnNames, Provenance, repeated_inputs
-from confgen.core.fitting import auto
+from confgen.core.fitting import setting_aside
 from confgen.core.guarantees import ByWeight, Guarantee, Named, for_weights, guarantee_of
 from confgen.core.policy import Policy
 from confgen.core.rules import Measured, Require, Rule, RuleSpec, Selector, select_all
@@ -41,6 +42,7 @@ def calibrate(
     among_answered: bool = False,
     max_abstain: float | None = None,
     guarantee: Named = None,
+    cost: str | None = None,
     trust_lengths: bool = False,
     seed: int = 0,
 ) -> Policy:
@@ -52,11 +54,11 @@ def calibrate(
     (0.3, (0, 1))
 
     Args:
-        samples: labelled examples, exchangeable with those that the policy will meet.
+        samples: examples, labelled if need be, exchangeable with those that the policy will meet.
         gamma: the target admissibility.
         select: a selector or its name. By default a run store's rule, or else `Prefix()`.
         require: a requirement's name, a function of the picked labels, or a `Judgement`.
-            By default a run store's, or else "any".
+            By default a run store's, or else "any"; for a vote or a cascade, "same".
         monotone: "enforce", "average" or "assume", for admissibility that can fall as λ grows.
         floor: the least admissibility that is possible.
         confidence: promise `gamma` for this very policy with this probability, not on average.
@@ -66,6 +68,7 @@ def calibrate(
         among_answered: promise `gamma` of the outputs that are shown, ignoring abstentions.
         max_abstain: with `among_answered`, the highest abstention rate that is acceptable.
         guarantee: another kind of promise than these keywords give, or its name.
+        cost: the column of the items' costs; by default `cost`, if there is one.
         trust_lengths: production ends sequences where these end. Otherwise, for a selector that
             stops early, a short one may have been cut, and goes on in the worst way.
         seed: for the examples that are set aside, and for tie-breaking draws.
@@ -78,7 +81,7 @@ def calibrate(
     spec = RuleSpec(select=select, require=require, monotone=monotone, floor=floor)
     samples, rule = spec.applied_to(samples, promised.answers_only)
     strata = Strata.of(samples, group, cluster, weight)
-    return Calibration(samples, rule, strata, seed, trust_lengths).policy(promised)
+    return Calibration(samples.costed_by(cost), rule, strata, seed, trust_lengths).policy(promised)
 
 
 class Split(NamedTuple):
@@ -98,9 +101,16 @@ class Calibration:
         refuse_looking_ahead(samples, rule.selector)
         if samples.logged and not trust_lengths:
             raise Error(LOGGED)
-        self.samples, self.rule, self.strata, self.seed = samples, rule, strata, seed
+        self.samples, self.strata, self.seed = samples, strata, seed
         # Some tasks end their sequences themselves, in calibration as in production.
         self.trust_lengths = trust_lengths or bool(samples.process.get("own_lengths"))
+        self.rule = replace(rule, selector=rule.selector.bound_to(samples, self.trust_lengths))
+        self.rule.selector.check(samples)
+        if rule.requirement.against_full_run and samples.answers.max() < 0:
+            raise Error(
+                f"No item has an answer of kind '{samples.kind}', so all would be the same. Choose "
+                "another kind with --answer (answer=)."
+            )
         # No test on the data can tell which short sequences were cut, so all may have been.
         short = samples.lengths < samples.budget
         self.cut = short & (rule.selector.stop_score is not None and not self.trust_lengths)
@@ -126,11 +136,11 @@ class Calibration:
         everyone = np.ones(len(self.samples), bool)
         among, rng, share = split or Split(everyone, self._seeded(self.rule)[1], 1)
         rules = [self.rule] * len(guarantees)
-        if auto.needs_fitting(self.rule):
+        if setting_aside.needs_fitting(self.rule):
             units, aside = self.strata.units(self.samples), ~everyone
             whole = round(len(np.unique(units)) * share)
-            aside[among] = auto.fitting_part(units[among], whole, rng)
-            rule_for, among = auto.fit(self.samples, aside, self.rule, rng), among & ~aside
+            aside[among] = setting_aside.fitting_part(units[among], whole, rng)
+            rule_for, among = setting_aside.fit(self.samples, aside, self.rule, rng), among & ~aside
             rules = [rule_for(float(guarantee.gamma)) for guarantee in guarantees]
             self.kept = None if self.kept is None else {}
         groups = [own[among[own]] for own in self.strata.groups.values()]
@@ -146,7 +156,7 @@ class Calibration:
         ((curves, solutions),) = self.solved([guarantee])
         with blaming_cuts(curves.rule, int(self.cut.sum()), samples.budget):
             cutoffs = tuple(map(partial(_cutoff, curves), self.strata.groups, solutions))
-        compares = curves.rule.selector.compares_answers or "score_from_text" in samples.process
+        compares = curves.rule.compares_answers or "score_from_text" in samples.process
         provenance = Provenance(
             samples.budget,
             int(samples.lengths.min()),

@@ -13,7 +13,7 @@ import numpy as np
 from confgen.core.calibration import Calibration
 from confgen.core.curves import ONE, Curves, StepFunctions
 from confgen.core.data import Array, Samples
-from confgen.core.fitting.auto import MissingLabels
+from confgen.core.fitting.setting_aside import MissingLabels
 from confgen.core.guarantees import Guarantee, Threshold
 from confgen.core.rules import Rule, select_all
 from confgen.core.threshold import Solution
@@ -43,7 +43,8 @@ def wanted(calibration: Calibration, guarantee: Guarantee) -> Wanted:
     assert calibration.samples.labels is not None
     missing, upward = np.isnan(calibration.samples.labels), _walks_upward(calibration.rule)
     guarantee = guarantee.checked(calibration.rule, calibration.strata)
-    if missing.any() and (guarantee.answers_only or upward is None):
+    needed = missing.any() and calibration.rule.requirement.needs_labels
+    if needed and (guarantee.answers_only or upward is None):
         return everything(missing)
     try:
         ((curves, (solution,)),) = calibration.reusable().solved([guarantee])
@@ -79,6 +80,16 @@ def _walk(curves: Curves, solution: Solution, upward: bool) -> Wanted:
         at[examples], until[examples], undecided[examples] = _open_stretch(block, span, upward)
     unknown = np.isnan(samples.labels)
     open_items = select_all(samples, curves.rule.selector, at, curves.draws).mask & unknown
+    if curves.rule.requirement.against_full_run:
+        # The full run's label comes first: if it is 0, nothing can be worse.
+        full = (
+            select_all(
+                samples, curves.rule.selector, np.where(np.isnan(at), at, np.inf), curves.draws
+            ).mask
+            & unknown
+        )
+        waiting = np.logical_or.reduceat(full, samples.offsets[:-1])
+        open_items = np.where(np.repeat(waiting, samples.lengths), full, open_items)
     items, examples = _best_of_each(samples, open_items)
     if upward:
         # Examples that have taken the fewest labels so far are the likeliest to be settled by one.

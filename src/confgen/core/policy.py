@@ -1,10 +1,11 @@
 """A calibrated rule, and the ways to use it."""
 
+import itertools
 import json
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -123,7 +124,7 @@ class Policy:
 
     def select(
         self,
-        scores: Iterable[Score],
+        scores: Iterable[Score | str | None],
         outputs: Iterable[Any] | None = None,
         *,
         group: Any = None,
@@ -135,7 +136,7 @@ class Policy:
 
     def step(
         self,
-        scores: Iterable[Score],
+        scores: Iterable[Score | str | None],
         outputs: Iterable[Any] | None = None,
         *,
         group: Any = None,
@@ -151,27 +152,33 @@ class Policy:
                 "that stays the same throughout an example and differs between examples."
             )
         growing = self.start(group, weight, key).holding(scores, outputs)
-        return None if growing.wants_more(recheck=True) else growing.finish()
+        return growing.finish() if growing.has_stopped() else None
 
     def run(
         self,
-        pairs: Iterable[tuple[Any, Score]],
+        pairs: Iterable[Any] | Callable[[int], Any],
         *,
         group: Any = None,
         weight: float | None = None,
         key: Any = None,
     ) -> Selection:
-        """Pull (output, score) pairs until the rule stops, and not one more."""
+        """Pull (output, score) pairs until the rule stops, and not one more.
+
+        A vote takes the outputs alone. A function from the step to its pair will do too, and is
+        never called for a stage that a cascade skips.
+        """
         growing = self.start(group, weight, key)
-        if growing.wants_more():
-            for pair in pairs:
+        if callable(make := pairs):
+            pairs = (make(step) if step in growing.wanted else None for step in itertools.count())
+        if growing.wanted:
+            for pair in cast(Iterable[Any], pairs):
                 if not growing.add(pair):
                     break
         return growing.finish()
 
     async def arun(
         self,
-        pairs: AsyncIterable[tuple[Any, Score]],
+        pairs: AsyncIterable[Any],
         *,
         group: Any = None,
         weight: float | None = None,
@@ -179,7 +186,7 @@ class Policy:
     ) -> Selection:
         """`run`, for an asynchronous generator."""
         growing = self.start(group, weight, key)
-        if growing.wants_more():
+        if growing.wanted:
             async for pair in pairs:
                 if not growing.add(pair):
                     break
@@ -211,8 +218,12 @@ class Policy:
 
     def as_calibrated(self, samples: Samples) -> Samples:
         """The examples with this policy's score and kind of answer. Refuses another process's."""
-        ours, theirs, score = self.process, samples.process, self.columns.score
-        rescored = samples.names.get("score", score) != score != "score"
+        ours, theirs, score = self.process, dict(samples.process), self.columns.score
+        if self.columns.cost and samples.columns.has(self.columns.cost):
+            samples = samples.costed_by(self.columns.cost)
+        rescored = (
+            samples.names.get("score", score) != score != "score" and self.selector.reads_scores
+        )
         if rescored:
             samples = samples.scored_by(score)
         from_text = not samples.columns.has(score) if rescored else theirs.get("score_from_text")
@@ -220,7 +231,9 @@ class Policy:
             theirs = {"answer": None, **theirs, "score_from_text": True}
         elif rescored:
             theirs = {**theirs, "score_from_text": False}
-        check_same_source(ours, theirs, score)
+        check_same_source(
+            ours, theirs | ({} if self.selector.reads_scores else {"score_from_text": False}), score
+        )
         if (read := samples.read_as(self.provenance.answer or samples.kind)) is samples:
             return samples
         if from_text and score == "agreement":

@@ -1,14 +1,19 @@
 """Selecting at a policy's thresholds: from many sequences, or from one as it grows."""
 
 import hashlib
+import math
+import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from confgen.answers.kinds import AnswerKind, Tally
+from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.core.data import Array, Provenance, Samples, blocks
-from confgen.core.rules import Selection, Selections, Selector, select_all
+from confgen.core.rules import Selection, Selections, Selector, select_all, spent
+from confgen.core.rules.stop_scores import OfAnswers, Seen
 from confgen.errors import Error
 
 Score = float | Mapping[str, Any]
@@ -39,14 +44,19 @@ def selected(
             "This policy was calibrated from measured rows, so it cannot select. Use its "
             "threshold with the selection that you measured."
         )
+    selector.check(samples)
     chosen = select_all(samples, selector, thresholds, draws, limit_of(selector, source))
     if selector.stop_score and len(short := np.flatnonzero(samples.lengths < source.shortest)):
         for block in blocks(samples, draws, short):
-            if (going := selector.stop_score.peaks(block)[-1] <= thresholds[block.examples]).any():
+            if (
+                going := ~selector.stop_score.stops(block, thresholds[block.examples])
+                & ~np.isnan(thresholds[block.examples])
+            ).any():
                 name = f"In these data, {samples.name(block.examples[going][0])}"
                 name = name if len(samples) > 1 else "The sequence"
                 raise _ended_early(name, block.steps, source)
-    return chosen
+    generated = selector.generates(samples.budget)
+    return replace(chosen, spent=spent(samples, generated, np.arange(len(samples)), chosen.used))
 
 
 def _ended_early(name: str, count: int, source: Provenance) -> Error:
@@ -57,57 +67,119 @@ def _ended_early(name: str, count: int, source: Provenance) -> Error:
     )
 
 
-@dataclass
 class Growing:
-    """One example's sequence, as far as it has been generated."""
+    """One example's sequence, as far as it has been generated.
 
-    selector: Selector
-    source: Provenance
-    threshold: float
-    draws: Array | None
-    scores: list[Score] = field(default_factory=list)
-    outputs: list[Any] | None = field(default_factory=list)
+    `wanted` are the steps to generate next: the fewest after which the rule could stop. Any steps
+    before them are skipped, and may be added as None.
+    """
 
-    def holding(self, scores: Iterable[Score], outputs: Iterable[Any] | None) -> Self:
-        self.scores, self.outputs = list(scores), None if outputs is None else list(outputs)
+    def __init__(
+        self, selector: Selector, source: Provenance, threshold: float, draws: Array | None
+    ) -> None:
+        self.selector, self.source, self.threshold, self.draws = selector, source, threshold, draws
+        self.scores: list[Score] = []
+        self.outputs: list[Any] | None = []
+        self._seen, self._tally = Seen(0 if draws is None else float(draws[0])), Tally()
+        self.wanted = self._next_steps()
+
+    def holding(self, scores: Iterable[Any], outputs: Iterable[Any] | None) -> Self:
+        """With these items, which are not looked at one by one."""
+        scores = list(scores)
+        if not self.selector.reads_scores and not any(isinstance(one, Mapping) for one in scores):
+            outputs = list(scores if outputs is None else outputs)
+            scores = [0] * len(outputs)
+        self.scores, self.outputs = scores, None if outputs is None else list(outputs)
         return self
 
-    def add(self, pair: tuple[Any, Score]) -> bool:
+    def add(self, item: Any) -> bool:
         """Take one more item, and say whether another is needed."""
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise Error(f"Expected an (output, score) pair from the generator, not {pair!r}.")
+        is_pair = isinstance(item, tuple | list) and len(item) == 2
+        if len(self.scores) < self.wanted.start:
+            item = None, 0
+        elif not self.selector.reads_scores and not (is_pair and isinstance(item, tuple)):
+            item = item, 0
+        elif not is_pair:
+            raise Error(f"Expected an (output, score) pair from the generator, not {item!r}.")
         assert self.outputs is not None
-        self.outputs.append(pair[0])
-        self.scores.append(pair[1])
-        return self.wants_more()
+        self.outputs.append(item[0])
+        self.scores.append(item[1])
+        if len(self.scores) >= self.wanted.stop:
+            self.wanted = self._next_steps()
+        return bool(self.wanted)
 
-    def wants_more(self, recheck: bool = False) -> bool:
-        stop_score = self.selector.stop_score
-        if np.isnan(self.threshold):
-            return False
-        if stop_score is None or not self.scores:
-            return True
-        if len(self.scores) >= (limit_of(self.selector, self.source) or np.inf):
-            return False
+    def has_stopped(self) -> bool:
+        """Whether the rule stops within the items that it holds."""
+        if not self.scores or not self.wanted:
+            return not self.wanted
+        assert self.selector.stop_score is not None
         (block,) = blocks(self._samples(), self.draws)
-        value = stop_score.peaks(block)[-1, 0] if recheck else stop_score.latest(block)
-        return bool(value <= self.threshold)
+        at_limit = block.steps >= (limit_of(self.selector, self.source) or np.inf)
+        return at_limit or bool(self.selector.stop_score.stops(block, self.threshold)[0])
 
     def finish(self) -> Selection:
         if not self.scores:
-            abstains = bool(np.isnan(self.threshold))
+            abstains = math.isnan(self.threshold)
             if self.selector.stop_score and not abstains:
                 raise _ended_early("The sequence", 0, self.source)
             return Selection((), 0, abstains, None if self.outputs is None else ())
         thresholds = np.array([self.threshold])
         return selected(self._samples(), self.selector, self.source, thresholds, self.draws)[0]
 
+    def _next_steps(self) -> range:
+        stop_score, count = self.selector.stop_score, len(self.scores)
+        limit = limit_of(self.selector, self.source) or sys.maxsize
+        if math.isnan(self.threshold) or count >= limit:
+            return range(0)
+        if isinstance(stop_score, OfAnswers):
+            steps = stop_score.next_steps(self._caught_up(), self.threshold)
+            return range(steps.start, min(steps.stop, limit))
+        if stop_score and count:
+            (block,) = blocks(self._samples(), self.draws)
+            if stop_score.latest(block) > self.threshold:
+                return range(0)
+        return range(count, count + 1)
+
+    def _caught_up(self) -> Seen:
+        seen, kind = self._seen, self.source.answer or AnswerKind()
+        for step in range(len(seen.votes), len(self.scores)):
+            said = self._answer(step) if kind.needs_column else self._output(step)
+            seen.votes.append(
+                self._tally.add(kind.given(said) if kind.needs_column else kind.answer(said))
+            )
+            try:
+                score = float(self._score(step))
+            except (TypeError, ValueError):
+                score = math.nan
+            if not score < math.inf:
+                self._samples()  # It says what is wrong.
+            seen.scores.append(LOWEST_LOGPROB if score == -math.inf else score)
+        return seen
+
+    def _output(self, step: int) -> Any:
+        return None if self.outputs is None else self.outputs[step]
+
+    def _answer(self, step: int) -> Any:
+        """The item's own `answer`. Without one, a vote or a cascade takes its output for that."""
+        score = self.scores[step]
+        named = isinstance(score, Mapping) and "answer" in score
+        return score["answer"] if named else self._output(step)  # type: ignore[index]
+
+    def _score(self, step: int) -> Any:
+        score, name = self.scores[step], self.source.columns.score
+        if not self.selector.reads_scores:
+            return 0
+        if isinstance(score, Mapping) and name not in score:
+            raise Error(f"Each item's scores must include {name!r}.")
+        return score[name] if isinstance(score, Mapping) else score
+
     def _samples(self) -> Samples:
-        outputs = None if self.outputs is None else [self.outputs]
-        named = [score for score in self.scores if isinstance(score, Mapping)]
-        columns = {name: [[one.get(name) for one in named]] for name in named[0]} if named else {}
-        if named and self.source.columns.score not in columns:
-            raise Error(f"Each item's scores must include {self.source.columns.score!r}.")
-        scores = columns.get(self.source.columns.score, [self.scores])
-        samples = Samples(scores, outputs=outputs, columns=columns)
+        steps, outputs = range(len(self.scores)), None if self.outputs is None else [self.outputs]
+        named = [score if isinstance(score, Mapping) else {} for score in self.scores]
+        columns = {name: [[one.get(name) for one in named]] for name in max(named, key=len)}
+        if self.selector.compares:
+            if outputs is None and "answer" not in columns:
+                raise Error(f"A {self.selector.name} compares answers. Give the outputs too.")
+            columns = {"answer": [[*map(self._answer, steps)]]}
+        samples = Samples([[*map(self._score, steps)]], outputs=outputs, columns=columns)
         return samples.read_as(self.source.answer or samples.kind)

@@ -7,6 +7,7 @@ would pick out the lucky calibration sets, whose policies fall short.
 import math
 from collections.abc import Sequence
 
+from confgen.answers.kinds import EXACT
 from confgen.core.data.provenance import Provenance, staleness
 from confgen.core.guarantees import Claim, Guarantee, stated_level
 from confgen.core.rules import Rule
@@ -18,11 +19,17 @@ def sentence(
 ) -> str:
     claim = _claim(rule, guarantee, cutoffs, source)
     parts = [_answered(rule, guarantee, abstention_rate(cutoffs)), *guarantee.sentences(claim)]
-    if not guarantee.answers_only:  # Its ceiling would be read off the last example to be answered.
+    # Among the answers, the ceiling would be read off the last example to be answered.
+    if claim.has_ceiling and not guarantee.answers_only:
         parts.append(_ceiling(claim, min(cutoffs, key=lambda cutoff: cutoff.ceiling)))
     if claim.counts_abstention:
         parts.append("An abstention counts as a success, so the answers given can fare worse.")
-    parts += rule.requirement.notes(rule.selector.may_be_empty and not guarantee.answers_only)
+    empties_count = rule.selector.may_be_empty and not guarantee.answers_only
+    parts += rule.requirement.notes(rule.selector, empties_count)
+    if any(cutoff.threshold == math.inf for cutoff in cutoffs):
+        parts.append(
+            "Too many sequences were cut short to show that less than the full run will do."
+        )
     if source.columns.cluster:
         parts.append("Each cluster counts equally, whatever its size.")
     if claim.level is None and rule.monotone != "enforce":
@@ -63,7 +70,15 @@ def _claim(
     binary = rule.requirement.top != math.inf and all(cutoff.binary for cutoff in cutoffs)
     counts = (rule.selector.abstains or guarantee.takes_weights) and not guarantee.answers_only
     stated = None if level is None else stated_level(level)
-    return Claim(event if binary else None, quantity, cases, columns.group, counts, stated)
+    return Claim(
+        event if binary else None,
+        quantity,
+        cases,
+        columns.group,
+        counts,
+        stated,
+        not rule.requirement.against_full_run,
+    )
 
 
 def _answered(rule: Rule, guarantee: Guarantee, silent: float) -> str:
@@ -96,7 +111,8 @@ def _ceiling(claim: Claim, lowest: Cutoff) -> str:
 def _conditions(rule: Rule, source: Provenance) -> list[str | None]:
     process, parts = source.process, list[str | None]()
     if rule.selector.stop_score:
-        if not ("generator" in process or process.get("score_from_text")):
+        ours = "generator" in process or process.get("score_from_text")
+        if rule.selector.reads_scores and not ours:
             parts.append("It assumes that no score looks at later items.")
         if source.trust_lengths:
             parts.append("It assumes that production ends sequences as calibration did.")
@@ -117,6 +133,8 @@ def _conditions(rule: Rule, source: Provenance) -> list[str | None]:
             f"{withdrawn:,} unfinished {'question was' if withdrawn == 1 else 'questions were'} "
             "withdrawn, and such questions are not covered."
         )
-    if judge := process.get("judged_by"):
+    if (judge := process.get("judged_by")) and rule.requirement.needs_labels:
         parts.append(f"Admissibility is as judged by {judge}.")
+    if rule.requirement.against_full_run and source.answer and source.answer.kind != EXACT:
+        parts.append(f"Answers are compared as {source.answer}.")
     return [*parts, staleness(process)]

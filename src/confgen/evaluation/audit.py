@@ -75,7 +75,7 @@ def audit(
     if as_shown:
         provenance.check_same_source(policy.process, samples.process, "score")
     else:
-        samples = policy.as_calibrated(samples)
+        policy.selector.check(samples := policy.as_calibrated(samples))
     values, answered = _as_shown(samples) if as_shown else _replayed(policy, samples)
     counted = answered if policy.guarantee.answers_only else np.ones(len(samples), bool)
     if len(unknown := np.flatnonzero(counted & np.isnan(values))):
@@ -152,10 +152,20 @@ def _replayed(policy: Policy, samples: Samples) -> tuple[Array, Array]:
     draws = draws_for(
         policy.selector, len(samples), examples if samples.ids is None else samples.ids
     )
-    if draws is not None and (samples.logged or samples.lengths.min() < policy.provenance.shortest):
+    cut = None
+    if policy.rule.requirement.against_full_run:
+        if samples.logged:
+            raise Error(
+                "The policy cut these sequences short, so their full runs are not known. Audit a "
+                "random sample that ran in full: from `confgen collect`, or from `serve --log`."
+            )
+        cut = None if limit is None else samples.lengths < limit
+    elif draws is not None and (
+        samples.logged or samples.lengths.min() < policy.provenance.shortest
+    ):
         # The policy itself ended these sequences, so each one's length tells how its tie went.
         draws = _logged_draws(policy, samples, thresholds, draws)
-    found = Curves(samples, policy.rule, strata, draws, limit=limit).outcomes.at(
+    found = Curves(samples, policy.rule, strata, draws, cut, limit=limit).outcomes.at(
         examples, thresholds
     )
     return found.admissibility, found.size > 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from confgen.core.data import Array, Block, scan
-from confgen.core.rules import First, Prefix, Selector, Stopping
+from confgen.core.rules import First, Prefix, Selector, Stopping, Vote
 from confgen.core.rules.segments import Nested, Segment, Single, from_minus_infinity
 
 FIXED, MIX = "fixed k", "random mix of k"
@@ -36,7 +36,10 @@ class Leading(Selector):
 
 def baselines(selector: Selector) -> dict[str, Selector]:
     """The fixed-count rules that return the same kind of thing as `selector`."""
-    if not selector.selects:
+    if isinstance(selector, Vote):
+        whole = replace(selector, exhausted="keep")
+        return {FIXED: replace(whole, accumulate="count"), MIX: replace(whole, accumulate="mix")}
+    if not selector.selects or selector.compares:
         return {}
     if selector.returns == "shrinking set":
         return {FIXED: Leading(distinct=selector.distinct)}

@@ -6,6 +6,7 @@ _SHOWN = {
     "gamma": ("γ", "{:g}"),
     "admissibility": ("admissibility", "{:.3f}"),
     "spread": ("5–95% of splits", "{}"),
+    "accuracy": ("accuracy", "{:.3f}"),
     "calls": ("calls", "{:.2f}"),
     "cost": ("cost", "{:.4g}"),
     "size": ("size", "{:.2f}"),
@@ -17,7 +18,7 @@ _SHOWN = {
 def cells(table: pl.DataFrame, lead: str) -> list[list[str]]:
     """The table as text, under a header. `lead` is the column that names the rows."""
     names = [name for name in _SHOWN if ("low" if name == "spread" else name) in table.columns]
-    if not table["abstention"].fill_null(0).gt(1e-9).any():
+    if "abstention" in names and not table["abstention"].fill_null(0).gt(1e-9).any():
         names.remove("abstention")
     lines = [[lead, *(_SHOWN[name][0] for name in names)]]
     for row in table.iter_rows(named=True):

@@ -9,6 +9,7 @@ import polars as pl
 
 from confgen.core.data import Array
 from confgen.core.guarantees import Guarantee
+from confgen.evaluation.alternatives import alternatives
 from confgen.evaluation.trials import MEASURES, Plan, Trial
 
 OVERALL = pl.col("group").is_null()
@@ -22,14 +23,22 @@ class Comparison:
     guarantees: Sequence[Guarantee]
 
     @property
+    def main(self) -> Trial:
+        return self.trials[self.compared[0]]
+
+    @property
     def plan(self) -> Plan:
-        return self.trials[self.compared[0]].plan
+        return self.main.plan
+
+    @cached_property
+    def alternatives(self) -> pl.DataFrame | None:
+        return alternatives(self.main, [float(one.gamma) for one in self.guarantees])
 
     @cached_property
     def rows(self) -> pl.DataFrame:
         """One for each rule and γ, in all and by group."""
         runs = {name: trial.run(self.guarantees) for name, trial in self.trials.items()}
-        return summarise(runs, self.guarantees, self.plan)
+        return summarise(runs, self.guarantees, self.main)
 
     @property
     def table(self) -> pl.DataFrame:
@@ -40,17 +49,17 @@ class Comparison:
         if self.plan.times is None:
             return None
         runs = {name: trial.in_order.run(self.guarantees) for name, trial in self.trials.items()}
-        rows = summarise(runs, self.guarantees, self.plan).filter(OVERALL)
+        rows = summarise(runs, self.guarantees, self.main).filter(OVERALL)
         return rows.drop("group", "error", "low", "high")
 
 
 def summarise(
-    runs: Mapping[str, tuple[Array, Array]], guarantees: Sequence[Guarantee], plan: Plan
+    runs: Mapping[str, tuple[Array, Array]], guarantees: Sequence[Guarantee], main: Trial
 ) -> pl.DataFrame:
     """The table of what `Trial.run` returned for each rule."""
     rows = []
     for rule, (made, results) in runs.items():
-        for place, group in enumerate(plan.reported):
+        for place, group in enumerate(main.plan.reported):
             for number, guarantee in enumerate(guarantees):
                 seen = results[:, number, place]
                 rows.append(
@@ -58,7 +67,13 @@ def summarise(
                     | _figures(seen[~np.isnan(seen[:, 1])])
                     | {"unreachable": float((~made[:, number]).mean())}
                 )
-    measures = [name for name in MEASURES[1:] if name != "cost" or plan.paid is not None]
+    samples, requirement = main.samples, main.rule.requirement
+    labelled = samples.labels is not None and not np.isnan(samples.labels).any()
+    known = {
+        "cost": samples.costs is not None,
+        "accuracy": labelled and requirement.against_full_run,
+    }
+    measures = [name for name in MEASURES[1:] if known.get(name, True)]
     numbers = ["gamma", "admissibility", "error", "low", "high", *measures, "unreachable"]
     schema = {"rule": pl.String, "group": pl.String} | dict.fromkeys(numbers, pl.Float64)
     return pl.DataFrame(rows, schema=schema)

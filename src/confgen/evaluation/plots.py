@@ -13,6 +13,7 @@ from matplotlib.ticker import PercentFormatter
 
 from confgen.core.policy import Policy
 from confgen.errors import Error, check_choice
+from confgen.evaluation.alternatives import FULL, MIX
 from confgen.evaluation.comparison import OVERALL
 from confgen.evaluation.study import Study
 
@@ -35,6 +36,7 @@ _LABELS = {
     "size": "items returned per example",
     "abstention": "examples that get nothing",
     "cost": "cost per example",
+    "accuracy": "accuracy",
 }
 
 
@@ -93,15 +95,27 @@ def _admissibility(axes: Axes, study: Study) -> None:
 def _measure(column: str) -> Callable[[Axes, Study], None]:
     def plot(axes: Axes, study: Study) -> None:
         if column not in study.comparison.table.columns:
-            raise Error("There is no cost to plot. Name its column: evaluate(..., cost=...).")
+            raise Error(f"There is no {column} to plot; the result has no such column.")
         for rows, style in _rules(study):
             _line(axes, rows, column, style)
         axes.set_ylabel(_LABELS[column])
-        axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
+        _alternatives(axes, study, column)
+        if column != "accuracy":
+            axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
         if column == "abstention":
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
     return plot
+
+
+def _alternatives(axes: Axes, study: Study, column: str) -> None:
+    table = study.comparison.alternatives
+    if table is None or column not in table.columns:
+        return
+    mixes, fixed = table.filter(rule=MIX), table.filter(pl.col("rule") != MIX)
+    if len(mixes):
+        axes.plot(mixes["gamma"], mixes[column], ".--", color=GREY, linewidth=1.2, label=MIX)
+    axes.axhline(fixed[column][-1], color="black", linewidth=0.8, label=FULL)
 
 
 def _groups(axes: Axes, study: Study) -> None:
@@ -127,13 +141,13 @@ def _curve(axes: Axes, study: Study) -> None:
     heights = mean[np.maximum(np.searchsorted(at, points, "right") - 1, 0)]
     axes.step(points, heights, where="post", color=COLOURS[0])
     axes.axhline(study.gamma, color="black", linewidth=0.8, label=f"target {study.gamma:g}")
-    if not study.guarantee.answers_only:
+    if not (study.guarantee.answers_only or study.trial.rule.requirement.against_full_run):
         ceiling = study.sums.ceiling
         axes.axhline(ceiling, color=GREY, linestyle=":", label=f"ceiling {ceiling:.3f}")
     for number, threshold in enumerate(thresholds):
         label = f"threshold {threshold:.5g}" if len(thresholds) == 1 else "each group's threshold"
         shown = None if number else label
-        axes.axvline(max(threshold, left), color=COLOURS[1], linestyle="--", label=shown)
+        axes.axvline(np.clip(threshold, left, right), color=COLOURS[1], linestyle="--", label=shown)
     axes.set(xlabel="λ (more cautious to the right)", ylabel="mean admissibility")
 
 

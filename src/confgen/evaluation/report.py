@@ -31,6 +31,7 @@ def render(study: Study) -> str:
         "size": not trial.rule.selector.returns_one,
         "abstention": table["abstention"].gt(1e-9).any(),
         "cost": "cost" in table.columns,
+        "accuracy": "accuracy" in table.columns,
         "curve": len(study.curve[0]) > 0,
         "scores": study.scores is not None,
         "groups": len(groups) > 0,
@@ -52,6 +53,7 @@ def render(study: Study) -> str:
         in_order=None
         if comparison.in_order is None
         else cells(comparison.in_order.filter(gamma=study.gamma), "rule"),
+        alternatives=None if study.alternatives is None else cells(study.alternatives, "rule"),
         everything=cells(table, "rule"),
         groups=cells(groups, "group") if len(groups) else None,
         fewer=cells(study.fewer_examples, "n"),
@@ -92,12 +94,15 @@ def _examples(study: Study, policy: Policy) -> list[dict[str, Any]]:
         items = [
             {
                 "step": step + 1,
-                "output": _text(few, "output", first + step),
+                "output": _text(few, "output", first + step) or _text(few, "answer", first + step),
+                "stage": _text(few, "stage", first + step) or _text(few, "model", first + step),
                 "score": few.scores[first + step],
                 "label": np.nan if few.labels is None else float(few.labels[first + step]),
                 "picked": step in pick.indices,
             }
-            for step in range(min(pick.used, _ITEMS))
+            for step in np.flatnonzero(policy.selector.generates(few.lengths[number]))[
+                : min(pick.used, _ITEMS)
+            ].tolist()
         ]
         shown.append(
             {

@@ -39,6 +39,11 @@ class Evaluation:
         """With `order_by`: the figures for the latest examples, calibrated on the earlier ones."""
         return self.comparison.in_order
 
+    @property
+    def alternatives(self) -> pl.DataFrame | None:
+        """For one answer against the full run: that run, each model alone, and their best mix."""
+        return self.comparison.alternatives
+
     def __len__(self) -> int:
         return len(self.table)
 

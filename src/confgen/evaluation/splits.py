@@ -62,7 +62,7 @@ def evaluate(
         report_by: also give results for each value of this column; by default, for each group.
         order_by: also calibrate on the earlier examples, by this column of numbers or ISO dates,
             and test on the latest. Random splits cannot show drift.
-        cost: a column of the items' costs, to be totalled beside the calls.
+        cost: the column of the items' costs; by default `cost`, if there is one.
     """
     check_share(test_share, "test_share")
     if not 2 <= splits <= MOST_SPLITS:
@@ -74,16 +74,13 @@ def evaluate(
         spec = RuleSpec(select=one, require=require, monotone=monotone, floor=floor)
         examples, rule = spec.applied_to(samples, promised.answers_only)
         rules.append((name or str(rule), rule))
-    samples, strata = examples, Strata.of(examples, group, cluster, weight)
-    if cost is not None:
-        samples.check_finite(samples.columns.numbers(cost), repr(cost))
+    samples, strata = examples.costed_by(cost), Strata.of(examples, group, cluster, weight)
     plan = Plan(
         strata,
         _together(samples, strata, split_by),
         splits,
         seed,
         test_share,
-        None if cost is None else np.append(0, samples.columns.numbers(cost).cumsum()),
         _reported(samples, group if report_by is None else report_by),
         None if order_by is None else _times(samples, order_by),
     )
@@ -102,8 +99,11 @@ def evaluate(
     guarantees = [replace(promised, gamma=typed(one, "gamma")) for one in sorted(set(sweep))]
     for _, rule in rules:
         guarantees = [one.checked(rule, strata) for one in guarantees]
+    # A user would pick a fixed size from the mean agreement, which rises steadily and costs less.
+    steady = main.rule.requirement.against_full_run and not (promised.has_margin or weighted)
+    usual = replace(main.rule, monotone="average") if steady else main.rule
     for name, selector in baselines(main.rule.selector).items():
-        trials.setdefault(name, main.with_rule(replace(main.rule, selector=selector)))
+        trials.setdefault(name, main.with_rule(replace(usual, selector=selector)))
     comparison = Comparison(trials, compared, guarantees)
     return Evaluation(comparison, comparison.table)
 

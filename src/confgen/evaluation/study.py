@@ -13,12 +13,13 @@ import polars as pl
 
 from confgen.core.curves import ONE, Curves, Outcomes, Sums
 from confgen.core.data import Array
-from confgen.core.fitting.auto import stand_in
+from confgen.core.fitting.setting_aside import stand_in
 from confgen.core.guarantees import Guarantee
 from confgen.core.policy import Policy
-from confgen.core.rules import MONOTONE
+from confgen.core.rules import MONOTONE, select_all
 from confgen.errors import Unreachable, typed
 from confgen.evaluation.comparison import OVERALL, Comparison, summarise
+from confgen.evaluation.savings import Savings
 from confgen.evaluation.trials import Trial
 
 _KEPT = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0)
@@ -35,7 +36,7 @@ class Study:
 
     @property
     def trial(self) -> Trial:
-        return self.comparison.trials[self.name]
+        return self.comparison.main
 
     @cached_property
     def gamma(self) -> float:
@@ -90,6 +91,26 @@ class Study:
         return thresholds, self.curves.outcomes.at(np.arange(len(thresholds)), thresholds)
 
     @cached_property
+    def savings(self) -> Savings | None:
+        """Of the policy from all the examples, on those examples."""
+        policy, curves = self.policy, self.curves
+        if not isinstance(policy, Policy) or policy.selector.stop_score is None:
+            return None
+        thresholds = policy.thresholds_in(curves.strata)
+        return Savings.of(
+            policy, select_all(curves.samples, policy.selector, thresholds, curves.draws)
+        )
+
+    @property
+    def alternatives(self) -> pl.DataFrame | None:
+        table = self.comparison.alternatives
+        return (
+            None
+            if table is None
+            else table.filter(pl.col("gamma").fill_null(self.gamma) == self.gamma).drop("gamma")
+        )
+
+    @cached_property
     def sums(self) -> Sums:
         return self.curves.sums(np.arange(len(self.trial.samples)), self.guarantee.terms)
 
@@ -103,8 +124,12 @@ class Study:
     @cached_property
     def scores(self) -> tuple[Array, Array] | None:
         """The scores of the admissible items and of the others, if there are both."""
-        samples = self.trial.samples
-        if samples.labels is None or not self.trial.rule.selector.selects:
+        samples, selector = self.trial.samples, self.trial.rule.selector
+        if (
+            samples.labels is None
+            or not (selector.selects and selector.reads_scores)
+            or samples.unscored
+        ):
             return None
         good, bad = samples.scores[samples.labels >= 0.5], samples.scores[samples.labels < 0.5]
         return (good, bad) if len(good) and len(bad) else None
@@ -148,7 +173,7 @@ class Study:
         )
 
     def _overall(self, runs: Mapping[str, tuple[Array, Array]]) -> pl.DataFrame:
-        return summarise(runs, [self.guarantee], self.trial.plan).filter(OVERALL)
+        return summarise(runs, [self.guarantee], self.trial).filter(OVERALL)
 
     def _at(self, gamma: float) -> Guarantee:
         return replace(self.comparison.guarantees[0], gamma=typed(gamma, "gamma"))

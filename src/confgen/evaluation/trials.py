@@ -6,19 +6,29 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 
 from confgen.core.calibration import Calibration, Split
 from confgen.core.curves import ONE, Curves, Outcomes
 from confgen.core.data import Array, Samples, Strata, random_part
-from confgen.core.fitting.auto import stand_in
+from confgen.core.fitting.setting_aside import stand_in
 from confgen.core.guarantees import Guarantee, for_weights
-from confgen.core.rules import Rule
+from confgen.core.rules import Rule, spent
 from confgen.core.unreachable import blaming_cuts
 from confgen.errors import Error, Unreachable
 
-MEASURES = ("admissibility", "calls", "size", "abstention", "cost")
+MEASURES = ("admissibility", "calls", "size", "abstention", "cost", "accuracy")
+
+
+class Tested(NamedTuple):
+    """What the test examples get, by [γ, example]. A measure that is not known has no columns."""
+
+    outcomes: Outcomes
+    cost: Array
+    accuracy: Array
 
 
 @dataclass(frozen=True)
@@ -31,8 +41,6 @@ class Plan:
     splits: int
     seed: int
     test_share: float
-    paid: Array | None = None
-    """The cost of all the items before each, in the flat arrays."""
     report_by: Strata | None = None
     times: Array | None = None
     """Each example's place in time, if that is known."""
@@ -101,14 +109,14 @@ class Trial:
         made = np.zeros((plan.splits, len(guarantees)), bool)
         results = np.empty((*made.shape, len(plan.reported), len(MEASURES)))
         for number in range(plan.splits):
-            test, made[number], outcomes = self.tested(number, guarantees, kept)
-            results[number] = self._means(outcomes, test, guarantees[0].answers_only)
+            test, made[number], found = self.tested(number, guarantees, kept)
+            results[number] = self._means(found, test, guarantees[0].answers_only)
         results[~made] = np.nan
         return made, results
 
     def tested(
         self, split: int, guarantees: Sequence[Guarantee], kept: float = 1.0
-    ) -> tuple[Array, Array, Outcomes]:
+    ) -> tuple[Array, Array, Tested]:
         """A split's test examples and, by γ, whether a policy was made and what they get."""
         tested, rng = self.plan.split(split)
         test, calibrating, strata = np.flatnonzero(tested), ~tested, self.plan.strata
@@ -119,19 +127,22 @@ class Trial:
         solved = self.calibration.solved(guarantees, Split(calibrating, rng, kept))
         one_for_all = len(strata.groups) == 1 and strata.weights is None
         thresholds = np.empty((len(guarantees), 1 if one_for_all else strata.count))
-        made, tables = np.ones(len(guarantees), bool), []
+        made, own_curves = np.ones(len(guarantees), bool), []
         for row, (curves, solutions) in enumerate(solved):
-            tables.append(labelled(curves).outcomes)
+            own_curves.append(labelled(curves))
             for members, solution in zip(strata.groups.values(), solutions, strict=True):
                 threshold = solution.threshold if solution else None
                 made[row] &= threshold is not None
                 own = for_weights(threshold, strata.weights, members)
                 thresholds[row, 0 if one_for_all else members] = own
         thresholds = thresholds if one_for_all else thresholds[:, test]
-        if len(set(tables)) == 1:
-            return test, made, tables[0].at(test, thresholds)
-        rows = (table.at(test, at[None]) for table, at in zip(tables, thresholds, strict=True))
-        return test, made, Outcomes(*map(np.concatenate, zip(*rows, strict=True)))
+        if all(curves is own_curves[0] for curves in own_curves):
+            return test, made, _looked_up(own_curves[0], test, thresholds)
+        outcomes, *others = zip(
+            *map(_looked_up, own_curves, repeat(test), thresholds[:, None]), strict=True
+        )
+        joined = Outcomes(*map(np.concatenate, zip(*outcomes, strict=True)))
+        return test, made, Tested(joined, *map(np.concatenate, others))
 
     def reachable(self, guarantee: Guarantee) -> list[float]:
         """Round targets from what the least cautious λ gives to a little under the ceiling."""
@@ -156,8 +167,8 @@ class Trial:
         first, last = math.floor(low / step) + 1, math.ceil(high / step) - 1
         return [round(k * step, 10) for k in range(first, last + 1)]
 
-    def _means(self, outcomes: Outcomes, test: Array, answers_only: bool) -> Array:
-        plan = self.plan
+    def _means(self, tested: Tested, test: Array, answers_only: bool) -> Array:
+        plan, outcomes = self.plan, tested.outcomes
         weights = np.stack([mask[test] * plan.shares[test] for mask in plan.reported.values()], 1)
         shown = outcomes.may_answer if answers_only else outcomes.size > 0
         with np.errstate(invalid="ignore"):
@@ -165,14 +176,23 @@ class Trial:
             answering = shown @ weights
             values = outcomes.admissibility * shown if answers_only else outcomes.admissibility
             admissibility = values @ weights / (answering if answers_only else whole)
-            cost = np.full_like(answering, np.nan)
-            if plan.paid is not None:
-                starts = self.samples.offsets[test]
-                paid = plan.paid[starts + outcomes.used.astype(int)] - plan.paid[starts]
-                cost = paid @ weights / whole
-            calls, size = (one @ weights / whole for one in (outcomes.used, outcomes.size))
+            others = outcomes.used, outcomes.size, tested.cost, tested.accuracy
+            calls, size, cost, accuracy = (
+                one @ weights / whole if one.size else answering * np.nan for one in others
+            )
             abstention = np.clip(1 - answering / whole, 0, 1)
-        return np.stack([admissibility, calls, size, abstention, cost], axis=-1)
+        return np.stack([admissibility, calls, size, abstention, cost, accuracy], axis=-1)
+
+
+def _looked_up(curves: Curves, test: Array, thresholds: Array) -> Tested:
+    outcomes, unknown = curves.outcomes.at(test, thresholds), np.zeros((len(thresholds), 0))
+    cost = spent(
+        curves.samples, curves.rule.selector.generates(curves.samples.budget), test, outcomes.used
+    )
+    accuracy = (
+        curves.accuracies.at(test, thresholds).admissibility if curves.accuracies else unknown
+    )
+    return Tested(outcomes, unknown if cost is None else cost, accuracy)
 
 
 def labelled(curves: Curves) -> Curves:

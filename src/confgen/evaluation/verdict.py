@@ -32,7 +32,7 @@ def verdict(study: Study) -> Verdict:
             findings.append(str(study.policy))
         return Verdict(False, f"{target} is out of reach.", findings)
     later, drift = _in_time_order(study)
-    findings = [*_abstentions(study), *_costs(study), later]
+    findings = [*_abstentions(study), *_costs(study), *_savings(study), later]
     if missed:
         findings.append(
             f"{missed} of the {splits} splits yielded no policy. The figures here are from the "
@@ -119,3 +119,10 @@ def _costs(study: Study) -> list[str]:
         f"Against the rule's {study.row(study.name)[measure]:.2f} items an example, and for the "
         f"same target, {', and '.join(others)}."
     ]
+
+
+def _savings(study: Study) -> list[str]:
+    if study.savings is None or not (facts := study.savings.facts()):
+        return []
+    said = "; ".join(f"{name}: {fact}" for name, fact in facts.items())
+    return [f"Under the policy from all the examples, {said}."]

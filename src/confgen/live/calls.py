@@ -67,6 +67,8 @@ class Meter:
     throttle: Throttle = field(default_factory=Throttle)
     """For calls that name no other. So many examples are worked on at once."""
     max_calls: float = math.inf
+    max_cost: float = math.inf
+    """No call starts once this much is spent."""
     gives_up: bool = False
     """Whether it halts once going on is useless. A server's does not: a quota may come back."""
     served_by: dict[str, str] = field(default_factory=dict)
@@ -77,6 +79,7 @@ class Meter:
     calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    cost: float = 0
 
     @property
     def tokens(self) -> int:
@@ -101,7 +104,7 @@ class Meter:
             start = throttle.turn()
             while (left := start - time.monotonic()) > 0 and self.started < self.max_calls:
                 await asyncio.sleep(min(left, 0.2))
-            if self.started >= self.max_calls:
+            if self.started >= self.max_calls or self.cost >= self.max_cost:
                 raise Halted
             self.started += 1
             with self.halting():
@@ -134,6 +137,9 @@ class Calls:
     made: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    cost: float = 0
+    follow_ups: dict[str, float] = field(default_factory=dict)
+    """The cost of each question about an answer so far, whether it was stored or paid for."""
     readings: list[tuple[str, bool, Reply]] = field(default_factory=list)
     """For each verdict or score from a model: which it is, whether it was read, and the reply."""
 
@@ -154,10 +160,11 @@ class Calls:
                 self.commit(results)
         self.results.update(results)
 
-    def count_tokens(self, prompt: int, completion: int) -> None:
+    def count(self, reply: Reply, cost: float) -> None:
         for counter in (self, self.meter):
-            counter.prompt_tokens += prompt
-            counter.completion_tokens += completion
+            counter.prompt_tokens += reply.prompt_tokens
+            counter.completion_tokens += reply.tokens
+            counter.cost += cost
 
     def seed(self, *parts: Any) -> int:
         """Hashed, since servers give choice i the seed + i, and neighbours would repeat samples."""

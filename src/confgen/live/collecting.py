@@ -1,19 +1,16 @@
 """Sampling, scoring and judging many examples into a run store, resumably."""
 
 import math
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from confgen.errors import Error
 from confgen.files import PathLike
 from confgen.formats.store import Item, Question, Store, first_copies, judge_name
-from confgen.formats.store_file import copied
 from confgen.functions import digest
 from confgen.live import threads
 from confgen.live.calls import Calls
@@ -31,6 +28,7 @@ async def acollect(
     store: PathLike,
     *,
     max_calls: int | None = None,
+    max_cost: float | None = None,
     gamma: float | None = None,
     withdraw: bool = False,
     min_readable: float = MIN_READABLE,
@@ -45,6 +43,7 @@ async def acollect(
         task: a `Task`, or one of the processes in `confgen.tasks`.
         questions: a file, a table, or a list of texts or of dicts.
         max_calls: stop, unfinished, after this many calls.
+        max_cost: start no further call once this much is spent, in the task's currency.
         gamma: have a paid judge label only what the threshold for this target depends on.
         withdraw: leave out the unfinished examples that are no longer among `questions`.
         min_readable: stop if less than this share of the first replies has an answer.
@@ -53,7 +52,7 @@ async def acollect(
     Raises:
         CallFailed: if an example stays pending because its calls failed. It has the `progress`.
     """
-    progress = Progress(task.meter())
+    progress = Progress(task.meter(max_cost), currency=task.currency if task.is_priced else None)
     progress.meter.max_calls = math.inf if max_calls is None else max_calls
     later = gamma is not None and task.judge is not None and task.judge.paid
     with prepared(task, questions, store, judged_later=later, withdraw=withdraw) as opened:
@@ -87,21 +86,6 @@ async def acollect(
 
 
 collect = threads.waiting(acollect)
-
-
-def count_calls(task: Process, questions: Any, store: PathLike) -> tuple[int, int]:
-    """The least and the most calls that `collect` would make. Nothing is called or changed."""
-    with tempfile.TemporaryDirectory() as folder:
-        if Path(store).is_file():
-            Store(store, reading=True).close()  # So that an error names the store, not its copy.
-        copy = copied(store, Path(folder))
-        with prepared(task, questions, copy, name=store) as opened:
-            least = most = 0
-            for question in opened.questions(done=False):
-                low, high = task.calls_left(question.fields, opened.calls(question))
-                judging = task.most_items(question.fields) if task.judge and task.judge.stage else 0
-                least, most = least + low, most + high + judging
-    return least, most
 
 
 @contextmanager
@@ -159,7 +143,7 @@ async def make(
     task: Process, question: Question, calls: Calls, *, judged: bool = True
 ) -> tuple[list[Item], dict[int, float | None]]:
     """One example's whole sequence, and the judge's labels by step."""
-    items = [item async for item in task.items(question.fields, calls, whole=True)]
+    items = [item async for item in task.items(question.fields, calls, None)]
     labels: dict[int, float | None] = {}
     if task.judge is None or not judged:
         return items, labels

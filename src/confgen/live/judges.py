@@ -40,6 +40,7 @@ class Judge:
         own: Stage | None = None,
         prompt: str = ANSWER_PROMPT,
         kind: AnswerKind | None = None,
+        currency: str = "USD",
     ) -> Judge | None:
         """The judge that a section describes. Without a model of its own, it uses `own`."""
         settings = parsed(JudgeSettings, "none" if given is None else given)
@@ -52,9 +53,8 @@ class Judge:
             return cls(settings, by_reference=by)
         check_choice("judge", settings.name, [*judges.NAMES, "model", "given", "none"])
         if settings.model:
-            own = Stage(
-                settings.model, settings.sampling or Sampling(), f"judge {settings.model.name}"
-            )
+            role = f"judge {settings.model.name}"
+            own = Stage(settings.model, settings.sampling or Sampling(), role, currency)
         if own is None:
             raise Error("The judge 'model' needs a model: give one under [judge.model].")
         return cls(settings, own, prompt)

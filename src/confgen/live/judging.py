@@ -33,7 +33,7 @@ async def judge_needed(
     task: Process, store: Store, gamma: float, progress: Progress, readability: Readability
 ) -> None:
     """Label in rounds until the threshold is settled."""
-    samples = read(store.path)
+    samples = read(store.path).costed_by(None)
     if samples.process.get("judge_overruled"):
         return
     calibration = Calibration(samples, task.rule.build(), Strata.of(samples), 0, False)

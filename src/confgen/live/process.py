@@ -9,7 +9,7 @@ from typing import Any
 
 from confgen.answers.kinds import AnswerKind
 from confgen.core.data import provenance
-from confgen.core.fitting.auto import needs_fitting
+from confgen.core.fitting.setting_aside import needs_fitting
 from confgen.core.rules import RuleSpec
 from confgen.errors import Error
 from confgen.formats.store import Item
@@ -21,6 +21,7 @@ from confgen.live.templates import column
 from confgen.tables.frames import fold
 
 Fields = Mapping[str, Any]
+Wanted = Callable[[], range]
 
 
 class Process(ABC):
@@ -31,7 +32,8 @@ class Process(ABC):
     rule: RuleSpec
     answer = AnswerKind()
     judge: Judge | None = None
-    stage: Stage | None = None
+    stages: Sequence[Stage] = ()
+    currency: str = "USD"
     concurrency: int = 1
     looks_ahead: bool = False
     own_lengths: bool = False
@@ -48,10 +50,11 @@ class Process(ABC):
         """All that decides the scores, as JSON."""
 
     @abstractmethod
-    def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
+    def items(self, fields: Fields, calls: Calls, wanted: Wanted | None) -> AsyncIterator[Item]:
         """One item at a time, with every paid step made through `calls`.
 
-        `whole` says that all will be pulled, so that they may be made in batches.
+        `wanted()` are the steps that will be pulled next, and so may be made at once; any before
+        them are to be skipped. Without it, all will be pulled.
         """
 
     def depends_on(self, fields: Fields) -> Any:
@@ -94,18 +97,38 @@ class Process(ABC):
         rule = self.rule.build()
         return rule.only_gains and rule.requirement.enough == 1 and not needs_fitting(rule)
 
-    def meter(self) -> Meter:
-        return Meter(self.stage.throttle if self.stage else Throttle(self.concurrency))
+    @property
+    def payees(self) -> list[Stage]:
+        """Every model that collecting calls."""
+        judge = self.judge.stage if self.judge else None
+        return [*self.stages, judge] if judge else [*self.stages]
+
+    @property
+    def is_priced(self) -> bool:
+        return bool(self.stages) and all(stage.price for stage in self.stages)
+
+    def meter(self, max_cost: float | None = None) -> Meter:
+        throttles = [stage.throttle for stage in self.stages] or [Throttle(self.concurrency)]
+        meter = Meter(max(throttles, key=lambda throttle: throttle.concurrency))
+        if max_cost is not None:
+            unpriced = [repr(one.settings.name) for one in self.payees if not one.price]
+            if unpriced or not self.stages:
+                raise Error(
+                    f"max_cost (--max-cost) needs every price, and {(unpriced or ['the task'])[0]} "
+                    "has none. Give it a `price`, or limit the number of calls."
+                )
+            meter.max_cost = max_cost
+        return meter
 
     async def close(self) -> None:
         """Let go of connections. They open again if they are needed."""
-        for stage in (self.stage, self.judge and self.judge.stage):
-            if stage:
-                await stage.close()
+        for stage in self.payees:
+            await stage.close()
 
     def describe(self) -> dict[str, Any]:
         """What a store and a policy record."""
-        described = {
+        addresses = [stage.address for stage in self.stages]
+        described: dict[str, Any] = {
             "kind": self.kind,
             "generator": self.generator(),
             "scorer": self.scorer(),
@@ -113,10 +136,13 @@ class Process(ABC):
             "budget": self.budget,
             "looks_ahead": self.looks_ahead,
             "own_lengths": self.own_lengths,
-            "address": self.stage and self.stage.address,
+            "address": addresses if len(addresses) > 1 else next(iter(addresses), None),
             "judged_by": self.judge and self.judge.description,
             "rule": self.rule,
         }
+        if self.is_priced:
+            prices = [stage.price and stage.price.described() for stage in self.stages]
+            described |= {"prices": prices, "currency": self.currency}
         as_stored: dict[str, Any] = json.loads(json.dumps(described))
         return as_stored
 
@@ -148,6 +174,8 @@ def _refuse_difference(
         before, after = old.get(part), new.get(part)
         if before == after:
             continue
+        if isinstance(before, list) and isinstance(after, list) and part == "stages":
+            before, after = ({str(k): v for k, v in enumerate(one, 1)} for one in (before, after))
         if isinstance(before, dict) and isinstance(after, dict):
             _refuse_difference(before, after, [*before, *after], why.replace("{}", f"{part}.{{}}"))
         raise Error(f"{why.replace('{}', part)} It was {before!r}, and is now {after!r}.")

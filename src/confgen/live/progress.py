@@ -26,6 +26,8 @@ class Progress:
     failed: int = 0
     """The pending examples whose calls failed; any others were not reached."""
     error: str | None = None
+    currency: str | None = None
+    """None unless every stage has a price."""
     unjudged: bool = False
     """Whether a judge that labels only what is needed was stopped before it was done."""
     unreadable: int = 0
@@ -44,6 +46,10 @@ class Progress:
     @property
     def tokens(self) -> int:
         return self.meter.tokens
+
+    @property
+    def cost(self) -> float | None:
+        return self.meter.cost if self.currency else None
 
     def __repr__(self) -> str:
         done = self.examples - self.pending

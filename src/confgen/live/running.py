@@ -1,18 +1,16 @@
 """A policy on a live model: one item at a time, until the threshold says stop."""
 
-import ipaddress
-import os
+import contextlib
+import math
 import secrets
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import urlsplit
 
 from confgen.core.data import provenance
 from confgen.core.policy import Policy
-from confgen.core.production import Score
+from confgen.core.production import Growing
 from confgen.core.rules import Selection
-from confgen.credentials import HIDDEN, shown_address
 from confgen.errors import Error
 from confgen.files import PathLike
 from confgen.formats.store import Item, Question, Store
@@ -23,6 +21,7 @@ from confgen.live.process import Fields, Process, refuse_change
 from confgen.live.progress import Progress
 from confgen.live.questions import read_questions, standard
 from confgen.live.readable import MIN_READABLE, Readability
+from confgen.live.recorded import recorded_task
 from confgen.live.runs import calls_of, locked, salt_of
 from confgen.live.task import Task
 from confgen.live.templates import column
@@ -34,10 +33,19 @@ class Answer:
 
     selection: Selection
     items: tuple[Item, ...]
-    """Every item that was generated, with its score."""
+    """Every item that was generated, with its score; and a blank for each that was skipped."""
     calls: int
     prompt_tokens: int
     completion_tokens: int
+    cost: float | None = None
+    """In the task's currency, with the scorers' calls; None unless every stage has a price."""
+
+    @property
+    def stage(self) -> str | None:
+        """The stage of a cascade that gave the answer."""
+        return next(
+            (self.items[step].columns.get("stage") for step in self.selection.indices), None
+        )
 
     @property
     def outputs(self) -> tuple[Any, ...]:
@@ -46,6 +54,14 @@ class Answer:
     @property
     def abstained(self) -> bool:
         return self.selection.abstained
+
+    def described(self) -> dict[str, Any]:
+        """What it took, as JSON."""
+        scores = [None if item.columns.get("skipped") else item.score for item in self.items]
+        known = {
+            name: one for name in ("stage", "cost") if (one := getattr(self, name)) is not None
+        }
+        return {"abstained": self.abstained, "scores": scores, "calls": self.calls, **known}
 
     def logged(self) -> list[Item]:
         """The items, marked with what became of them."""
@@ -90,9 +106,9 @@ class Runner:
         self.meter = self._meter()
         self._has_old_likelihood = "answer" not in recorded
 
-    def _meter(self) -> Meter:
-        meter, served_by = self.task.meter(), self.policy.process.get("served_by")
-        meter.served_by = {"model": served_by} if served_by else {}
+    def _meter(self, max_cost: float | None = None) -> Meter:
+        meter, served_by = self.task.meter(max_cost), self.policy.process.get("served_by") or {}
+        meter.served_by = {"model": served_by} if isinstance(served_by, str) else dict(served_by)
         return meter
 
     async def arun(self, question: str | Fields, calls: Calls | None = None) -> Answer:
@@ -102,19 +118,9 @@ class Runner:
         """
         fields = self.fields_of(question)
         calls = calls or Calls(self.meter, secrets.token_hex(16))
-        items, whole = list[Item](), self.policy.selector.stop_score is None
-
-        async def pairs() -> AsyncIterator[tuple[Any, Score]]:
-            async for item in self.task.items(fields, calls, whole=whole):
-                items.append(item)
-                if self._has_old_likelihood and {"logprob", "reasoning_tokens"} <= {*item.columns}:
-                    raise Unusable(
-                        "This policy is from confgen 0.1.0, whose likelihood covered a model's "
-                        "reasoning too. Collect into a new store, and calibrate again."
-                    )
-                yield item.output, {**fields, **item.columns, "score": item.score}
-
-        selection = await self.policy.arun(pairs(), key=calls.salt, **self.needs(fields))
+        growing, items = self.policy.start(key=calls.salt, **self.needs(fields)), list[Item]()
+        await self._grow(growing, items, fields, calls)
+        selection = growing.finish()
         outputs = await self.task.deliver(fields, calls, items, selection.indices)
         return Answer(
             replace(selection, outputs=outputs),
@@ -122,9 +128,33 @@ class Runner:
             calls.made,
             calls.prompt_tokens,
             calls.completion_tokens,
+            calls.cost if self.task.is_priced else None,
         )
 
     run = threads.waiting(arun)
+
+    async def in_full(self, fields: Fields, calls: Calls) -> list[Item]:
+        """An answered input's items, carried on to the full run, or as far as no call fails."""
+        growing = self.policy.start(key=calls.salt, **self.needs(fields))
+        growing.threshold, items = math.inf, list[Item]()
+        with contextlib.suppress(Exception):
+            await self._grow(growing, items, fields, calls)
+        return items
+
+    async def _grow(
+        self, growing: Growing, items: list[Item], fields: Fields, calls: Calls
+    ) -> None:
+        wanted = None if self.policy.selector.stop_score is None else lambda: growing.wanted
+        if growing.wanted:
+            async for item in self.task.items(fields, calls, wanted):
+                items.append(item)
+                if self._has_old_likelihood and {"logprob", "reasoning_tokens"} <= {*item.columns}:
+                    raise Unusable(
+                        "This policy is from confgen 0.1.0, whose likelihood covered a model's "
+                        "reasoning too. Collect into a new store, and calibrate again."
+                    )
+                if not growing.add((item.output, {**fields, **item.columns, "score": item.score})):
+                    break
 
     def fields_of(self, question: str | Fields) -> dict[str, Any]:
         given = self.task.fields_of(question) if isinstance(question, str) else question
@@ -165,17 +195,19 @@ class Runner:
         watch: Callable[[Progress], None] | None = None,
         *,
         min_readable: float = MIN_READABLE,
+        max_cost: float | None = None,
     ) -> Progress:
         """Answer many inputs side by side, into a log. It stops, and resumes, as `collect` does."""
         inputs = list(read_questions(questions, self.task, judged=False))
         for question, _ in inputs:
             self.needs(question.fields)
+        meter, currency = self._meter(max_cost), self.task.currency if self.task.is_priced else None
         with locked(log), self.open_log(log) as store:
             with store.together():
                 for question, prompt in inputs:
                     store.add(question.id, question.fields, prompt)
             pending, salt = store.count(done=False), salt_of(store, self.task)
-            progress = Progress(self._meter(), pending + store.count(done=True), pending)
+            progress = Progress(meter, pending + store.count(done=True), pending, currency=currency)
             readability = Readability(self.task, progress.meter, min_readable)
             if watch:
                 watch(progress)
@@ -195,52 +227,3 @@ class Runner:
         return progress
 
     run_all = threads.waiting(arun_all)
-
-
-def recorded_task(
-    recorded: Mapping[str, Any], base_url: str | None, kinds: Mapping[str, type[Task]]
-) -> Task:
-    """The task that a policy records, which may be a stranger's."""
-    try:
-        generator, scorer, address = recorded["generator"], recorded["scorer"], recorded["address"]
-        own = (
-            recorded["kind"] not in kinds
-            or generator["model"]["provider"] == "function"
-            or "code" in scorer
-            or "name" in recorded.get("answer", {})
-        )
-        if not own:
-            model = {name: generator["model"][name] for name in ("provider", "name")}
-            sections = {name: generator[name] for name in ("prompt", "sampling")}
-            sections["answer"] = recorded.get("answer", "text")
-    except (KeyError, TypeError):
-        raise Error("The policy's record of its task is damaged. Calibrate again.") from None
-    if own:
-        raise Error(
-            "This policy's task is made in code, and a policy file never runs code. Pass the "
-            "task too: --task FILE, or Runner(policy, task)."
-        )
-    if HIDDEN in str([sections["sampling"], scorer]):
-        raise Error(
-            "This policy's `extra` has text that may be secret, and so was not stored. Pass the "
-            "task too: --task FILE, or Runner(policy, task)."
-        )
-    given = base_url or os.environ.get("OPENAI_BASE_URL")
-    if given or address is None:
-        model["base_url"] = given
-    elif is_loopback(urlsplit(str(address)).hostname) and HIDDEN not in str(address):
-        model |= {"base_url": address, "api_key_env": None}
-    else:
-        raise Error(
-            f"This policy was calibrated at {shown_address(str(address))!r}. To send your "
-            "questions and your key there, say so yourself: --base-url, OPENAI_BASE_URL, or --task "
-            "with your task file."
-        )
-    return kinds[recorded["kind"]](model, budget=recorded.get("budget"), scorer=scorer, **sections)
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False

@@ -154,4 +154,8 @@ SCORERS = {
     "embedding": Scorer(_agreement_in_meaning),
     "entailment": Scorer(_agreement_in_meaning),
 }
-OWN = Scorer(_own, lowest=None)
+_OWN = Scorer(_own, lowest=None)
+
+
+def of(settings: ScorerSettings) -> Scorer:
+    return _OWN if settings.code else SCORERS[settings.name]

@@ -24,6 +24,7 @@ M = TypeVar("M", bound=pydantic.BaseModel)
 Setting = str | Mapping[str, Any] | Callable[..., Any]
 Messages = list[dict[str, str]]
 Function = Annotated[Callable[..., Any] | None, Field(exclude=True)]
+Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 MOST_ITEMS = 1000
 Budget = Annotated[int, Field(ge=1, le=MOST_ITEMS)]
 _LIMITS = ("max_tokens", "max_completion_tokens")
@@ -40,6 +41,22 @@ class Section(Record):
         return self.model_dump(mode="json", exclude_none=True, exclude=set(left_out))
 
 
+class Price(Section):
+    """For a million tokens in, for a million out, and for each call. A number is the last."""
+
+    input: Money = 0
+    output: Money = 0
+    call: Money = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_number(cls, given: Any) -> Any:
+        return {"call": given} if isinstance(given, int | float) else given
+
+    def of(self, prompt_tokens: float, tokens: float) -> float:
+        return (self.input * prompt_tokens + self.output * tokens) / 1e6 + self.call
+
+
 class ModelSettings(Section):
     provider: str = "openai"
     name: str
@@ -51,6 +68,8 @@ class ModelSettings(Section):
     retries: Annotated[int, Field(ge=0, le=100)] = 4
     timeout: PositiveFloat | None = None
     routed: bool = False
+    price: Price | str | None = None
+    """Or the provider whose list price it is, behind an address that does not show that."""
     function: Function = None
     bound: str | None = None
     """A digest of the values that the function is bound to, unless the task names it."""
@@ -197,15 +216,26 @@ class JudgeSettings(Part):
     threshold: Annotated[float, Field(ge=0)] | None = None
 
 
-class TaskFile(Section):
+class StageSettings(Section):
+    name: str | None = None
     model: ModelSettings
+    sampling: Sampling | None = None
+    samples: Budget = 1
+    scorer: ScorerSettings | None = None
+    price: Price | str | None = None
+
+
+class TaskFile(Section):
+    model: ModelSettings | None = None
+    stage: list[StageSettings] = Field(default_factory=list)
     prompt: Prompt = Prompt()
     sampling: Sampling = Sampling()
     budget: Budget = 10
     answer: Any = "text"
-    scorer: ScorerSettings = ScorerSettings(name="likelihood")
+    scorer: ScorerSettings | None = None
     judge: JudgeSettings | None = None
     rule: Any = None
+    currency: Annotated[str, Field(pattern="^[A-Z]{3}$")] = "USD"
 
 
 def parsed(section: type[M], given: Any) -> M:

@@ -1,7 +1,7 @@
-"""A stage: one model, with its sampling settings and its limits."""
+"""A stage: one model, with its sampling settings, its price and its limits."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,8 +13,9 @@ from confgen.functions import digest
 from confgen.live import stored_calls
 from confgen.live.calls import Calls, Suspect, Throttle, Unusable
 from confgen.live.models import BRIEF, LOCAL_LIMIT, WITHOUT_LOGPROBS, Model, Request
+from confgen.live.prices import price_of
 from confgen.live.providers import PROVIDERS
-from confgen.live.settings import Messages, ModelSettings, Sampling
+from confgen.live.settings import Messages, ModelSettings, Price, Sampling, ScorerSettings
 
 
 @dataclass
@@ -24,6 +25,12 @@ class Stage:
     settings: ModelSettings
     sampling: Sampling = field(default_factory=Sampling)
     role: str = "model"
+    currency: str = "USD"
+    steps: range = range(0)
+    """Those of an example's items that it makes."""
+    scoring: ScorerSettings = field(default_factory=lambda: ScorerSettings(name="agreement"))
+    name: str | None = None
+    """In a cascade."""
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -37,6 +44,13 @@ class Stage:
     def model(self) -> Model:
         return self.provider.make(self.settings)
 
+    @cached_property
+    def price(self) -> Price | None:
+        return price_of(self.settings, self.address, self.provider.served, self.currency)
+
+    def cost(self, reply: Reply) -> float:
+        return self.price.of(reply.prompt_tokens, reply.tokens) if self.price else 0
+
     @property
     def address(self) -> str | None:
         """The server that the calls go to; None for OpenAI's own, or for no server."""
@@ -49,10 +63,18 @@ class Stage:
         if close := getattr(vars(self).get("model"), "close", None):
             await close()
 
-    def batch(self, budget: int) -> int:
-        """How many samples one call draws while collecting."""
+    @property
+    def batch(self) -> int:
+        """How many samples one call draws at most."""
         usual = self.provider.batch
-        return (self.settings.batch or min(usual, budget)) if usual else 1
+        return min(self.settings.batch or usual, len(self.steps)) if usual else 1
+
+    def batches(self, stored: Mapping[str, Any], wanted: range) -> list[list[int]]:
+        """Fixed stretches of its steps, so that a resumed run draws with a clean run's seeds."""
+        own = range(max(wanted.start, self.steps.start), min(wanted.stop, self.steps.stop))
+        spans = (own[at : at + self.batch] for at in range(0, len(own), self.batch))
+        missing = ([step for step in span if self.key(step) not in stored] for span in spans)
+        return [steps for steps in missing if steps]
 
     def key(self, step: int) -> str:
         """What the sample at this step is stored under."""
@@ -100,20 +122,23 @@ class Stage:
             first_tokens,
             sampling.temperature,
         ):
+            calls.follow_ups[digest(messages)] = self.cost(old)
             return old
         key = digest(self.settings.identity, messages, sampling.described(), first_tokens)
         request = Request(messages, sampling, [calls.seed(key)], bool(first_tokens), first_tokens)
-        (reply,) = await calls.once(
+        (stored,) = await calls.once(
             f"follow-up {key}", lambda: self._paid(calls, request), paid=False
         )
-        return Reply(**reply)
+        calls.follow_ups[key] = self.cost(reply := Reply(**stored))
+        return reply
 
     async def _paid(self, calls: Calls, request: Request) -> Any:
         return await calls.spend(lambda: self._generate(calls, request), self.throttle)
 
     async def _generate(self, calls: Calls, request: Request) -> list[dict[str, Any]]:
         replies = await self.model.generate(request)
-        calls.count_tokens(sum(r.prompt_tokens for r in replies), sum(r.tokens for r in replies))
+        for reply in replies:
+            calls.count(reply, self.cost(reply))
         name = self.settings.name
         if len(replies) != len(request.seeds):
             raise Unusable(

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import operator
 import tomllib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, ClassVar, cast
@@ -22,9 +24,10 @@ from confgen.live import scorers, threads
 from confgen.live.calls import Calls, Halted, Unusable
 from confgen.live.judges import ANSWER_PROMPT, Judge
 from confgen.live.models import Model
-from confgen.live.process import Fields, Process, in_production
-from confgen.live.settings import Messages, Setting, TaskFile, parsed, rule_of
+from confgen.live.process import Fields, Process, Wanted, in_production
+from confgen.live.settings import Messages, ScorerSettings, Setting, TaskFile, parsed, rule_of
 from confgen.live.stage import Stage
+from confgen.live.stages import stages_of
 from confgen.live.templates import column, placeholders
 
 
@@ -33,23 +36,31 @@ class Task(Process):
 
     The arguments are the sections of a task file, as dicts. A string stands for a section's name
     (or the prompt's user message), and the model, answer, scorer and judge may be functions.
+    A cascade has `stage=[…]` in place of a model.
 
     >>> Task(lambda messages: "Paris", prompt="Answer briefly: {input}", scorer="agreement").budget
     10
     """
 
     kind = "answers"
-    stage: Stage
+    stages: list[Stage]
     defaults: ClassVar[Mapping[str, Any]] = {}
     scorer_names: ClassVar[Collection[str]] = scorers.SCORERS.keys()
     judge_prompt = ANSWER_PROMPT
 
-    def __init__(self, model: Setting, **sections: Any) -> None:
+    def __init__(self, model: Setting | None = None, **sections: Any) -> None:
         check_depth([model, sections], "The task")
         file = parsed(TaskFile, {"model": model, **self.defaults, **sections})
-        self.budget, self.template = file.budget, file.prompt
-        self.rule = rule_of(file.rule, **self.defaults.get("rule", {}))
-        self.stage = Stage(file.model, file.sampling)
+        if file.stage and self.kind != Task.kind:
+            raise Error(f"A task of kind {self.kind!r} has one [model], and no stages.")
+        usual = {"select": "cascade"} if file.stage else self.defaults.get("rule", {})
+        self.rule, self.template, self.currency = (
+            rule_of(file.rule, **usual),
+            file.prompt,
+            file.currency,
+        )
+        self.stages = stages_of(file, self.rule.build().selector.reads_scores)
+        self.budget = self.stage.steps.stop
         self.answer = AnswerKind.of(file.answer)
         if self.answer.needs_column:
             raise Error(
@@ -57,17 +68,27 @@ class Task(Process):
             )
         if self.answer.kind == "math":
             maths.check_installed()
-        self.judge = Judge.of(file.judge, self.stage, self.judge_prompt, self.answer)
-        self.scoring, self.looks_ahead = file.scorer, file.scorer.looks_ahead
-        self.seeded = file.sampling.seed is not None
-        if not file.scorer.code:
-            check_choice("scorer", file.scorer.name, self.scorer_names)
+        self.judge = Judge.of(file.judge, self.stage, self.judge_prompt, self.answer, file.currency)
+        self.looks_ahead = any(stage.scoring.looks_ahead for stage in self.stages)
+        self.seeded = all(stage.sampling.seed is not None for stage in self.stages)
+        for scoring in (stage.scoring for stage in self.stages if not stage.scoring.code):
+            check_choice("scorer", scoring.name, self.scorer_names)
         self._check_prompts(file)
 
+    @property
+    def stage(self) -> Stage:
+        """The only stage, or a cascade's last: the model of the full run."""
+        return self.stages[-1]
+
+    @property
+    def scoring(self) -> ScorerSettings:
+        return self.stage.scoring
+
     def _check_prompts(self, file: TaskFile) -> None:
+        asked = " ".join(stage.scoring.prompt or "" for stage in self.stages)
         for role, names in (
             ("prompt", file.prompt.columns),
-            ("scorer's prompt", placeholders(file.scorer.prompt or "")),
+            ("scorer's prompt", placeholders(asked)),
         ):
             if unknown := set(names) - set(in_production(dict.fromkeys(names))):
                 raise Error(
@@ -83,10 +104,6 @@ class Task(Process):
         if self.kind != "clarify" and "output" not in judged:
             raise Error("The judge's prompt has no {output}, so it would not see what it judges.")
 
-    @property
-    def _scorer(self) -> scorers.Scorer:
-        return scorers.OWN if self.scoring.code else scorers.SCORERS[self.scoring.name]
-
     @classmethod
     def load(cls, path: PathLike, kinds: Mapping[str, type[Task]] | None = None) -> Task:
         """Read a task file. It may name functions, so load only files that you would run.
@@ -98,37 +115,39 @@ class Task(Process):
             sections = tomllib.loads(read_text(path))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise Error(f"{path} is not valid TOML: {error}.") from None
-        if "model" not in sections:
+        if not {"model", "stage"} & set(sections):
             raise Error(f"{path} has no [model] section.")
         try:
-            judge = sections.get("judge")
-            for section in (*sections.values(), isinstance(judge, dict) and judge.get("model")):
-                if isinstance(section, dict) and isinstance(section.get("function"), str):
-                    section["function"] = imported(section["function"], Path(path).resolve().parent)
+            _import_functions(sections, Path(path).resolve().parent)
             check_choice("kind of task", kind := sections.pop("kind", cls.kind), kinds)
             return kinds[kind](**sections)
         except Error as error:
             raise Error(f"{path}: {error}") from None
 
     def local_model(self) -> Callable[..., Any] | None:
-        return None if self.stage.provider.served else self.stage.model.generate
+        is_local = len(self.stages) == 1 and not self.stage.provider.served
+        return self.stage.model.generate if is_local else None
 
     def use_model(self, model: Callable[..., Awaitable[Any]], copies: int) -> None:
-        settings = self.stage.settings.model_copy(update={"concurrency": copies})
-        here, self.stage = self.stage, Stage(settings, self.stage.sampling)
+        here, settings = self.stage, self.stage.settings.model_copy(update={"concurrency": copies})
+        self.stages = [replace(here, settings=settings)]
         self.stage.model = cast(Model, SimpleNamespace(generate=model))
         if self.judge and self.judge.stage is here:
             self.judge = replace(self.judge, stage=self.stage)
 
     def generator(self) -> dict[str, Any]:
-        return {
-            "model": self.stage.settings.identity,
-            "prompt": self.template.described(),
-            "sampling": self.stage.sampling.described(),
-        }
+        models = [
+            {"model": one.settings.identity, "sampling": one.sampling.described()}
+            for one in self.stages
+        ]
+        if len(models) == 1:
+            return models[0] | {"prompt": self.template.described()}
+        own = ({"name": stage.name, "samples": len(stage.steps)} for stage in self.stages)
+        return {"stages": [*map(operator.or_, own, models)], "prompt": self.template.described()}
 
     def scorer(self) -> dict[str, Any]:
-        return self.scoring.described()
+        scorers = [stage.scoring.described() for stage in self.stages]
+        return scorers[0] if len(scorers) == 1 else {"stages": scorers}
 
     def prompt(self, fields: Fields) -> Messages:
         return self.template.messages(fields)
@@ -145,37 +164,54 @@ class Task(Process):
         return {names[0] if len(names) == 1 else "input": text}
 
     def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
-        samples = len(self.batches(stored))
-        return samples, samples + self.budget * self._scorer.asks
+        samples = sum(len(stage.batches(stored, stage.steps)) for stage in self.stages)
+        asked = sum(len(one.steps) for one in self.stages if scorers.of(one.scoring).asks)
+        return samples, samples + asked
 
-    async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
-        messages, scorer, known = self.prompt(fields), self._scorer, in_production(fields)
-        if whole or self.looks_ahead:
-            await self.draw_all(messages, calls, scorer.logprobs)
-        replies: list[Reply] = []
-        answers: list[str | None] = []
-        tally = Tally()
-        for step in range(self.budget):
-            new = range(len(replies), self.budget if self.looks_ahead else step + 1)
-            for reply in await self.stage.sample(calls, messages, new, scorer.logprobs):
-                replies.append(reply)
-                answers.append(await self._read(reply.output, tally))
-            reply, answer = replies[step], answers[step]
-            usable = reply.said if scorer.logprobs else answer
-            if not usable and scorer.lowest is not None:
-                score = scorer.lowest
-            else:
-                seen = scorers.Seen(
-                    self.scoring,
-                    known,
-                    messages,
-                    [*replies[:step], *replies[step + 1 :], reply],
-                    [*answers[:step], *answers[step + 1 :], answer],
-                    self.stage,
-                    calls,
+    async def items(
+        self, fields: Fields, calls: Calls, wanted: Wanted | None
+    ) -> AsyncIterator[Item]:
+        messages, known, tally = self.prompt(fields), in_production(fields), Tally()
+        for stage in self.stages:
+            scorer, replies, answers = scorers.of(stage.scoring), list[Reply](), list[str | None]()
+            for place, step in enumerate(stage.steps):
+                steps = range(self.budget) if wanted is None or self.looks_ahead else wanted()
+                if step < steps.start:
+                    yield Item(
+                        None,
+                        0,
+                        {"stage": stage.name, "skipped": True}
+                        | ({"cost": 0} if self.is_priced else {}),
+                    )
+                    continue
+                if stage.key(step) not in calls.results:
+                    await self.draw(messages, calls, steps)
+                new = stage.steps[len(replies) : None if stage.scoring.looks_ahead else place + 1]
+                for reply in await stage.sample(calls, messages, new, scorer.logprobs):
+                    replies.append(reply)
+                    answers.append(await self._read(reply.output, tally))
+                reply, answer, before = (
+                    replies[place],
+                    answers[place],
+                    sum(calls.follow_ups.values()),
                 )
-                score = await scorer.score(seen)
-            yield Item(reply.output, score, {"answer": answer} | self._columns(reply))
+                if not (reply.said if scorer.logprobs else answer) and scorer.lowest is not None:
+                    score = scorer.lowest
+                else:
+                    seen = scorers.Seen(
+                        stage.scoring,
+                        known,
+                        messages,
+                        [*replies[:place], *replies[place + 1 :], reply],
+                        [*answers[:place], *answers[place + 1 :], answer],
+                        stage,
+                        calls,
+                    )
+                    score = await scorer.score(seen)
+                columns = {"answer": answer} | _columns(stage, reply, scorer.logprobs)
+                if self.is_priced:
+                    columns["cost"] = stage.cost(reply) + sum(calls.follow_ups.values()) - before
+                yield Item(reply.output, score, columns)
 
     async def _read(self, output: str, tally: Tally) -> str | None:
         def read() -> str | None:
@@ -184,43 +220,51 @@ class Task(Process):
         answer: str | None = await threads.call(read) if self.answer.is_slow else read()
         return answer
 
-    def _columns(self, reply: Reply) -> dict[str, Any]:
-        failed = not reply.output.strip()
-        columns: dict[str, Any] = {
-            "tokens": self._own_tokens(reply),
-            "ended": reply.ended,
-            "failed": failed,
-        }
-        if self._scorer.logprobs:
-            known = reply if reply.said and reply.logprob is not None else Reply("", LOWEST_LOGPROB)
-            columns |= {"logprob": known.logprob, "mean_logprob": known.mean_logprob}
-        if reply.reasoning_tokens and not reply.shares_tokens:
-            columns["reasoning_tokens"] = reply.reasoning_tokens
-        return columns
-
-    def _own_tokens(self, reply: Reply) -> int | None:
-        """None where only a batch's mean is known, while production would know the item's own."""
-        if self._scorer.logprobs and not (reply.said and reply.shares_tokens):
-            return max(reply.tokens, 1) if reply.said else 1
-        batched = self.stage.provider.served and self.stage.batch(self.budget) > 1
-        return None if reply.shares_tokens or batched else max(reply.tokens, 1)
-
-    def batches(self, stored: Mapping[str, Any]) -> list[list[int]]:
-        """Fixed stretches of steps, so that a resumed run draws with a clean run's seeds."""
-        size = self.stage.batch(self.budget)
-        spans = (range(at, min(at + size, self.budget)) for at in range(0, self.budget, size))
-        missing = ([step for step in span if self.stage.key(step) not in stored] for span in spans)
-        return [steps for steps in missing if steps]
-
-    async def draw_all(self, messages: Messages, calls: Calls, logprobs: bool = False) -> None:
-        """Draw the whole budget of samples, in batches and side by side."""
-        batches = self.batches(calls.results)
-        if batches and not calls.meter.calls:
-            # An endpoint that cannot do the job should cost one call.
-            await self.stage.sample(calls, messages, batches.pop(0), logprobs)
-        drawn = (self.stage.sample(calls, messages, steps, logprobs) for steps in batches)
-        results = await asyncio.gather(*drawn, return_exceptions=True)
+    async def draw(
+        self, messages: Messages, calls: Calls, steps: range, scored: bool = True
+    ) -> None:
+        """Draw the samples at these steps, in batches and side by side."""
+        jobs = [
+            partial(
+                stage.sample, calls, messages, batch, scored and scorers.of(stage.scoring).logprobs
+            )
+            for stage in self.stages
+            for batch in stage.batches(calls.results, steps)
+        ]
+        if len(jobs) == 1 or (jobs and not calls.meter.calls):
+            await jobs.pop(0)()  # An endpoint that cannot do the job should cost one call.
+        results = await asyncio.gather(*(job() for job in jobs), return_exceptions=True)
         if faults := [one for one in results if isinstance(one, BaseException)]:
             raise min(
                 faults, key=lambda one: (not isinstance(one, Unusable), isinstance(one, Halted))
             )
+
+
+def _columns(stage: Stage, reply: Reply, logprobs: bool) -> dict[str, Any]:
+    tokens: int | None = max(reply.tokens, 1)
+    if logprobs and not (reply.said and reply.shares_tokens):
+        tokens = tokens if reply.said else 1
+    elif reply.shares_tokens or (stage.provider.served and stage.batch > 1):
+        tokens = None  # Only a batch's mean is known, while production would know the item's own.
+    columns: dict[str, Any] = {
+        "tokens": tokens,
+        "ended": reply.ended,
+        "failed": not reply.output.strip(),
+    }
+    if logprobs:
+        known = reply if reply.said and reply.logprob is not None else Reply("", LOWEST_LOGPROB)
+        columns |= {"logprob": known.logprob, "mean_logprob": known.mean_logprob}
+    if reply.reasoning_tokens and not reply.shares_tokens:
+        columns["reasoning_tokens"] = reply.reasoning_tokens
+    return columns | ({"stage": stage.name} if stage.name else {})
+
+
+def _import_functions(section: Any, folder: Path) -> None:
+    """Sampling settings are left alone: a tool's `function` is not ours."""
+    for part in section if isinstance(section, list) else ():
+        _import_functions(part, folder)
+    for name, part in section.items() if isinstance(section, dict) else ():
+        if name == "function" and isinstance(part, str):
+            section[name] = imported(part, folder)
+        elif name in ("stage", "model", "scorer", "judge", "answer"):
+            _import_functions(part, folder)

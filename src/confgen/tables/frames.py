@@ -45,13 +45,16 @@ def find(frame: Frame, name: str) -> str | None:
 
 
 def require(frame: Frame, name: str) -> str:
-    column = find(frame, name)
-    if column is None:
-        columns = ", ".join(repr(column[:60]) for column in frame.data.columns)
-        option = {"score": "score", "admissible": "label", "id": "id"}.get(name)
-        advice = f" Say which one to use with --{option} ({option}= in Python)." if option else ""
-        raise Error(f"There is no column {name!r} in {frame.source}. It has: {columns}.{advice}")
+    if (column := find(frame, name)) is None:
+        raise Error(lacking(frame, name))
     return column
+
+
+def lacking(frame: Frame, name: str) -> str:
+    columns = ", ".join(repr(column[:60]) for column in frame.data.columns)
+    option = {"score": "score", "admissible": "label", "id": "id"}.get(name)
+    advice = f" Say which one to use with --{option} ({option}= in Python)." if option else ""
+    return f"There is no column {name!r} in {frame.source}. It has: {columns}.{advice}"
 
 
 def from_columns(columns: Mapping[Any, Sequence[Any]]) -> pl.DataFrame:

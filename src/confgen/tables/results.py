@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from confgen.core.data import ColumnNames, Samples
+from confgen.core.data import Samples
+from confgen.core.policy import Policy
 from confgen.errors import Error
 from confgen.tables import derived
 from confgen.tables.frames import find, require
@@ -15,15 +16,21 @@ from confgen.tables.table import STANDARD, Table
 
 
 def read_results(
-    source: Any, columns: ColumnNames, label: str | None, id: str | None, answer: Any = None
+    source: Any, policy: Policy, label: str | None, id: str | None
 ) -> tuple[Samples, bool]:
     """Labelled production results, and whether they lack scores: one label for each example."""
+    columns, answer, rule = policy.columns, policy.provenance.answer, policy.rule
     id = id or columns.other_id
     frame = open_frame(source, [*STANDARD, columns.score, label or columns.label, id or "id"])
     label = label or find(frame, columns.label) or find(frame, "admissible") or columns.label
-    if find(frame, columns.score) or (columns.score in derived.NAMES and find(frame, "output")):
+    said = find(frame, "output") or find(frame, "answer")
+    if find(frame, columns.score) or (
+        said and (columns.score in derived.NAMES or not rule.selector.reads_scores)
+    ):
+        label = label if rule.requirement.needs_labels else None
         samples = Table.of(frame, columns.score, id).read_as(answer).samples(columns.score, label)
-        return _labelled_so_far(samples) if frame.process and samples.logged else samples, False
+        waits = frame.process and samples.logged and not rule.requirement.against_full_run
+        return _labelled_so_far(samples) if waits else samples, False
     if id is None and find(frame, "id") is None:
         frame = replace(frame, data=frame.data.with_row_index("id", 1))
     table = Table.of(frame, label, id)

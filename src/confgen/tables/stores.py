@@ -39,7 +39,9 @@ def as_columns(store: Store) -> tuple[dict[str, list[Any]], dict[str, Any] | Non
                 rows[-1]["judge_label"] = judged.get((question.number, first))
     overruled = bool(raters and judged) and not labels.keeps_judged
     told: dict[str, Any] = {"withdrawn": store.count_withdrawn(), "judge_overruled": overruled}
-    told["served_by"] = (store.get("served_by") or {}).get("model")
+    served_by = store.get("served_by") or {}
+    stages = {role: model for role, model in served_by.items() if role.startswith("stage ")}
+    told["served_by"] = served_by.get("model") or stages
     if raters:
         told["judged_by"] = _judged_by(labels, process)
     if any(told.values()):

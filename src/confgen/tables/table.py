@@ -11,10 +11,10 @@ import polars as pl
 
 from confgen.answers.judges import ByReference
 from confgen.answers.kinds import PASS_IT, AnswerKind
-from confgen.core.data.samples import Array, Samples, answer_counts, first_answers, kind_of
+from confgen.core.data.samples import Array, Samples, answer_counts, first_answers, floored, kind_of
 from confgen.errors import Error
 from confgen.tables import cells, derived
-from confgen.tables.frames import Frame, find, fold, require
+from confgen.tables.frames import Frame, find, fold, lacking, require
 from confgen.tables.identity import refuse_merged
 from confgen.tables.nesting import lists_from_text, one_row_an_item
 from confgen.tables.sources import open_frame
@@ -34,7 +34,8 @@ def read(
     """Read examples from a file, or from a pandas, Polars or Arrow table.
 
     The table has one row an item, or one row an example with lists in its columns. `score`, `label`
-    and `id` name columns; the last two are "admissible" and "id" by default. Labels may be absent.
+    and `id` name columns; the last two are "admissible" and "id" by default. Labels may be absent,
+    and so may the scores of a table with answers or outputs, for a vote.
 
     Where no such column exists, the score "agreement" is worked out from the outputs, and the
     labels "match", "contains", "f1" and "numeric" from the references. `references` is a table of
@@ -84,7 +85,8 @@ class Table:
 
     @classmethod
     def of(cls, frame: Frame, lead: str, id: str | None) -> Table:
-        from_text = lead in derived.NAMES or (frame.is_log and lead == "score")
+        said = find(frame, "answer") or find(frame, "output")
+        from_text = lead in derived.NAMES or (lead == "score" and (frame.is_log or said))
         if from_text and not find(frame, lead):
             lead = "answer" if find(frame, "answer") and not find(frame, "output") else "output"
         lead = require(frame, lead)
@@ -196,7 +198,10 @@ class Table:
             score = "logprob" if self.has("logprob") else "agreement"
         if self.frame.is_log and label in (None, "admissible") and not self.has("admissible"):
             label = "match" if label or self.has("reference") else None
-        scores = self.numbers(score)
+        unscored = (
+            None if score != "score" or find(self.frame, score) else lacking(self.frame, score)
+        )
+        scores = np.zeros(self.lengths.sum()) if unscored else floored(self.numbers(score))
         self._refuse(~np.isfinite(scores), score, "every item needs a finite score")
         labels = None
         if labelled and (label or find(self.frame, "admissible")):
@@ -216,7 +221,7 @@ class Table:
         samples = Samples.from_flat(
             scores, labels, self.lengths, self.ids, self, names, process, self.kind
         )
-        samples.rows = self.rows
+        samples.rows, samples.unscored = self.rows, unscored
         return samples
 
     def labels(self, name: str) -> Array:

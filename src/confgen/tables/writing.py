@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from confgen.core.rules import Selections, lookahead
+from confgen.core.rules import Selections, lookahead, spent
 from confgen.errors import Error
 from confgen.files import PathLike, check_output, replacing
 from confgen.tables.delimited import FORMULA
@@ -33,6 +33,8 @@ def picked_rows(table: Table, selections: Selections) -> pl.DataFrame:
         "used": selections.used[examples[shown]],
         "abstained": selections.abstained[examples[shown]],
     }
+    if selections.spent is not None:
+        added["spent"] = selections.spent[examples[shown]]
     data = data.filter(shown).rename(
         {name: f"{name} (input)" for name in data.columns if fold(name) in added}
     )
@@ -55,7 +57,10 @@ def export_picked(log: PathLike, path: PathLike) -> None:
     table = Table.open(log, "score")
     samples = table.samples("score")
     used, abstained = (samples.per_example(name, numeric=True) for name in ("used", "abstained"))
-    chosen = Selections(samples, table.numbers("picked") == 1, used.astype(int), abstained == 1)
+    total = spent(samples.costed_by(None), np.ones(samples.budget, bool), np.arange(len(samples)))
+    chosen = Selections(
+        samples, table.numbers("picked") == 1, used.astype(int), abstained == 1, total
+    )
     data = table.frame.data.drop("picked", "used", "abstained", "admissible", "labelled_by")
     write(picked_rows(replace(table, frame=replace(table.frame, data=data)), chosen), path)
 

@@ -11,7 +11,7 @@ from confgen.identity import bound_digest
 from confgen.live import scorers, threads
 from confgen.live.calls import Calls, Unusable
 from confgen.live.judges import Judge
-from confgen.live.process import Fields, Process, checked_budget, in_production
+from confgen.live.process import Fields, Process, Wanted, checked_budget, in_production
 from confgen.live.settings import ScorerSettings, Setting, parsed, rule_of
 
 
@@ -63,7 +63,9 @@ class Retrying(Process):
         left = sum(f"attempt {step}" not in stored for step in range(self.budget))
         return left, left
 
-    async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
+    async def items(
+        self, fields: Fields, calls: Calls, wanted: Wanted | None
+    ) -> AsyncIterator[Item]:
         example = in_production(fields)
         for step in range(self.budget):
             result = await calls.once(f"attempt {step}", lambda: self._try(example))

@@ -10,7 +10,7 @@ from confgen.answers.sentences import sentences
 from confgen.formats.store import Item
 from confgen.live import scorers
 from confgen.live.calls import Calls
-from confgen.live.process import Fields, in_production
+from confgen.live.process import Fields, Wanted, in_production
 from confgen.live.task import Task
 from confgen.live.templates import fill
 
@@ -42,12 +42,17 @@ class Claims(Task):
         return _USUAL_CLAIMS
 
     def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
-        samples, asks = len(self.batches(stored)), self.scoring.name == "self-assessment"
+        samples, asks = (
+            len(self.stage.batches(stored, self.stage.steps)),
+            self.scoring.name == "self-assessment",
+        )
         return samples, samples + asks * _USUAL_CLAIMS * (self.budget - 1)
 
-    async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
+    async def items(
+        self, fields: Fields, calls: Calls, wanted: Wanted | None
+    ) -> AsyncIterator[Item]:
         messages = self.prompt(fields)
-        await self.draw_all(messages, calls)
+        await self.draw(messages, calls, self.stage.steps, scored=False)
         replies = await self.stage.sample(calls, messages, range(self.budget))
         answer, *samples = (reply.said for reply in replies)
         for claim in sentences(answer):

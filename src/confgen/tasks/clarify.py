@@ -11,7 +11,7 @@ from confgen.formats.store import Item
 from confgen.functions import digest
 from confgen.live import scorers, threads
 from confgen.live.calls import Calls
-from confgen.live.process import Fields, Process, in_production
+from confgen.live.process import Fields, Process, Wanted, in_production
 from confgen.live.running import Runner
 from confgen.live.settings import Messages, Setting
 from confgen.live.task import Task
@@ -42,7 +42,7 @@ class Clarifier(Task):
 
     def __init__(
         self,
-        model: Setting,
+        model: Setting | None = None,
         *,
         user: Callable[[Fields, Messages], Any] | None = None,
         **sections: Any,
@@ -59,8 +59,10 @@ class Clarifier(Task):
             raise Error("`exchanges` must be a list of [question, reply] pairs.")
         return self.prompt(fields), exchanges
 
-    async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
-        if not whole:
+    async def items(
+        self, fields: Fields, calls: Calls, wanted: Wanted | None
+    ) -> AsyncIterator[Item]:
+        if wanted:
             raise Error("A conversation goes turn by turn. Use `confgen chat`, or Chat in Python.")
         turns, recorded = self.opening(fields), listed(fields, "exchanges", required=False)
         for step in range(self.budget):

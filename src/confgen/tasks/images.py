@@ -19,7 +19,7 @@ from confgen.identity import code_digest, fingerprint
 from confgen.live import threads
 from confgen.live.calls import Calls, Unusable
 from confgen.live.judges import Judge
-from confgen.live.process import Fields, Process, checked_budget
+from confgen.live.process import Fields, Process, Wanted, checked_budget
 from confgen.live.settings import Setting, rule_of
 
 with needing("images"):
@@ -162,7 +162,9 @@ class Unmemorized(Process):
         left = sum(f"image {step}" not in stored for step in range(count))
         return left, left
 
-    async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
+    async def items(
+        self, fields: Fields, calls: Calls, wanted: Wanted | None
+    ) -> AsyncIterator[Item]:
         original = str(self.input_of(fields)).split()
         words = list(original)
         for step in range(min(self.budget, len(words) + 1)):
@@ -173,9 +175,9 @@ class Unmemorized(Process):
                 place, word = ranked[step - 1]
                 words[place] = word
             prompt = " ".join(words)
-            made = await self._made(prompt, step, calls, None if whole else self.score_steps)
+            made = await self._made(prompt, step, calls, self.score_steps if wanted else None)
             image, score = _shown(made), -fmean(made["norms"][: self.score_steps])
-            blanked = image is None and (whole or self.score_steps is None)
+            blanked = image is None and (wanted is None or self.score_steps is None)
             # From the first steps alone, production cannot know that an image will be blanked.
             score = _LOWEST if blanked and self.score_steps is None else score
             yield Item(image, score, {"prompt": prompt, "failed": blanked})

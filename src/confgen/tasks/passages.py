@@ -9,7 +9,7 @@ from confgen.formats.store import Item
 from confgen.live import scorers
 from confgen.live.calls import Calls
 from confgen.live.judges import Judge
-from confgen.live.process import Fields, Process, in_production
+from confgen.live.process import Fields, Process, Wanted, in_production
 from confgen.live.settings import ModelSettings, Sampling, ScorerSettings, Setting, parsed, rule_of
 from confgen.live.stage import Stage
 from confgen.live.templates import column, fill, listed
@@ -43,6 +43,7 @@ class Passages(Process):
     ) -> None:
         self.scoring, self.budget = parsed(ScorerSettings, scorer), budget
         self.stage = None if model is None else Stage(parsed(ModelSettings, model), Sampling())
+        self.stages = [self.stage] if self.stage else []
         if not self.scoring.code:
             check_choice("scorer", self.scoring.name, ["embedding", "self-assessment"])
             if self.scoring.name == "self-assessment" and model is None:
@@ -73,7 +74,9 @@ class Passages(Process):
     def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
         return 0, self.most_items(fields) if self.stage else 0
 
-    async def items(self, fields: Fields, calls: Calls, *, whole: bool) -> AsyncIterator[Item]:
+    async def items(
+        self, fields: Fields, calls: Calls, wanted: Wanted | None
+    ) -> AsyncIterator[Item]:
         passages, example = self.passages(fields), in_production(fields)
         if self.scoring.code:
             scores = [

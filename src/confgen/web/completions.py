@@ -43,13 +43,7 @@ def completion(
             "completion_tokens": answer.completion_tokens,
             "total_tokens": answer.prompt_tokens + answer.completion_tokens,
         },
-        "confgen": {
-            "promise": promise,
-            "scores": [item.score for item in answer.items],
-            "picked": answer.selection.indices,
-            "abstained": answer.abstained,
-            "calls": answer.calls,
-        },
+        "confgen": {"promise": promise, "picked": answer.selection.indices, **answer.described()},
     }
 
 

@@ -12,13 +12,14 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict
+from starlette.background import BackgroundTask
 
 from confgen.core.policy import Policy
 from confgen.errors import Error
-from confgen.formats.store import Store
+from confgen.formats.store import Item, Store
 from confgen.formats.store_file import Unwritable
 from confgen.live import threads
-from confgen.live.calls import Replaced
+from confgen.live.calls import Calls, Replaced
 from confgen.live.running import Answer, Runner
 from confgen.live.task import Task
 from confgen.web.admission import admit
@@ -32,8 +33,8 @@ _CLIENT_LEFT = 499
 class Scores(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    scores: list[float] | list[dict[str, float]]
-    outputs: list[str] | None = None
+    scores: list[float] | list[dict[str, float | str | None]] = []
+    outputs: list[str | None] | None = None
     complete: bool = False
     group: str | int | None = None
     weight: float | None = None
@@ -84,8 +85,11 @@ def gateway_app(
         fields = runner.fields_of(admit(body, policy, task))
         task.prompt(fields)
         runner.needs(fields)
+        calls = Calls(runner.meter, secrets.token_hex(16))
         try:
-            answer = await _unless_client_leaves(request, asyncio.create_task(runner.arun(fields)))
+            answer = await _unless_client_leaves(
+                request, asyncio.create_task(runner.arun(fields, calls))
+            )
         except Exception as error:
             _LOGGER.warning("A request failed: %r", error)
             why = "A call to the model failed, so there is no answer that the promise covers."
@@ -93,18 +97,31 @@ def gateway_app(
         if answer is None:
             return Response(status_code=_CLIENT_LEFT)
         id = f"chatcmpl-{secrets.token_hex(12)}"
-        if log and answer.items and random.random() < log_share:
-            try:
-                with log.together():
-                    log.finish(log.add(id, fields, ""), answer.logged(), "", {})
-            except Unwritable as error:  # The answer is paid for, and the promise covers it.
-                _LOGGER.warning("An answer was given but not logged. %s", error)
+        logged, afterwards = bool(log and answer.items) and random.random() < log_share, None
+        if logged and policy.rule.requirement.against_full_run:
+            afterwards = BackgroundTask(keep_full_run, id, fields, calls)
+        elif logged:
+            keep(id, fields, answer.logged())
         whole = completion(id, model, answer, promise, joined=task.kind == "claims")
         if not body.get("stream"):
-            return Response(json.dumps(whole), media_type="application/json")
+            return Response(json.dumps(whole), media_type="application/json", background=afterwards)
         options = body.get("stream_options")
-        with_usage = isinstance(options, dict) and bool(options.get("include_usage"))
-        return Response(as_events(whole, with_usage=with_usage), media_type="text/event-stream")
+        events = as_events(
+            whole, with_usage=isinstance(options, dict) and bool(options.get("include_usage"))
+        )
+        return Response(events, media_type="text/event-stream", background=afterwards)
+
+    async def keep_full_run(id: str, fields: dict[str, Any], calls: Calls) -> None:
+        """Only the full run can show whether the answer was its answer."""
+        keep(id, fields, await runner.in_full(fields, calls))
+
+    def keep(id: str, fields: dict[str, Any], items: list[Item]) -> None:
+        assert log is not None
+        try:
+            with log.together():
+                log.finish(log.add(id, fields, ""), items, "", {})
+        except Unwritable as error:  # The answer is paid for, and the promise covers it.
+            _LOGGER.warning("An answer was given but not logged. %s", error)
 
     return app
 

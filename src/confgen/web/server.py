@@ -15,8 +15,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from confgen.credentials import is_loopback
 from confgen.errors import Error
-from confgen.live.running import is_loopback
 
 TOKEN_VARIABLE = "CONFGEN_TOKEN"
 LARGEST_BODY = 1_000_000

@@ -1,7 +1,7 @@
 """Every example's curve under one rule."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,7 +10,7 @@ from confgen.core.curves.outcomes import OutcomeTable
 from confgen.core.curves.step_functions import StepFunctions, step_functions
 from confgen.core.curves.sums import Steps, Summands, Sums, Terms
 from confgen.core.data import Array, Samples, Strata, blocks
-from confgen.core.rules import Rule
+from confgen.core.rules import AnyOf, Rule
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,16 @@ class Curves:
     @cached_property
     def outcomes(self) -> OutcomeTable:
         return OutcomeTable(self.kept if self.reusable else self.computed(sizes=True))
+
+    @cached_property
+    def accuracies(self) -> OutcomeTable | None:
+        """The label of what is returned, where that is known and the requirement does not say."""
+        labels = self.samples.labels
+        if not self.rule.requirement.against_full_run or labels is None or np.isnan(labels).any():
+            return None
+        return replace(
+            self, rule=Rule(self.rule.selector, AnyOf()), cut=None, reusable=False
+        ).outcomes
 
     @cached_property
     def kept(self) -> list[StepFunctions]:

@@ -117,15 +117,21 @@ def _above_floor(curves: StepFunctions, floor: float) -> StepFunctions:
 def _continued(curves: StepFunctions, rule: Rule, cut: Array) -> StepFunctions:
     """The same, with the worst value wherever items after the last could have changed it."""
     block, floor = curves.block, float(rule.floor)
-    assert rule.selector.stop_score is not None
+    stop_score, requirement = rule.selector.stop_score, rule.requirement
+    assert stop_score is not None
+    cut = cut & ~stop_score.stops(block, np.inf)
 
     def ended(values: Array) -> Array:
-        if rule.requirement.reads_unpicked:
+        if requirement.reads_unpicked:
             values = np.where(cut, floor, values)
         worst = values[block.steps - 1] if rule.only_gains else floor
-        return np.vstack([values, np.where(cut, worst, values[-1])])
+        return np.vstack(
+            [values, np.where(cut, 1 if requirement.against_full_run else worst, values[-1])]
+        )
 
-    end = np.maximum(rule.selector.stop_score.peaks(block)[-1], curves.start[-1])
+    end = np.maximum(stop_score.peaks(block)[-1], curves.start[-1])
+    if requirement.against_full_run:  # At λ = ∞ it is the full run, whatever that would have been.
+        end = np.where(cut, np.inf, end)
     low, unknown = ended(curves.low), np.zeros((len(curves.start) + 1, block.width), bool)
     unknown[-1] = cut
     return StepFunctions(

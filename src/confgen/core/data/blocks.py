@@ -56,8 +56,12 @@ class Block:
     @cached_property
     def answers(self) -> Array:
         """Numbers that are equal exactly where two items have an answer, and the same one."""
-        firsts = self.matrix(self.samples.answers)
-        return np.where(firsts < 0, np.arange(self.steps)[:, None], firsts)
+        return np.where(self.votes < 0, np.arange(self.steps)[:, None], self.votes)
+
+    @cached_property
+    def votes(self) -> Array:
+        """Numbers that are equal exactly where the answers are; −1 for no answer."""
+        return self.matrix(self.samples.answers)
 
     @cached_property
     def copies(self) -> Array:
@@ -146,3 +150,15 @@ def first_copies(answers: Array) -> Array:
     first = np.ones(answers.shape, bool)
     np.put_along_axis(first, order[1:], ranked[1:] != ranked[:-1], axis=0)
     return first
+
+
+def repeats(answers: Array) -> tuple[Array, Array]:
+    """For each row: how often its value has come so far in its column, and in which row first."""
+    order, rows = np.argsort(answers, axis=0, kind="stable"), np.arange(len(answers))[:, None]
+    ranked = gather(answers, order)
+    begins = np.vstack([np.ones((1, answers.shape[1]), bool), ranked[1:] != ranked[:-1]])
+    run_starts = scan(np.maximum, np.where(begins, rows, 0))
+    counts, firsts = np.empty((2, *answers.shape), np.int64)
+    np.put_along_axis(counts, order, rows - run_starts + 1, axis=0)
+    np.put_along_axis(firsts, order, gather(order, run_starts), axis=0)
+    return counts, firsts

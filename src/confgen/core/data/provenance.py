@@ -41,6 +41,7 @@ class ColumnNames:
     group: str | None = None
     cluster: str | None = None
     weight: str | None = None
+    cost: str | None = None
 
     @property
     def other_id(self) -> str | None:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confgen.answers.kinds import EXACT, AnswerKind
+from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.errors import Error
 
 Array = NDArray[Any]
@@ -39,6 +40,7 @@ class Samples:
     is in [0, 1]; None or NaN means that it is missing. `ids` names the examples. `columns` holds
     anything else, with one value for each example or one list for each example. `answers` gives
     each item's answer as it stands, and `answer` is the kind by which to read or compare them.
+    A vote needs only the answers, or the outputs.
 
     >>> samples = Samples([[0.2, 0.9], [0.7]], [[0, 1], [1]], columns={"topic": ["art", "law"]})
     >>> len(samples), samples.budget
@@ -58,11 +60,13 @@ class Samples:
     kind: AnswerKind
     rows: Array | None = None
     """Each item's row, if these were read from a table whose rows stand in another order."""
+    unscored: str | None = None
+    """If there are no scores, and zeros stand in: what to tell a user whose rule needs them."""
     _taken_from: tuple[Samples, Array] | None = None
 
     def __init__(
         self,
-        scores: Any,
+        scores: Any = None,
         labels: Any = None,
         *,
         outputs: Any = None,
@@ -71,9 +75,19 @@ class Samples:
         ids: Any = None,
         columns: Mapping[str, Any] | None = None,
     ) -> None:
-        flat, self.lengths = _flatten(scores, "scores")
+        if scores is None:
+            said = outputs if answers is None else answers
+            if said is None:
+                raise Error("Samples need `scores`, or for a vote `answers` or `outputs`.")
+            flat, self.lengths = _flatten(said, "answers")
+            nested = flat.reshape(len(self), -1) if len(set(self.lengths)) == 1 else None
+            if nested is not None:
+                outputs, answers = (nested, None) if answers is None else (outputs, nested)
+            flat, self.unscored = np.zeros(len(flat)), "These examples have no scores."
+        else:
+            flat, self.lengths = _flatten(scores, "scores")
         self.ids = None if ids is None else _ids(ids, len(self.lengths))
-        self.scores = _numbers(flat, "scores")
+        self.scores = floored(_numbers(flat, "scores"))
         self.labels = None if labels is None else _numbers(self._align(labels, "labels"), "labels")
         given = {name: self._spread(values, name) for name, values in (columns or {}).items()}
         if outputs is not None:
@@ -227,7 +241,7 @@ class Samples:
             self.process,
             self.kind,
         )
-        part._taken_from = self, items
+        part._taken_from, part.unscored = (self, items), self.unscored
         return part
 
     def read_as(self, kind: AnswerKind) -> Self:
@@ -242,9 +256,31 @@ class Samples:
     def scored_by(self, name: str) -> Self:
         """The same examples with another column as their score."""
         other = copy.copy(self)
-        other.scores, other.names = self.columns.numbers(name), {**self.names, "score": name}
+        other.scores, other.unscored = floored(self.columns.numbers(name)), None
+        other.names = {**self.names, "score": name}
         other.check_finite(other.scores, repr(name))
         return other
+
+    def costed_by(self, name: str | None) -> Self:
+        """The same examples with that column as their costs; by default `cost`, if it is whole."""
+        try:
+            costs = self.columns.numbers(name or "cost")
+            if len(bad := np.flatnonzero(~(np.isfinite(costs) & (costs >= 0)))):
+                raise Error(
+                    f"The {name!r} of {self.name_item(bad[0])} is {costs[bad[0]]}; a cost must be "
+                    "a finite number, 0 or more."
+                )
+        except Error:
+            if name:
+                raise
+            return self
+        other = copy.copy(self)
+        other.names = {**self.names, "cost": name or "cost"}
+        return other
+
+    @property
+    def costs(self) -> Array | None:
+        return self.columns.numbers(self.names["cost"]) if "cost" in self.names else None
 
     def _align(self, nested: Any, what: str) -> Array:
         flat, lengths = _flatten(nested, what)
@@ -266,6 +302,13 @@ class Samples:
         return np.repeat(rows, self.lengths)
 
 
+def floored(scores: Array) -> Array:
+    """A log-probability of −∞ is the lowest that providers give, here as in a live run."""
+    if not len(scores) or scores.min() != -np.inf:
+        return scores
+    return np.where(scores == -np.inf, LOWEST_LOGPROB, scores)
+
+
 def kind_of(answer: Any, *, in_column: bool) -> AnswerKind:
     """The kind that was asked for. By default, text in outputs, and a column as it stands."""
     if answer is None:
@@ -279,7 +322,13 @@ def first_answers(columns: Columns, lengths: Array, kind: AnswerKind) -> Array:
             f"This rule compares the items' answers, which takes their {kind.source!r}, and none "
             "was given."
         )
-    return np.fromiter(kind.firsts(columns.values(kind.source), lengths.tolist()), np.int64)
+    cells = columns.values(kind.source).tolist()
+    if (keys := kind.keys(cells)) is None:
+        return np.fromiter(kind.firsts(cells, lengths.tolist()), np.int64)
+    codes, starts = np.array(keys), np.repeat(np.cumsum(lengths) - lengths, lengths)
+    classes = starts * (codes.max() + 2) + codes
+    _, firsts, own = np.unique(classes, return_index=True, return_inverse=True)
+    return np.where(codes < 0, -1, firsts[own] - starts)
 
 
 def answer_counts(firsts: Array, lengths: Array) -> tuple[Array, Array]:

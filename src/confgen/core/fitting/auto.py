@@ -5,18 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, logit
 
 from confgen.core.curves import ONE, Curves, StepFunctions, Steps
-from confgen.core.data import Array, Block, Samples, Strata, blocks, random_part, scan
+from confgen.core.data import Array, Block, Samples, Strata, blocks, scan
 from confgen.core.fitting.features import Features, Numbers, Scale
 from confgen.core.fitting.model import Cost, Fitted
+from confgen.core.fitting.regression import logistic, rounded
 from confgen.core.rules import AnyOf, Auto, Rule, Stopping
 from confgen.errors import Error
 
-FEWEST = 200
-"""With fewer examples, fitting costs more than it saves, and a simple rule is used."""
-MOST = 20_000
 _PRUNING = (0.0, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.45)
 _READING = 8.0
 """When pruning, an item that is returned counts as this many calls."""
@@ -24,63 +21,22 @@ _UNMET_RIDGE = 16.0
 _RIDGE = 8.0
 
 
-class MissingLabels(Error):
-    """`items` are the labels that fitting lacks, by their places in the flat arrays."""
-
-    items: Array
-
-
-def needs_fitting(rule: Rule) -> bool:
-    return isinstance(rule.selector.stop_score, Auto)
-
-
-def stand_in(rule: Rule) -> Rule:
-    """The rule, with the running maximum for an `auto` that is not fitted yet."""
-    return _with(rule, "max") if needs_fitting(rule) else rule
-
-
-def fitting_part(units: Array, whole: int, rng: np.random.Generator) -> Array:
-    """A mask of the examples to fit on. `units` numbers each example, or its cluster.
-
-    An evaluation has only part of the `whole` number at hand, and does as would be done with all.
-    """
-    count = len(np.unique(units))
-    if whole < FEWEST or count < FEWEST / 4:
-        return np.zeros(len(units), bool)
-    # Where examples are scarce, a steady threshold saves more than a better model would.
-    share, round_to = (0.3, 100) if min(whole, 3 * count) >= 1500 else (0.2, 20)
-    # With n + 1 a round number, (n + 1)γ is whole for the usual γ, and nothing is overshot.
-    calibrating = round((count - min(share * count, MOST)) / round_to) * round_to - 1
-    return random_part(units, count - calibrating, rng)
-
-
 def fit(
-    samples: Samples, aside: Array, rule: Rule, rng: np.random.Generator
+    samples: Samples, part: Samples | None, rule: Rule, rng: np.random.Generator
 ) -> Callable[[float], Rule]:
-    """Fit on the examples in `aside` alone, and return the rule to calibrate for each γ."""
+    """Fit on `part` of the samples alone, and return the rule to calibrate for each γ."""
     request = rule.selector.stop_score
     assert isinstance(request, Auto)
-    if not rule.requirement.needs_labels:
+    if not rule.requirement.needs_labels or rule.requirement.against_full_run:
         raise Error(
             f"`auto` learns from the items' labels, so it cannot serve {rule.requirement.name}."
         )
     if request.prune and rule.selector.returns == "one item":
         raise Error("Only prefix returns a set that can be pruned.")
-    if not aside.any():
+    if part is None:
         for name in filter(None, [*request.features, request.cost]):
             samples.columns.numbers(name)  # A wrong name should not wait for more examples to show.
         return lambda _: _with(rule, "max-mix")
-    missing = np.repeat(aside, samples.lengths)
-    if (missing := missing if samples.labels is None else missing & np.isnan(samples.labels)).any():
-        error = MissingLabels(
-            "`auto` needs every label of the examples that it sets aside for fitting, and that of "
-            f"{samples.name_item(int(missing.argmax()))} is missing. To have `collect` judge them "
-            "all, set accumulate = 'auto' under [rule]."
-        )
-        error.items = np.flatnonzero(missing)
-        raise error
-    examples = np.flatnonzero(aside)
-    part = samples.take(examples[np.argsort(samples.ranks[examples])])
     fitting = _Fit(part, rule, request, samples.budget, rng.random(len(part)))
     winner = fitting.winner()
     if not request.prune:
@@ -176,13 +132,13 @@ class _Fit:
         raw = Features(scales, columns, self.request.answers)
         summaries = self._design(raw.summaries(block) for block in self.blocks)
         spreads = np.maximum(summaries.std(axis=0), 0.02)
-        return replace(raw, centres=_numbers(summaries.mean(axis=0)), spreads=_numbers(spreads))
+        return replace(raw, centres=rounded(summaries.mean(axis=0)), spreads=rounded(spreads))
 
     @cached_property
     def item_weights(self) -> Numbers:
         design = self._design(self.features.terms(block, latest=True) for block in self.blocks)
         labels = self._flat(block.labels for block in self.blocks)
-        return _logistic(design, labels, np.ones(len(labels)), _RIDGE)
+        return logistic(design, labels, np.ones(len(labels)), _RIDGE)
 
     def _gain_model(self, base: Fitted) -> Fitted:
         terms, unmet, success, emphasis = [], [], [], []
@@ -208,15 +164,15 @@ class _Fit:
         return replace(
             base,
             kind="gain",
-            unmet=_logistic(design, room, weights, _UNMET_RIDGE),
-            success=_logistic(design, self._flat(success), weights * room, _RIDGE),
+            unmet=logistic(design, room, weights, _UNMET_RIDGE),
+            success=logistic(design, self._flat(success), weights * room, _RIDGE),
             cost=self._cost_model(self.request.cost) if self.request.cost else None,
         )
 
     def _cost_model(self, column: str) -> Cost:
         logs = [Cost(column, ()).logs(block) for block in self.blocks]
         steps = self._flat(np.indices(one.shape)[0] for one in logs)
-        cost = Cost(column, _numbers(np.bincount(steps, self._flat(logs)) / np.bincount(steps)))
+        cost = Cost(column, rounded(np.bincount(steps, self._flat(logs)) / np.bincount(steps)))
         excess = self._flat(cost.excess(block)[:-1] for block in self.blocks)
         following = self._flat(one[1:] - cost.at(np.arange(1, len(one))[:, None]) for one in logs)
         return replace(cost, slope=float(excess @ following / (excess @ excess + 1e-9)))
@@ -232,26 +188,10 @@ class _Fit:
         return np.concatenate([stack.reshape(-1, stack.shape[-1]) for stack in stacks])
 
 
+def stand_in(rule: Rule) -> Rule:
+    return _with(rule, "max")
+
+
 def _with(rule: Rule, accumulate: Fitted | str) -> Rule:
     assert isinstance(rule.selector, Stopping)
     return replace(rule, selector=replace(rule.selector, accumulate=accumulate))
-
-
-def _logistic(design: Array, targets: Array, weights: Array, ridge: float) -> Numbers:
-    """Ridge logistic regression on targets in [0, 1], by damped Newton steps."""
-    penalty = np.append(1e-3, np.full(design.shape[1] - 1, ridge))
-    fitted = np.zeros(len(penalty))
-    fitted[0] = logit((weights @ targets + 0.5) / (weights.sum() + 1))
-    for _ in range(50):
-        chance = expit(design @ fitted)
-        curvature = (design.T * (weights * chance * (1 - chance))) @ design + np.diag(penalty)
-        slope = design.T @ (weights * (targets - chance)) - penalty * fitted
-        step = np.linalg.solve(curvature, slope)
-        fitted += step / max(1, np.abs(step).max())
-        if np.abs(step).max() < 1e-4:
-            break
-    return _numbers(fitted)
-
-
-def _numbers(values: Array) -> Numbers:
-    return tuple(np.round(values, 6).tolist())

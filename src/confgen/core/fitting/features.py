@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from confgen.core.data import Array, Block, first_copies, gather, scan
+from confgen.core.data import Array, Block, first_copies, repeats, scan
 
 Numbers = tuple[float, ...]
 
@@ -52,7 +52,7 @@ class Features:
             so_far += [scan(np.minimum, ranks), novel]
             latest.append(ranks)
         if self.answers:
-            copies = _copy_numbers(block.answers)
+            copies = repeats(block.answers)[0] * 1.0
             once, twice = (scan(np.add, (copies == k) * 1.0) for k in (1, 2))
             so_far += [once / count, (once - twice) / count, scan(np.maximum, copies) / count]
             latest += [copies / count, (copies > 1) * 1.0]
@@ -83,13 +83,3 @@ def linear(terms: list[Array], weights: Numbers) -> Array:
     for term, weight in zip(terms, weights, strict=True):
         total += term * weight
     return total
-
-
-def _copy_numbers(answers: Array) -> Array:
-    """1 at an answer's first appearance, 2 at its second, and so on."""
-    order = np.argsort(answers, axis=0, kind="stable")
-    rows = np.arange(len(answers))[:, None]
-    run_starts = scan(np.maximum, np.where(gather(first_copies(answers), order), rows, 0))
-    copies = np.empty(answers.shape)
-    np.put_along_axis(copies, order, rows - run_starts + 1.0, axis=0)
-    return copies

@@ -20,7 +20,8 @@ class Average(Guarantee):
 
     def sentences(self, claim: Claim) -> list[str]:
         gamma = float(self.gamma)
-        average = "On average over calibration sets, where the ceiling is well above the target,"
+        where = " where the ceiling is well above the target," * claim.has_ceiling
+        average = f"On average over calibration sets,{where}"
         if claim.level is None:
             return [
                 "No level is proved for this policy itself.",

@@ -16,6 +16,7 @@ class Claim:
     counts_abstention: bool
     level: float | None
     """What holds with 95% confidence, as it is stated."""
+    has_ceiling: bool
 
     def at(self, rate: float, each: str = "every") -> str:
         """Such as "the picked item is admissible for at least 90% of new examples"."""

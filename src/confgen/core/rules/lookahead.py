@@ -19,7 +19,7 @@ _FEWEST = 10
 
 
 def refuse_looking_ahead(samples: Samples, selector: Selector) -> None:
-    if selector.stop_score is None:
+    if selector.stop_score is None or not selector.reads_scores or samples.unscored:
         return
     process, score = samples.process, samples.names.get("score", "score")
     stated = samples.columns.numbers(STATED) if samples.columns.has(STATED) else None
@@ -33,6 +33,7 @@ def refuse_looking_ahead(samples: Samples, selector: Selector) -> None:
     ours = "generator" in process or process.get("score_from_text")
     if (
         stated is not None
+        or selector.compares  # A cascade's later items are other models', not repeats.
         or (ours and not features)
         or not samples.columns.has(samples.kind.source)
     ):

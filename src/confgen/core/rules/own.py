@@ -97,7 +97,7 @@ class OwnRequirement(Requirement):
         labels = block.labels[indices, 0]
         return None if np.isnan(labels).any() else self.function(labels.tolist())
 
-    def notes(self, empties_count: bool) -> list[str]:
+    def notes(self, selector: Selector, empties_count: bool) -> list[str]:
         return ["An empty output counts as whatever the requirement gives it."] * empties_count
 
     def described(self) -> dict[str, str]:

@@ -10,6 +10,7 @@ import numpy as np
 from confgen.core.data import Array, Block, scan
 from confgen.core.rules.segments import Segment
 from confgen.core.rules.selectors import Selector
+from confgen.errors import Error
 
 Scored = tuple[Segment, Array, Array]
 """A segment, with the least and the most admissibility that its missing labels allow."""
@@ -27,6 +28,8 @@ class Requirement(ABC):
     falls: ClassVar[bool] = False
     """Whether one bad item settles it."""
     reads_unpicked: ClassVar[bool] = False
+    against_full_run: ClassVar[bool] = False
+    """Whether it is 1 at λ = ∞ by definition, so that it has no ceiling."""
     empty_succeeds: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = True
     vectorised: ClassVar[bool] = True
@@ -38,6 +41,14 @@ class Requirement(ABC):
     @abstractmethod
     def bounds(self, path: Iterable[Segment], block: Block) -> Iterator[Scored]: ...
 
+    def check(self, selector: Selector) -> None:
+        """Refuse a selector with which it has no meaning."""
+        if selector.abstains and self.top == np.inf:
+            raise Error(
+                "An abstention counts as admissible, which has no meaning for the requirement "
+                f"`{self.name}`. Use at-least:K, or exhausted='keep'."
+            )
+
     def subject(self, selector: Selector) -> tuple[str, str]:
         """What is admissible: as an event, for 0/1 admissibility, and as a quantity."""
         name = f"the requirement {self.name!r}" if selector.selects else "the measured requirement"
@@ -48,7 +59,7 @@ class Requirement(ABC):
         """So many good items settle it, if any number does."""
         return None
 
-    def notes(self, empties_count: bool) -> list[str]:
+    def notes(self, selector: Selector, empties_count: bool) -> list[str]:
         """What a policy's sentence must add. `empties_count` if it covers empty outputs."""
         said = "An empty output counts as a success, so the others can fare worse."
         return [said] if empties_count and self.empty_succeeds else []
@@ -138,7 +149,7 @@ class Recall(OfLabels):
             whole = whole - segment.fold(np.add, outside, 0) + found
         return _share(found, whole)
 
-    def notes(self, empties_count: bool) -> list[str]:
+    def notes(self, selector: Selector, empties_count: bool) -> list[str]:
         return ["An example with nothing to recall counts as a success."]
 
 

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
-from math import inf
 from typing import Any
 
 from confgen.core.rules.requirements import Requirement
 from confgen.core.rules.selectors import Selector
-from confgen.errors import Error, check_choice
+from confgen.errors import check_choice
 
 MONOTONE = ("enforce", "average", "assume")
 
@@ -21,14 +20,14 @@ class Rule:
 
     def __post_init__(self) -> None:
         check_choice("`monotone` rule", self.monotone, MONOTONE)
-        if self.selector.abstains and self.requirement.top == inf:
-            raise Error(
-                "An abstention counts as admissible, which has no meaning for the requirement "
-                f"`{self.requirement.name}`. Use at-least:K, or exhausted='keep'."
-            )
+        self.requirement.check(self.selector)
 
     def __str__(self) -> str:
         return f"{self.selector}, {self.requirement.name}"
+
+    @property
+    def compares_answers(self) -> bool:
+        return self.selector.compares_answers or self.requirement.against_full_run
 
     @property
     def only_gains(self) -> bool:

@@ -33,6 +33,8 @@ class Selections:
     """True for each picked item, in the order of `samples.scores`."""
     used: Array
     abstained: Array
+    spent: Array | None = None
+    """Each example's total cost, where the policy knows costs."""
 
     @cached_property
     def picked(self) -> Array:
@@ -66,13 +68,12 @@ class Selections:
         start, end = self.samples.offsets[example : example + 2]
         indices = np.flatnonzero(self.mask[start:end])
         columns = self.samples.columns
+        said = next(filter(columns.has, ("output", "answer")), None)
         return Selection(
             tuple(indices.tolist()),
             int(self.used[example]),
             bool(self.abstained[example]),
-            tuple(columns.values("output")[start + indices].tolist())
-            if columns.has("output")
-            else None,
+            tuple(columns.values(said)[start + indices].tolist()) if said else None,
         )
 
     def __iter__(self) -> Iterator[Selection]:
@@ -102,3 +103,16 @@ def select_all(
                 abstained[examples[reached]] = segment.abstains
         picked[samples.offsets[examples] + np.arange(block.steps)[:, None]] = mask
     return Selections(samples, picked, used, abstained)
+
+
+def spent(
+    samples: Samples, generated: Array, examples: Array, used: Array | None = None
+) -> Array | None:
+    """The cost of the first `used` of the `generated` steps, or of all; None if it is not known."""
+    if (costs := samples.costs) is None:
+        return None
+    steps = np.arange(len(costs)) - np.repeat(samples.offsets[:-1], samples.lengths)
+    paid, starts = np.append(0, np.cumsum(costs * generated[steps])), samples.offsets[examples]
+    ends = np.append(0, np.flatnonzero(generated) + 1)
+    reach = samples.lengths[examples] if used is None else ends[used.astype(int)]
+    return np.asarray(paid[starts + reach] - paid[starts])

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from confgen.core.data import Array, Block, first_copies, gather, scan
+from confgen.core.data import Array, Block, Samples, first_copies, gather, scan
 from confgen.core.options import options_of
 from confgen.core.rules.segments import (
     NONE,
@@ -43,6 +43,9 @@ class Selector(ABC):
     returns: ClassVar[Literal["one item", "growing set", "shrinking set", "set"]] = "set"
     """A growing set only gains items as λ grows, and a shrinking one only loses them."""
     never_empty: ClassVar[bool] = False
+    reads_scores: ClassVar[bool] = True
+    compares: ClassVar[bool] = False
+    """Whether it is for one answer, and so is usually measured against its full run."""
     selects: ClassVar[bool] = True
     """False if the selecting is done elsewhere."""
     endings: ClassVar[tuple[str, ...]] = ()
@@ -95,7 +98,25 @@ class Selector(ABC):
 
     @property
     def compares_answers(self) -> bool:
-        return self.stop_score is not None and self.stop_score.compares_answers
+        return self.compares or (self.stop_score is not None and self.stop_score.compares_answers)
+
+    @property
+    def full_run(self) -> str:
+        """What it returns at λ = ∞, in words."""
+        return "the last of all the items" if self.keeps_last else "the best of all the items"
+
+    def bound_to(self, samples: Samples, trust_lengths: bool) -> Self:
+        """Itself, with what it must know of how sequences are laid out. It sees no label."""
+        return self
+
+    def check(self, samples: Samples) -> None:
+        """Refuse examples that it cannot select from."""
+        if self.reads_scores and samples.unscored:
+            raise Error(samples.unscored)
+
+    def generates(self, steps: int, in_full: bool = False) -> Array:
+        """A mask of the steps that it may generate, or that a full run without it does."""
+        return np.ones(steps, bool)
 
     def segments(self, block: Block, at: float | None = None) -> Iterator[Segment]:
         """The path of exactly what production returns."""

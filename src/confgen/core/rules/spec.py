@@ -9,14 +9,19 @@ import numpy as np
 
 from confgen.core.data import Samples
 from confgen.core.options import configured
+from confgen.core.rules.cascade import Cascade
+from confgen.core.rules.full_run import NoWorse, Same
 from confgen.core.rules.own import AsMeasured, Elsewhere, Measured, OwnRequirement
 from confgen.core.rules.requirements import REQUIREMENTS, Requirement
 from confgen.core.rules.rule import Rule
 from confgen.core.rules.selectors import SELECTORS, Selector
+from confgen.core.rules.vote import Vote
 from confgen.errors import Error, check_choice, typed
 
 Require = str | Callable[[list[float]], float] | Requirement
 
+SELECTORS |= {kind.name: kind for kind in (Vote, Cascade)}
+_AGAINST_FULL_RUN: dict[str, Requirement] = {one.name: one for one in (Same(), NoWorse())}
 _OF_THE_RULE = ("require", "monotone", "floor")
 
 
@@ -42,7 +47,8 @@ class RuleSpec(dict[str, Any]):
             select = configured("selector", SELECTORS, select, options)
         if not isinstance(select, Selector):
             raise Error(f"`select` must be a selector, such as confgen.First(), not {select!r}.")
-        requirement = _requirement(self.get("require", "any")) if select.selects else AsMeasured()
+        usual = "same" if select.compares and not select.abstains else "any"
+        requirement = _requirement(self.get("require", usual)) if select.selects else AsMeasured()
         floor = typed(self.get("floor", 0), "floor")
         return Rule(select, requirement, self.get("monotone", "enforce"), floor)
 
@@ -62,6 +68,8 @@ class RuleSpec(dict[str, Any]):
                 "table, or confgen.Samples(scores, labels) for arrays."
             )
         usual = RuleSpec(**given.process.get("rule", {}))
+        if "answer" not in given.process and usual.get("require") == "any":  # 0.1.0's default.
+            del usual["require"]
         return given, self.over(usual).build(declining)
 
 
@@ -72,8 +80,14 @@ def _requirement(require: Any) -> Requirement:
         return OwnRequirement(require)
     if not isinstance(require, str):
         raise Error(f"`require` must be a name, a function or a Judgement, not {require!r}.")
-    name, colon, text = require.strip().lower().partition(":")
-    check_choice("requirement", name, REQUIREMENTS)
+    if (require := require.strip().lower()) in _AGAINST_FULL_RUN:
+        return _AGAINST_FULL_RUN[require]
+    name, colon, text = require.partition(":")
+    check_choice(
+        "requirement",
+        name if name in REQUIREMENTS else require,
+        [*REQUIREMENTS, *_AGAINST_FULL_RUN],
+    )
     kind = REQUIREMENTS[name]
     if not colon and not kind.needs_bar:
         return kind()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,15 @@ from confgen.errors import Error, check_choice
 from confgen.functions import function_name
 
 NAMES = ("max", "sum", "mean", "ema", "count", "mix", "max-mix", "auto")
+
+
+@dataclass
+class Seen:
+    """One sequence so far, as plain lists. `votes` are as in a `Block`."""
+
+    draw: float
+    votes: list[int] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
 
 
 class StopScore(ABC):
@@ -40,6 +49,10 @@ class StopScore(ABC):
         """Its running maximum: item t is the last one while λ is below that."""
         return scan(np.maximum, self.along(block))
 
+    def stops(self, block: Block, thresholds: Array | float) -> Array:
+        """Whether each example has stopped by its last item."""
+        return np.asarray(self.peaks(block)[-1] > thresholds)
+
     def latest(self, block: Block) -> float:
         """Its value after the last item of a single sequence."""
         return float(self.along(block)[-1, 0])
@@ -54,6 +67,22 @@ class StopScore(ABC):
     def numbers(self) -> dict[str, Any] | None:
         """What was fitted, for a policy file."""
         return None
+
+
+class OfAnswers(StopScore):
+    """One that compares answers, and can ask for several items at once.
+
+    At +∞ it has ended, whatever the threshold.
+    """
+
+    random = compares_answers = True
+
+    @abstractmethod
+    def next_steps(self, seen: Seen, threshold: float) -> range:
+        """The fewest further items after which it could stop; none if it stops now."""
+
+    def stops(self, block: Block, thresholds: Array | float) -> Array:
+        return super().stops(block, np.minimum(thresholds, np.finfo(float).max))
 
 
 @dataclass(frozen=True)
@@ -110,7 +139,7 @@ class Running(StopScore):
             case "mix", _:
                 return np.asarray(count - block.draws)
             case "max-mix", _:
-                return _with_ties_broken(scores, count - block.draws)
+                return with_ties_broken(scores, count - block.draws)
             case _:
                 return np.broadcast_to(count, scores.shape)
 
@@ -173,9 +202,9 @@ class OwnStopScore(StopScore):
         return {"function": self.name}
 
 
-def _with_ties_broken(scores: Array, order: Array) -> Array:
+def with_ties_broken(scores: Array, order: Array | float) -> Array:
     """Each score to single precision, with the bits that this frees given to `order`."""
-    rounded = scores.clip(-1e38, 1e38).astype(np.float32)
+    rounded = np.minimum(np.maximum(scores, -1e38), 1e38).astype(np.float32)
     gap = np.nextafter(rounded, np.float32(np.inf)).astype(float) - rounded
     return np.asarray(rounded + gap * (order / (order + 1)))
 

@@ -1,0 +1,74 @@
+"""What `collect` would call, and about what that would cost."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from confgen.files import PathLike
+from confgen.formats.store import Store
+from confgen.formats.store_file import copied
+from confgen.live import scorers
+from confgen.live.collecting import prepared
+from confgen.live.models import BRIEF
+from confgen.live.process import Fields, Process
+from confgen.live.stage import Stage
+from confgen.live.task import Task
+
+CHARACTERS = 4
+"""In a token of a prompt."""
+USUAL_REPLY = 256
+_QUESTION = 60
+"""Tokens that a scorer or a judge adds to what it asks about."""
+_EXAMINED = 200
+
+
+@dataclass
+class Estimate:
+    least_calls: int = 0
+    most_calls: int = 0
+    cost: float | None = None
+    """With the scorers' and the judge's calls at their most; None if a price is not known."""
+
+
+def estimate(task: Process, questions: Any, store: PathLike) -> Estimate:
+    """Nothing is called or changed."""
+    priced = task if type(task) is Task and all(one.price for one in task.payees) else None
+    found = Estimate(cost=0 if priced else None)
+    with tempfile.TemporaryDirectory() as folder:
+        if Path(store).is_file():
+            Store(store, reading=True).close()  # So that an error names the store, not its copy.
+        with prepared(task, questions, copied(store, Path(folder)), name=store) as opened:
+            lengths = [_reply_length(stage, opened) for stage in task.stages]
+            for question in opened.questions(done=False):
+                stored, judged = opened.calls(question), bool(task.judge and task.judge.stage)
+                least, most = task.calls_left(question.fields, stored)
+                found.least_calls += least
+                found.most_calls += most + judged * task.most_items(question.fields)
+                if priced and found.cost is not None:
+                    found.cost += _cost(priced, question.fields, stored, lengths)
+    return found
+
+
+def _reply_length(stage: Stage, store: Store) -> float:
+    """That of the stage's stored replies, or else its token limit."""
+    questions = islice(chain(store.questions(done=True), store.questions(done=False)), _EXAMINED)
+    replies = (store.calls(question).get(stage.key(stage.steps.start)) for question in questions)
+    lengths = [reply["tokens"] for reply in replies if reply]
+    return fmean(lengths) if lengths else stage.sampling.limit or USUAL_REPLY
+
+
+def _cost(task: Task, fields: Fields, stored: Mapping[str, Any], lengths: list[float]) -> float:
+    prompt = sum(len(message["content"]) / CHARACTERS + 4 for message in task.prompt(fields))
+    judge, cost = task.judge and task.judge.stage and task.judge.stage.price, 0.0
+    for stage, length in zip(task.stages, lengths, strict=True):
+        assert stage.price is not None
+        for batch in stage.batches(stored, stage.steps):
+            cost += stage.price.of(prompt, length) + stage.price.of(0, length) * (len(batch) - 1)
+        for price in (scorers.of(stage.scoring).asks and stage.price, judge):
+            if price:
+                cost += len(stage.steps) * price.of(prompt + length + _QUESTION, BRIEF)
+    return cost
