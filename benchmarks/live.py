@@ -37,10 +37,12 @@ def measure(name, task, rows, gamma):
     return [name, *figures.split()]
 
 
+def demo_questions():
+    names = ("id", "input", "reference")
+    return [dict(zip(names, map(str, row), strict=False)) for row in questions()]
+
+
 def sections(docs):
-    own = [
-        dict(zip(("id", "input", "reference"), map(str, row), strict=False)) for row in questions()
-    ]
     trivia = public_table("triviaqa_questions").sample(600, seed=0, shuffle=True).to_dicts()
     sober = RECORDING | {"sampling": {"temperature": 0.8, "max_tokens": 8, "seed": 0}}
     header = [
@@ -55,7 +57,7 @@ def sections(docs):
         "the random mix",
     ]
     lines = [
-        measure("demo", confgen.Task(**RECORDING), own, 0.9),
+        measure("demo", confgen.Task(**RECORDING), demo_questions(), 0.9),
         measure("triviaqa", confgen.Task(**sober), trivia, 0.2),
     ]
     return {"live": markdown([header, *lines])}

@@ -23,7 +23,7 @@ def write_in(name, text):
 
 
 if __name__ == "__main__":
-    for module in sys.argv[1:] or ["calls", "speed", "peer", "throughput"]:
+    for module in sys.argv[1:] or ["votes", "cascades", "calls", "speed", "peer", "throughput"]:
         for name, text in import_module(module).sections(DOCS).items():
             print(f"{name}\n{text}\n", flush=True)
             write_in(name, text)

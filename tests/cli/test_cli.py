@@ -169,7 +169,9 @@ def test_one_answer_from_a_table_with_no_labels(cli, tmp_path):
     table = pl.read_csv(demo.ANSWERS, infer_schema=False).select("id", "input", "output")
     table.with_columns(cost=pl.lit(0.001)).write_csv(tmp_path / "votes.csv")
     options = ["votes.csv", "--select", "vote", "--gamma", 0.9]
-    assert "against 10.0 for the full run" in cli("calibrate", *options, "-o", "p.json").stdout
+    said = cli("calibrate", *options, "-o", "p.json").stdout
+    assert "against 10.0 for the full run" in said
+    assert "same as the full run  90." in said
     cli("apply", "p.json", "votes.csv", "-o", "out.csv")
     out = pl.read_csv(tmp_path / "out.csv", infer_schema_length=None)
     assert (len(out), out["spent"].to_list()) == (
@@ -180,7 +182,7 @@ def test_one_answer_from_a_table_with_no_labels(cli, tmp_path):
         cli("evaluate", *options, "--splits", 9, "--json", "--report", "r.html").stdout
     )
     assert [one["rule"] for one in found["alternatives"]] == ["first item alone", "full run"]
-    assert "cost per thousand" in (tmp_path / "r.html").read_text("utf-8")
+    assert "Cost per thousand" in (tmp_path / "r.html").read_text("utf-8")
     assert "No alarm" in cli("audit", "p.json", "votes.csv").stdout
     assert "No further label" in cli("label", *options, "--export", "s.csv").stdout
     cli("label", *options, "--require", "no-worse", "--export", "s.csv")

@@ -364,3 +364,60 @@ def test_the_bounds_are_their_formulas(total, n, mean):
     k = int(total)
     exact = beta.ppf(0.025, k, n + 1 - k), beta.ppf(0.975, k + 1, n - k)
     assert interval(k, k, n, binary=True) == pytest.approx(exact)
+
+
+def measured(values, floor=0):
+    """Example k rises from `values[k, 0]` to `values[k, 1]` at λ = k, above the floor."""
+    scaled = floor + (1 - floor) * values
+    return confgen.Measured(
+        [row for k, (low, high) in enumerate(scaled) for row in ((k, -np.inf, low), (k, k, high))]
+    )
+
+
+FRACTIONS = np.random.default_rng(0).integers([0, 6], [5, 9], (300, 2)) / 8
+
+
+@pytest.mark.parametrize("cluster", [None, np.arange(300) // 2])
+def test_confidence_does_not_depend_on_where_the_floor_lies(cluster):
+    options = {"confidence": 0.7, "cluster": cluster}
+    plain = calibrate(measured(FRACTIONS), 0.625, **options)
+    lowered = calibrate(measured(FRACTIONS, -1), 0.25, floor=-1, **options)
+    assert 100 < plain.threshold == lowered.threshold < 299
+    assert lowered.level == pytest.approx(2 * plain.level - 1)
+
+
+def test_confidence_for_clusters_is_the_hoeffding_bentkus_bound():
+    totals = [(FRACTIONS[: k + 1, 1].sum() + FRACTIONS[k + 1 :, 0].sum()) / 2 for k in range(300)]
+    expected = next(k for k in range(300) if p_value(totals[k], 150, 0.6, binary=False) <= 0.1)
+    policy = calibrate(measured(FRACTIONS), 0.6, confidence=0.9, cluster=np.arange(300) // 2)
+    assert policy.threshold == expected
+
+
+def test_the_level_of_a_bet_is_what_the_same_examples_show_at_five_percent():
+    policy = calibrate(measured(FRACTIONS), 0.6, confidence=0.6)
+    stakes = [(2 * np.log(2.5) / (300 * 0.24 * share)) ** 0.5 for share in (0.7, 0.3, 0.1)]
+    # The value that grows least when the mean is lowered is 1, under the smallest stake.
+    growth = (1 + stakes[0] * (1 - policy.level)) / (1 + stakes[0] * 0.4)
+    assert growth**300 == pytest.approx(0.4 / 0.05)
+    assert calibrate(measured(FRACTIONS), 0.6, confidence=0.99).level == pytest.approx(0.6)
+
+
+def test_examples_needed_for_fractions_is_the_last_crossing():
+    def enough(n):
+        return lower_bound((n + 1) * 0.8, n, 0.9, binary=False) >= 0.7
+
+    expected = max(n for n in range(5, 300) if not enough(n)) + 1
+    assert confgen.examples_needed(0.8, 0.1, 0.9, binary=False) == expected
+
+
+def test_totals_that_cannot_be_added_exactly_are_refused():
+    with pytest.raises(confgen.Error, match="too large to add exactly"):
+        calibrate(measured(np.tile([0, 2.0**25], (64, 1))), 0.5)
+    assert calibrate(measured(np.tile([0, 2.0**24], (64, 1))), 0.5).threshold == 0
+
+
+def test_evaluate_counts_an_example_too_heavy_for_any_threshold_as_an_abstention():
+    weights = np.where(np.arange(60) == 0, 1e9, 1)
+    hopeless = Samples(np.tile([0, 1], (60, 1)), np.c_[np.zeros(60), np.arange(60) > 0])
+    row = confgen.evaluate(hopeless, 0.5, weight=weights, splits=30).table.row(0, named=True)
+    assert (row["admissibility"], row["abstention"]) == pytest.approx((1, 1), abs=1e-6)

@@ -137,7 +137,7 @@ def test_references_stay_lists_and_nested_rows_need_no_id():
 def test_a_fault_is_named(tmp_path, old, new, message):
     (tmp_path / "f.csv").write_text(CLEAN.replace(old, new), encoding="utf-8")
     with pytest.raises(confgen.Error, match=message):
-        confgen.read(tmp_path / "f.csv")
+        confgen.calibrate(confgen.read(tmp_path / "f.csv"), 0.5)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_in_front_of_a_real_model(llama, serve, monkeypatch):
         judge="contains",
         rule={"select": "first"},
     )
-    client = serve(task, ROOT / "examples" / "questions.csv", 0.3)
+    client = serve(task, ROOT / "examples" / "questions.csv", 0.15)
     (model,) = client.models.list()
     reply = client.chat.completions.create(
         model=model.id, messages=ask("What is the capital of Italy?")

@@ -54,13 +54,15 @@ def calibrate(
     if json:
         as_json(policy.described())
         return
-    _describe(policy, samples)
+    _describe(policy, samples, promise.seed)
     say()
     say(f"Saved to {output}." if output else "Not saved. Add -o policy.json to keep it.")
 
 
-def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None") -> None:
+def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None", seed: int) -> None:
+    from confgen.core.calibration import seeded
     from confgen.core.guarantees import stated_level
+    from confgen.core.rules import select_all
     from confgen.evaluation.savings import Savings
 
     paragraph(policy.promise)
@@ -79,7 +81,10 @@ def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None") -> No
     if samples and policy.n < len(samples) and not policy.columns.cluster:
         rows["calibrated on"] += f"; {len(samples) - policy.n:,} others were set aside"
     if samples:
-        chosen = policy.apply(samples, keys=samples.ids)
+        samples = policy.as_calibrated(samples)
+        thresholds = policy.thresholds_in(policy.strata_of(samples, None, None))
+        draws, _ = seeded(samples, policy.rule, seed)
+        chosen = select_all(samples, policy.selector, thresholds, draws)
         savings = Savings.of(policy, chosen)
         own, full = savings.calls
         against = ", against {:g} for the full run" if savings.reached else ", of {:g}"

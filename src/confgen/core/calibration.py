@@ -125,7 +125,7 @@ class Calibration:
     def curves(self, rule: Rule) -> Curves:
         if self.kept is not None and rule in self.kept:
             return self.kept[rule]
-        draws = self._seeded(rule)[0]
+        draws = seeded(self.samples, rule, self.seed)[0]
         curves = Curves(self.samples, rule, self.strata, draws, self.cut, self.kept is not None)
         return curves if self.kept is None else self.kept.setdefault(rule, curves)
 
@@ -134,7 +134,9 @@ class Calibration:
     ) -> Iterator[tuple[Curves, list[Solution | None]]]:
         """Fit, and solve in each group on the other examples, for guarantees that differ in γ."""
         everyone = np.ones(len(self.samples), bool)
-        among, rng, share = split or Split(everyone, self._seeded(self.rule)[1], 1)
+        among, rng, share = split or Split(
+            everyone, seeded(self.samples, self.rule, self.seed)[1], 1
+        )
         rules = [self.rule] * len(guarantees)
         if setting_aside.needs_fitting(self.rule):
             units, aside = self.strata.units(self.samples), ~everyone
@@ -168,10 +170,11 @@ class Calibration:
         )
         return Policy(curves.rule, guarantee, cutoffs, provenance)
 
-    def _seeded(self, rule: Rule) -> tuple[Array | None, np.random.Generator]:
-        """Tie-breaking draws, whatever the order of the rows; then the generator for the rest."""
-        rng, samples = np.random.default_rng(self.seed), self.samples
-        return rng.random(len(samples))[samples.ranks] if rule.selector.random else None, rng
+
+def seeded(samples: Samples, rule: Rule, seed: int) -> tuple[Array | None, np.random.Generator]:
+    """Tie-breaking draws, whatever the order of the rows; then the generator for the rest."""
+    rng = np.random.default_rng(seed)
+    return rng.random(len(samples))[samples.ranks] if rule.selector.random else None, rng
 
 
 def _cutoff(curves: Curves, group: str | None, solution: Solution | None) -> Cutoff:

@@ -2,13 +2,15 @@
 
 import polars as pl
 
+from confgen.money import amount
+
 _SHOWN = {
     "gamma": ("γ", "{:g}"),
     "admissibility": ("admissibility", "{:.3f}"),
     "spread": ("5–95% of splits", "{}"),
     "accuracy": ("accuracy", "{:.3f}"),
     "calls": ("calls", "{:.2f}"),
-    "cost": ("cost", "{:.4g}"),
+    "cost": ("cost per 1,000", "{}"),
     "size": ("size", "{:.2f}"),
     "abstention": ("abstention", "{:.1%}"),
     "unreachable": ("unreachable", "{:.1%}"),
@@ -23,6 +25,7 @@ def cells(table: pl.DataFrame, lead: str) -> list[list[str]]:
     lines = [[lead, *(_SHOWN[name][0] for name in names)]]
     for row in table.iter_rows(named=True):
         row["spread"] = None if row.get("low") is None else f"{row['low']:.3f}–{row['high']:.3f}"
+        row["cost"] = None if row.get("cost") is None else amount(1000 * row["cost"], None)
         figures = (
             "–" if row[name] is None else _SHOWN[name][1].format(row[name]) for name in names
         )

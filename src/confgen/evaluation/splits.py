@@ -99,9 +99,9 @@ def evaluate(
     guarantees = [replace(promised, gamma=typed(one, "gamma")) for one in sorted(set(sweep))]
     for _, rule in rules:
         guarantees = [one.checked(rule, strata) for one in guarantees]
-    # A user would pick a fixed size from the mean agreement, which rises steadily and costs less.
+    # A user would pick the first size whose mean agreement reaches γ, which costs less.
     steady = main.rule.requirement.against_full_run and not (promised.has_margin or weighted)
-    usual = replace(main.rule, monotone="average") if steady else main.rule
+    usual = replace(main.rule, monotone="assume") if steady else main.rule
     for name, selector in baselines(main.rule.selector).items():
         trials.setdefault(name, main.with_rule(replace(usual, selector=selector)))
     comparison = Comparison(trials, compared, guarantees)

@@ -61,8 +61,10 @@ def verdict(study: Study) -> Verdict:
         headline = f"Only {answered} of the examples get an answer at the target of {gamma:g}."
         return Verdict(False, headline, findings)
     measure, verb = _measure(study)
-    headline = f"{target} is within reach, with {row[measure]:.2f} items {verb} an example."
-    return Verdict(True, headline, findings)
+    price = f"with {row[measure]:.2f} items {verb} an example"
+    if (savings := study.savings) and savings.reached and savings.cost and savings.cost[1]:
+        price = f"at {share(row['cost'] / savings.cost[1])} of the full run's cost"
+    return Verdict(True, f"{target} is within reach, {price}.", findings)
 
 
 def _in_time_order(study: Study) -> tuple[str, str]:
@@ -124,5 +126,5 @@ def _costs(study: Study) -> list[str]:
 def _savings(study: Study) -> list[str]:
     if study.savings is None or not (facts := study.savings.facts()):
         return []
-    said = "; ".join(f"{name}: {fact}" for name, fact in facts.items())
-    return [f"Under the policy from all the examples, {said}."]
+    said = " ".join(f"{name.capitalize()}: {fact}." for name, fact in facts.items())
+    return [f"One policy from all the examples gives them this. {said}"]
