@@ -13,9 +13,13 @@ MINI, LARGE = 2, 7
 RULES = {"GPT-4o mini first": confgen.Cascade([MINI, LARGE]), "all seven": confgen.Cascade()}
 
 
-def measure(name):
+def samples_of(name):
     table = public_table(f"cascade_{name}").filter(pl.col("step") <= LARGE)
-    samples = confgen.read(table, score="logprob", answer="text" if name == "triviaqa" else None)
+    return confgen.read(table, score="logprob", answer="text" if name == "triviaqa" else None)
+
+
+def measure(name):
+    samples = samples_of(name)
     result = confgen.evaluate(samples, GAMMAS, select=RULES)
     others = confgen.evaluate(samples, GAMMAS, splits=2, select="cascade").alternatives
     whole = others.filter(pl.col("rule").str.starts_with(FULL)).row(0, named=True)

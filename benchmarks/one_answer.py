@@ -69,7 +69,7 @@ def measure(name, gamma, sections, sampling):
     task = confgen.Task(**sections, prompt=RECORDING["prompt"], sampling=sampling)
     confgen.collect(task, [{"input": row["input"]} for row in rows[:300]], store)
     policy = confgen.calibrate(confgen.read(store), gamma)
-    took, calls, same, right, full = asyncio.run(asked(confgen.Runner(policy), rows[300:600]))
+    took, calls, same, right, full = asyncio.run(asked(confgen.Runner(policy, task), rows[300:600]))
     whole = without_confgen(task, rows[300:600], sampling)
     figures = f"{gamma} {policy.level:.3f} {same:.3f} {right:.2f} {full:.2f} {calls:.2f}"
     return [name, *figures.split(), f"{took:.2f}", f"{whole:.2f}"]

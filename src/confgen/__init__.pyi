@@ -31,6 +31,9 @@ from .live.collecting import acollect as acollect
 from .live.collecting import collect as collect
 from .live.running import Runner as Runner
 from .live.task import Task as Task
+from .online.batch import arun_all as arun_all
+from .online.batch import run_all as run_all
+from .online.self_calibrating import SelfCalibrating as SelfCalibrating
 from .tables.table import read as read
 from .tables.writing import export as export
 

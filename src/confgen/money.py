@@ -9,3 +9,9 @@ def amount(value: float, unit: str | None) -> str:
     if unit == "USD":
         return f"${value:,.{2 if digits == 1 else digits}f}"
     return f"{value:,.{digits}f} {unit or ''}".rstrip()
+
+
+def ratio(own: float, full: float) -> str:
+    if not 0 < own < full:
+        return " (so it saves nothing)" if own >= full else ""
+    return f" ({full / own:.1f} times less)"

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import confgen
-from confgen.cli import apply, audit, calibrate, collect, demo, evaluate, web
+from confgen.cli import apply, audit, calibrate, collect, demo, evaluate, export, label, run, serve
 from confgen.cli.options import with_flags
 from confgen.cli.printing import complain
 
@@ -25,16 +25,16 @@ app = typer.Typer(
 for command in (
     demo.demo,
     collect.collect,
-    web.label,
+    label.label,
     calibrate.calibrate,
     apply.apply,
-    collect.run,
-    collect.chat,
-    web.serve,
+    run.run,
+    run.chat,
+    serve.serve,
     evaluate.evaluate,
     audit.plan,
     audit.audit,
-    collect.export,
+    export.export,
 ):
     app.command()(with_flags(command))
 

@@ -47,6 +47,48 @@ TaskFile = Annotated[
     Path | None, Option(metavar="FILE", help="Your task file, for its functions, address and key.")
 ]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="The model server's address.")]
+PolicyOrTask = Annotated[
+    Path,
+    Argument(metavar="POLICY|TASK", help="A policy; or with --gamma, a task to calibrate itself."),
+]
+OwnGamma = Annotated[
+    float | None, _share("For a task: how often the answer is to be the full run's.")
+]
+OwnConfidence = Annotated[
+    float | None, _share("For a task: promise γ with this probability, not on average.")
+]
+MinReadable = Annotated[
+    float, Option(min=0, max=1, metavar="P", help="Stop if fewer of the first replies can be read.")
+]
+MaxCost = Annotated[
+    float | None,
+    Option(min=0, metavar="AMOUNT", help="Start no further call once this much is spent."),
+]
+Host = Annotated[
+    str, Option(metavar="ADDRESS", help="Any but loopback needs a token in CONFGEN_TOKEN.")
+]
+Port = Annotated[int, Option(metavar="N", help="0 takes any free port.")]
+Hosts = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="A further name that clients may call this server by."),
+]
+
+
+def is_task(
+    file: Path, gamma: float | None, of_task: dict[str, Any], of_policy: dict[str, Any]
+) -> bool:
+    """Whether a task is to calibrate itself. Refuses the flags that are for the other case."""
+    is_toml = file.suffix.lower() == ".toml"
+    if is_toml and gamma is None:
+        raise confgen.Error(
+            f"{file} is a task. Add a target such as --gamma 0.98, or give a policy."
+        )
+    unused = of_policy if is_toml else {"gamma": gamma, **of_task}
+    for name in (name for name, value in unused.items() if value not in (None, False)):
+        own = "a policy, not a task" if is_toml else "a task (.toml), not a policy"
+        raise confgen.Error(f"--{name.replace('_', '-')} is for {own}.")
+    return is_toml
+
 
 Gamma = Annotated[float, _share("The target admissibility, such as 0.9.")]
 Label = Annotated[str | None, _column("The label column. [default: admissible]")]

@@ -134,6 +134,8 @@ class Growing:
         if isinstance(stop_score, OfAnswers):
             steps = stop_score.next_steps(self._caught_up(), self.threshold)
             return range(steps.start, min(steps.stop, limit))
+        if self.threshold == math.inf:
+            return range(count, limit)
         if stop_score and count:
             (block,) = blocks(self._samples(), self.draws)
             if stop_score.latest(block) > self.threshold:

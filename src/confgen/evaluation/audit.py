@@ -102,7 +102,7 @@ def audit(
     return Audit(tuple(watches), false_alarm)
 
 
-def log_wealth(values: Array, level: float) -> tuple[Array, Array]:
+def log_wealth(values: Array, level: Array | float) -> tuple[Array, Array]:
     """For values in [0, 1]: the log of all wealth after each one, and of each bet's growth."""
     # The best stake against 0/1 values whose mean has fallen by that share of the level.
     stakes = np.array(_FALLS)[:, None] / (1 - level)

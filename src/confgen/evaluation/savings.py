@@ -9,7 +9,7 @@ from confgen.core.data import Array, Samples
 from confgen.core.policy import Policy
 from confgen.core.rules import Cascade, Selections, select_all, spent
 from confgen.core.wording import share
-from confgen.money import amount
+from confgen.money import amount, ratio
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Savings:
         if self.cost:
             own, full = (amount(1000 * one, self.unit) for one in self.cost)
             facts["cost per thousand"] = (
-                f"{own}, against {full} for the full run{_ratio(*self.cost)}"
+                f"{own}, against {full} for the full run{ratio(*self.cost)}"
             )
         if self.reached:
             facts["stages reached"] = ", ".join(
@@ -76,9 +76,3 @@ def _accuracies(samples: Samples, own: Array, full: Array) -> tuple[float, float
     if samples.labels is None or np.isnan(samples.labels[own | full]).any():
         return None
     return float(samples.labels[own].mean()), float(samples.labels[full].mean())
-
-
-def _ratio(own: float, full: float) -> str:
-    if not 0 < own < full:
-        return " (so it saves nothing)" if own >= full else ""
-    return f" ({full / own:.1f} times less)"

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from confgen.errors import Error
-from confgen.formats.store_file import StoreFile
+from confgen.formats.store_file import LIVE, StoreFile, as_json
 
 JUDGE = "judge: "
 """Begins the name of a rater that is not a person."""
@@ -37,16 +37,17 @@ class Item:
 class Store(StoreFile):
     """Each write is committed before it returns. Values are stored as JSON."""
 
-    def get(self, key: str) -> Any:
-        return json.loads(self._one("SELECT value FROM meta WHERE key = ?", key) or "null")
-
-    def set(self, key: str, value: Any) -> None:
-        with self.together():
-            self.db.execute("REPLACE INTO meta VALUES (?, ?)", (key, _json(value)))
+    def _check(self, has_log: bool) -> None:
+        super()._check(has_log)
+        if self.get(LIVE):
+            raise Error(
+                f"{self.path} is the store of a task that calibrates itself. To use its full "
+                "runs or its policy elsewhere, write them out with `confgen export`."
+            )
 
     def add(self, id: str, fields: Mapping[str, Any], prompt: str) -> Question:
         """Add an example, or update its columns. `prompt` stands for what its calls depend on."""
-        text = _json(fields)
+        text = as_json(fields)
         sql = "SELECT number, fields, prompt, done FROM examples WHERE id = ?"
         if (old := self.db.execute(sql, (id,)).fetchone()) is None:
             sql = "INSERT INTO examples (id, fields, prompt) VALUES (?, ?, ?)"
@@ -62,13 +63,21 @@ class Store(StoreFile):
             self.db.execute(sql, (text, prompt, old[0]))
         return Question(id, fields, old[0])
 
-    def reopen(self) -> None:
-        """Have every example's items made again, from the stored calls as far as they go."""
-        self.db.execute("UPDATE examples SET done = 0 WHERE done = 1")
+    def reopen(self, questions: Iterable[Question] | None = None) -> None:
+        """Have their items made again, or everyone's, from the stored calls as far as they go."""
+        sql = "UPDATE examples SET done = 0 WHERE done = 1"
+        with self.together():
+            if questions is None:
+                self.db.execute(sql)
+            else:
+                self.db.executemany(f"{sql} AND number = ?", ((one.number,) for one in questions))
 
     def withdraw_pending(self) -> None:
         """Leave the unfinished examples out until they are added again. Their calls stay."""
         self.db.execute("UPDATE examples SET done = ? WHERE done = 0", (_WITHDRAWN,))
+
+    def count_calls(self) -> int:
+        return int(self._one("SELECT count(*) FROM calls"))
 
     def has_calls(self) -> bool:
         return bool(self._one("SELECT 1 FROM calls"))
@@ -101,7 +110,7 @@ class Store(StoreFile):
         return {key: json.loads(result) for key, result in rows}
 
     def add_calls(self, question: Question, results: Mapping[str, Any]) -> None:
-        rows = [(question.number, key, _json(result)) for key, result in results.items()]
+        rows = [(question.number, key, as_json(result)) for key, result in results.items()]
         with self.together():
             self.db.executemany("INSERT OR IGNORE INTO calls VALUES (?, ?, ?)", rows)
 
@@ -115,7 +124,7 @@ class Store(StoreFile):
         """Store an example's whole sequence, with the judge's labels by step."""
         number = question.number
         rows = [
-            (number, step, _json(item.output), item.score, _json(item.columns))
+            (number, step, as_json(item.output), item.score, as_json(item.columns))
             for step, item in enumerate(items)
         ]
         with self.together():
@@ -175,9 +184,3 @@ def first_copies(items: Sequence[Item]) -> list[int]:
 def judge_name(process: Mapping[str, Any] | None) -> str:
     """The rater under whose name a process's automatic labels are stored."""
     return JUDGE + ((process or {}).get("judged_by") or "given")
-
-
-def _json(value: Any) -> str:
-    return json.dumps(
-        value, default=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd)
-    )

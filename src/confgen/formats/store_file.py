@@ -4,6 +4,7 @@ Commits go to a write-ahead log beside the file. Each time the log is merged in,
 left saying that it has one, and the log says otherwise. So a copy without the log shows it.
 """
 
+import json
 import os
 import shutil
 import sqlite3
@@ -19,6 +20,8 @@ from confgen.files import PathLike
 VERSION = 2
 APPLICATION_ID = int.from_bytes(b"cgen")
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
+LIVE = "calibrates itself"
+"""The setting that marks such a task's store."""
 
 _LONGEST_LOG = 8 << 20
 _MARK = "continued in its log"
@@ -86,6 +89,13 @@ class StoreFile:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def get(self, key: str) -> Any:
+        return json.loads(self._one("SELECT value FROM meta WHERE key = ?", key) or "null")
+
+    def set(self, key: str, value: Any) -> None:
+        with self.together():
+            self.db.execute("REPLACE INTO meta VALUES (?, ?)", (key, as_json(value)))
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -174,3 +184,9 @@ def copied(path: PathLike, folder: Path) -> Path:
         if file.exists():
             shutil.copyfile(file, folder / file.name)
     return folder / Path(path).resolve().name
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(
+        value, default=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd)
+    )

@@ -75,6 +75,8 @@ class Meter:
     """By role, the model that has answered so far."""
     remember: Callable[[dict[str, str]], None] | None = None
     """Stores `served_by`. Without it, nothing is added to that."""
+    replaced: Callable[[str], None] | None = None
+    """Is told when another model answers. Without it, that is an error."""
     started: int = 0
     calls: int = 0
     prompt_tokens: int = 0
@@ -116,9 +118,15 @@ class Meter:
         if role not in self.served_by and self.remember:
             self.served_by[role] = served_by
             self.remember(self.served_by)
-        if (before := self.served_by.get(role, served_by)) != served_by:
+        if (before := self.served_by.get(role, served_by)) == served_by:
+            return
+        change = f"The model behind {name!r} was {before!r}, and is now {served_by!r}."
+        if self.replaced:
+            self.served_by[role] = served_by
+            self.replaced(change)
+        else:
             raise Replaced(
-                f"The model behind {name!r} was {before!r}, and is now {served_by!r}. What was "
+                f"{change} What was "
                 "calibrated on one does not hold for the other. Name the earlier one in the task, "
                 "or collect into a new store and calibrate again. If the name stands for a router, "
                 "and its mix of models is meant, set routed = true beside it."

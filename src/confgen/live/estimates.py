@@ -62,7 +62,9 @@ def _reply_length(stage: Stage, store: Store) -> float:
 
 
 def _cost(task: Task, fields: Fields, stored: Mapping[str, Any], lengths: list[float]) -> float:
-    prompt = sum(len(message["content"]) / CHARACTERS + 4 for message in task.prompt(fields))
+    prompt = sum(
+        len(str(message.get("content"))) / CHARACTERS + 4 for message in task.prompt(fields)
+    )
     judge, cost = task.judge and task.judge.stage and task.judge.stage.price, 0.0
     for stage, length in zip(task.stages, lengths, strict=True):
         assert stage.price is not None

@@ -27,6 +27,8 @@ class Request:
     logprobs: bool = False
     first_tokens: int = 0
     """How many of the answer's likeliest first tokens are wanted; then nothing more of it is."""
+    model: str = ""
+    """The name to ask a server for."""
 
 
 class Model(Protocol):

@@ -97,7 +97,11 @@ class OpenAIModel:
             "top_logprobs": request.first_tokens or None,
         }
         given = {name: value for name, value in optional.items() if value is not None}
-        return sampling.sent() | given | {"model": self.settings.name, "messages": request.messages}
+        return (
+            sampling.sent()
+            | given
+            | {"model": request.model or self.settings.name, "messages": request.messages}
+        )
 
     def _failure(self, error: openai.APIError, request: Request) -> CallFailed:
         secrets: list[str] = []
@@ -107,18 +111,29 @@ class OpenAIModel:
         text = f"{error} ({', '.join(named)})" if named else str(error)
         if isinstance(error, openai.APIStatusError) and error.response.extensions.get("ours"):
             text = re.sub(r"^Error code: \d+ - ", "", text)
-        text = text.replace(self._key, "[key]") if self._key else text
-        text = credentials.without(secrets, text)
-        message = f"The call to {self.settings.name} at {address} failed: {text[:500]}"
-        status = getattr(error, "status_code", None)
-        if status in (400, 413) and _TOO_LONG.search(text):
-            return TooLong(message)
-        if status == 400 and request.logprobs and "logprob" in text.lower():
-            return Unusable(f"{message} {WITHOUT_LOGPROBS}")
-        if status == 400 and len(request.seeds) > 1:
-            message += " If the server limits `n`, lower batch under [model]."
-        lasting = status in (401, 402, 403, 404) or (status == 400 and _UNSUPPORTED.search(text))
-        return (Unusable if lasting or _is_spent(text) else CallFailed)(message)
+
+        def shown(said: str) -> str:
+            said = said.replace(self._key, "[key]") if self._key else said
+            return credentials.without(secrets, said)
+
+        status, text = getattr(error, "status_code", None), shown(text)
+        message = f"The call to {request.model} at {address} failed: {text[:500]}"
+        failure = _classified(message, status, text, request)
+        if status in (400, 404, 413, 422) and isinstance(error.body, dict):
+            code = error.code if isinstance(error.code, str) else None
+            failure.rejection = status, shown(str(error.body.get("message") or error))[:500], code
+        return failure
+
+
+def _classified(message: str, status: int | None, text: str, request: Request) -> CallFailed:
+    if status in (400, 413) and _TOO_LONG.search(text):
+        return TooLong(message)
+    if status == 400 and request.logprobs and "logprob" in text.lower():
+        return Unusable(f"{message} {WITHOUT_LOGPROBS}")
+    if status == 400 and len(request.seeds) > 1:
+        message += " If the server limits `n`, lower batch under [model]."
+    lasting = status in (401, 402, 403, 404) or (status == 400 and _UNSUPPORTED.search(text))
+    return (Unusable if lasting or _is_spent(text) else CallFailed)(message)
 
 
 def _is_spent(text: str) -> bool:

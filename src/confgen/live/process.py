@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from confgen.answers.kinds import AnswerKind
+from confgen.completions import Reply
 from confgen.core.data import provenance
 from confgen.core.fitting.setting_aside import needs_fitting
 from confgen.core.rules import RuleSpec
@@ -56,6 +57,10 @@ class Process(ABC):
         `wanted()` are the steps that will be pulled next, and so may be made at once; any before
         them are to be skipped. Without it, all will be pulled.
         """
+
+    def replies(self, calls: Calls, steps: Sequence[int]) -> tuple[Reply, ...]:
+        """The model's own replies at these steps, if each item is one."""
+        return ()
 
     def depends_on(self, fields: Fields) -> Any:
         """What the outputs depend on in this input. Raises an Error if something is missing."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from confgen.errors import CallFailed, Error
 from confgen.formats.store_file import Unwritable
@@ -32,6 +32,8 @@ class Progress:
     """Whether a judge that labels only what is needed was stopped before it was done."""
     unreadable: int = 0
     """The verdicts of this run that could not be read, and so are missing labels."""
+    figures: dict[str, Any] | None = None
+    """Of a batch that calibrated itself, once it is finished: the promise and the savings."""
     _has_worked: bool = False
     _in_a_row: int = 0
     _stopping: bool = False

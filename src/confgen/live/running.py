@@ -4,78 +4,27 @@ import contextlib
 import math
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from confgen.core.data import provenance
 from confgen.core.policy import Policy
-from confgen.core.production import Growing
-from confgen.core.rules import Selection
 from confgen.errors import Error
 from confgen.files import PathLike
-from confgen.formats.store import Item, Question, Store
+from confgen.formats.store import Item, Store
 from confgen.functions import digest
 from confgen.live import threads
+from confgen.live.answering import Answer, grown
+from confgen.live.batch import Batch, open_log
 from confgen.live.calls import Calls, Meter, Unusable
 from confgen.live.process import Fields, Process, refuse_change
 from confgen.live.progress import Progress
 from confgen.live.questions import read_questions, standard
-from confgen.live.readable import MIN_READABLE, Readability
+from confgen.live.readable import MIN_READABLE
 from confgen.live.recorded import recorded_task
-from confgen.live.runs import calls_of, locked, salt_of
+from confgen.live.runs import locked
 from confgen.live.task import Task
 from confgen.live.templates import column
-
-
-@dataclass(frozen=True)
-class Answer:
-    """What a policy returned for one input, and what that took."""
-
-    selection: Selection
-    items: tuple[Item, ...]
-    """Every item that was generated, with its score; and a blank for each that was skipped."""
-    calls: int
-    prompt_tokens: int
-    completion_tokens: int
-    cost: float | None = None
-    """In the task's currency, with the scorers' calls; None unless every stage has a price."""
-
-    @property
-    def stage(self) -> str | None:
-        """The stage of a cascade that gave the answer."""
-        return next(
-            (self.items[step].columns.get("stage") for step in self.selection.indices), None
-        )
-
-    @property
-    def outputs(self) -> tuple[Any, ...]:
-        return self.selection.outputs or ()
-
-    @property
-    def abstained(self) -> bool:
-        return self.selection.abstained
-
-    def described(self) -> dict[str, Any]:
-        """What it took, as JSON."""
-        scores = [None if item.columns.get("skipped") else item.score for item in self.items]
-        known = {
-            name: one for name in ("stage", "cost") if (one := getattr(self, name)) is not None
-        }
-        return {"abstained": self.abstained, "scores": scores, "calls": self.calls, **known}
-
-    def logged(self) -> list[Item]:
-        """The items, marked with what became of them."""
-        chosen = self.selection
-        whole = {"used": chosen.used, "abstained": chosen.abstained}
-        shown = dict(zip(chosen.indices, self.outputs, strict=True))
-        return [
-            Item(
-                shown.get(step, item.output),
-                item.score,
-                {**item.columns, "picked": step in shown, **whole},
-            )
-            for step, item in enumerate(self.items)
-        ]
 
 
 class Runner:
@@ -98,7 +47,7 @@ class Runner:
         provenance.refuse_stale_scores(recorded)
         if task is not None and base_url is not None:
             raise Error("Give the address either in the task or as base_url, not both.")
-        self.policy = policy
+        self.policy, self.promise = policy, policy.promise
         self.task = task or recorded_task(recorded, base_url, {Task.kind: Task})
         why = "The policy was calibrated with another {}, so its promise would not hold."
         parts = ["kind", "generator", "scorer", "budget", *["answer"] * ("answer" in recorded)]
@@ -118,18 +67,15 @@ class Runner:
         """
         fields = self.fields_of(question)
         calls = calls or Calls(self.meter, secrets.token_hex(16))
-        growing, items = self.policy.start(key=calls.salt, **self.needs(fields)), list[Item]()
-        await self._grow(growing, items, fields, calls)
-        selection = growing.finish()
-        outputs = await self.task.deliver(fields, calls, items, selection.indices)
-        return Answer(
-            replace(selection, outputs=outputs),
-            tuple(items),
-            calls.made,
-            calls.prompt_tokens,
-            calls.completion_tokens,
-            calls.cost if self.task.is_priced else None,
-        )
+        growing = self.policy.start(key=calls.salt, **self.needs(fields))
+        answer = await grown(self.task, growing, fields, calls, [])
+        reasoned = ({"logprob", "reasoning_tokens"} <= {*item.columns} for item in answer.items)
+        if self._has_old_likelihood and any(reasoned):
+            raise Unusable(
+                "This policy is from confgen 0.1.0, whose likelihood covered a model's reasoning "
+                "too. Collect into a new store, and calibrate again."
+            )
+        return replace(answer, promise=self.promise)
 
     run = threads.waiting(arun)
 
@@ -138,23 +84,8 @@ class Runner:
         growing = self.policy.start(key=calls.salt, **self.needs(fields))
         growing.threshold, items = math.inf, list[Item]()
         with contextlib.suppress(Exception):
-            await self._grow(growing, items, fields, calls)
+            await grown(self.task, growing, fields, calls, items)
         return items
-
-    async def _grow(
-        self, growing: Growing, items: list[Item], fields: Fields, calls: Calls
-    ) -> None:
-        wanted = None if self.policy.selector.stop_score is None else lambda: growing.wanted
-        if growing.wanted:
-            async for item in self.task.items(fields, calls, wanted):
-                items.append(item)
-                if self._has_old_likelihood and {"logprob", "reasoning_tokens"} <= {*item.columns}:
-                    raise Unusable(
-                        "This policy is from confgen 0.1.0, whose likelihood covered a model's "
-                        "reasoning too. Collect into a new store, and calibrate again."
-                    )
-                if not growing.add((item.output, {**fields, **item.columns, "score": item.score})):
-                    break
 
     def fields_of(self, question: str | Fields) -> dict[str, Any]:
         given = self.task.fields_of(question) if isinstance(question, str) else question
@@ -179,13 +110,8 @@ class Runner:
 
     def open_log(self, path: PathLike) -> Store:
         """A store for what this policy returns, which `label` and `audit` read."""
-        store, policy = Store(path, create=True), {"policy": digest(self.policy.described())}
-        if store.get("log") != policy and (store.count(done=True) or store.count(done=False)):
-            store.close()
-            raise Error(f"{path} holds another run, or another policy's log. Use a new file.")
-        store.set("process", self.task.describe() | {"judged_by": None})
+        store = open_log(path, self.task, {"policy": digest(self.policy.described())})
         store.set("served_by", self.meter.served_by)
-        store.set("log", policy)
         return store
 
     async def arun_all(
@@ -201,29 +127,10 @@ class Runner:
         inputs = list(read_questions(questions, self.task, judged=False))
         for question, _ in inputs:
             self.needs(question.fields)
-        meter, currency = self._meter(max_cost), self.task.currency if self.task.is_priced else None
+        meter = self._meter(max_cost)
         with locked(log), self.open_log(log) as store:
-            with store.together():
-                for question, prompt in inputs:
-                    store.add(question.id, question.fields, prompt)
-            pending, salt = store.count(done=False), salt_of(store, self.task)
-            progress = Progress(meter, pending + store.count(done=True), pending, currency=currency)
-            readability = Readability(self.task, progress.meter, min_readable)
-            if watch:
-                watch(progress)
-
-            async def answer(question: Question) -> None:
-                calls = calls_of(store, question, progress.meter, salt)
-                given = await self.arun(question.fields, calls)
-                store.finish(question, given.logged(), "", {})
-                progress.pending -= 1
-                readability.see(given.items, calls.readings)
-
-            try:
-                await progress.each(store.pending(), answer)
-                progress.check(readability.complaint if progress.pending else None)
-            finally:
-                await self.task.close()
-        return progress
+            async with Batch(self.task, store, inputs, meter, min_readable, watch) as batch:
+                await batch.answer(store.pending(), lambda one, calls: self.arun(one.fields, calls))
+        return batch.progress
 
     run_all = threads.waiting(arun_all)

@@ -6,7 +6,7 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
 import pydantic
@@ -22,12 +22,12 @@ from confgen.live.templates import fill, listed, placeholders
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 Setting = str | Mapping[str, Any] | Callable[..., Any]
-Messages = list[dict[str, str]]
+Messages = list[dict[str, Any]]
 Function = Annotated[Callable[..., Any] | None, Field(exclude=True)]
 Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 MOST_ITEMS = 1000
 Budget = Annotated[int, Field(ge=1, le=MOST_ITEMS)]
-_LIMITS = ("max_tokens", "max_completion_tokens")
+LIMITS = ("max_tokens", "max_completion_tokens")
 _SHAPES_THE_ANSWER = re.compile(
     r"tools|tool_choice|parallel_tool_calls|functions|function_call|response_format|prediction"
     r"|structured_outputs|json_schema|grammar|guided_\w+|logit_bias|min_tokens"
@@ -121,10 +121,30 @@ class Sampling(Section):
     @model_validator(mode="after")
     def _extra_is_extra(self) -> Self:
         taken = {"model", "messages", "n", "stream", "logprobs", "top_logprobs", "extra", "seed"}
-        taken |= {"temperature", "top_p", "stop", *_LIMITS, *self.model_fields_set}
+        taken |= {"temperature", "top_p", "stop", *LIMITS, *self.model_fields_set}
         if clash := taken & set(self.extra or ()):
             raise ValueError(f"extra may not set {', '.join(sorted(clash))}")
         return self
+
+    @classmethod
+    def asked(cls, fields: Mapping[str, Any]) -> Self:
+        """From a request's fields, whatever they are."""
+        known = {k: v for k, v in fields.items() if k in cls.model_fields and k != "extra"}
+        if isinstance(stop := known.get("stop"), str):
+            known["stop"] = [stop]
+        extra = {name: value for name, value in fields.items() if name not in known}
+        try:
+            return cls(**known, extra=extra or None)
+        except pydantic.ValidationError as error:
+            raise Error(f"The request is not valid: {first_problem(error)}.") from None
+
+    def over(self, usual: Sampling) -> Sampling:
+        """These settings, and the usual ones for the rest. A token limit keeps its usual name."""
+        own = {name: value for name, value in self if value is not None}
+        if self.limit and usual.limit:
+            own |= {name: getattr(usual, name) and self.limit for name in LIMITS}
+        own["extra"] = (usual.extra or {}) | (self.extra or {}) or None
+        return usual.model_copy(update=own)
 
     @property
     def limit(self) -> int | None:
@@ -145,7 +165,7 @@ class Sampling(Section):
         A token limit keeps its name, and is held between `least` and `most`.
         """
         kept = self.model_dump(exclude_none=True, exclude={"seed", "stop", "top_p"})
-        kept |= {name: max(kept[name], least) for name in _LIMITS if name in kept}
+        kept |= {name: max(kept[name], least) for name in LIMITS if name in kept}
         if most and self.max_tokens:
             kept["max_tokens"] = most
         if self.temperature not in (None, 1):  # A reasoning model takes 1, or none.
@@ -161,17 +181,29 @@ class Prompt(Section):
     system: str | None = None
     examples: list[tuple[str, str]] | None = None
     history: str | None = None
+    passthrough: Literal[True] | None = None
+    """In place of all that, the input's own `messages` are sent."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, given: Any) -> Any:
         return {"user": given} if isinstance(given, str) else given
 
+    @model_validator(mode="after")
+    def _alone(self) -> Self:
+        if self.passthrough and len(self.model_fields_set) > 1:
+            raise ValueError("passthrough sends each request's own messages, and no others")
+        return self
+
     @property
     def columns(self) -> list[str]:
         return placeholders(f"{self.user} {self.system or ''}")
 
     def messages(self, fields: Mapping[str, Any]) -> Messages:
+        if self.passthrough and (messages := _objects(fields, "messages")):
+            if not all(isinstance(one.get("role"), str) for one in messages):
+                raise Error("'messages' must be a list of objects, each with a role.")
+            return messages
         turns = [("system", fill(self.system, fields))] if self.system else []
         for question, answer in self.examples or ():
             turns += [("user", question), ("assistant", answer)]
@@ -274,12 +306,16 @@ def _unshaped(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: one for name, one in fields.items() if not _SHAPES_THE_ANSWER.fullmatch(name)}
 
 
-def _turns(fields: Mapping[str, Any], name: str) -> list[tuple[str, str]]:
+def _objects(fields: Mapping[str, Any], name: str) -> Messages:
     entries = listed(fields, name, required=False)
     # A table holds each object of a JSON file as its text.
     with contextlib.suppress(ValueError, RecursionError):
         entries = [json.loads(one) if isinstance(one, str) else one for one in entries]
-    messages = [one if isinstance(one, Mapping) else {} for one in entries]
+    return [dict(one) if isinstance(one, Mapping) else {} for one in entries]
+
+
+def _turns(fields: Mapping[str, Any], name: str) -> list[tuple[str, str]]:
+    messages = _objects(fields, name)
     if not all(
         one.get("role") in ("user", "assistant") and isinstance(one.get("content"), str)
         for one in messages

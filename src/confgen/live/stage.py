@@ -1,5 +1,6 @@
 """A stage: one model, with its sampling settings, its price and its limits."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -8,7 +9,7 @@ from typing import Any
 
 from confgen.completions import Reply
 from confgen.credentials import shown_address
-from confgen.errors import check_choice
+from confgen.errors import Error, check_choice
 from confgen.functions import digest
 from confgen.live import stored_calls
 from confgen.live.calls import Calls, Suspect, Throttle, Unusable
@@ -31,6 +32,8 @@ class Stage:
     scoring: ScorerSettings = field(default_factory=lambda: ScorerSettings(name="agreement"))
     name: str | None = None
     """In a cascade."""
+    insists: bool = False
+    """Whether its own sampling settings go before those of a request that is passed through."""
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -47,6 +50,21 @@ class Stage:
     @cached_property
     def price(self) -> Price | None:
         return price_of(self.settings, self.address, self.provider.served, self.currency)
+
+    def varied(self, name: str | None, asked: Sampling) -> "Stage":
+        """With a request's model and settings, on the same connections and limits."""
+        other = copy.copy(self)
+        other.model, other.price = self.model, self.price
+        other.sampling = self.sampling.over(asked) if self.insists else asked.over(self.sampling)
+        if name and name != self.settings.name and self.provider.served:
+            listed = self.settings.price if isinstance(self.settings.price, str) else None
+            other.settings = self.settings.model_copy(update={"name": name, "price": listed})
+            other.name = self.name and f"{name}, as asked"
+            try:
+                other.price = price_of(other.settings, self.address, True, self.currency)
+            except Error:
+                other.price = None
+        return other
 
     def cost(self, reply: Reply) -> float:
         return self.price.of(reply.prompt_tokens, reply.tokens) if self.price else 0
@@ -86,7 +104,7 @@ class Stage:
         """The samples at these steps. Those that are not stored yet are drawn in one call."""
         if new := [step for step in steps if self.key(step) not in calls.results]:
             seeds = [calls.seed(self.sampling.seed, step) for step in new]
-            request = Request(messages, self.sampling, seeds, logprobs)
+            request = Request(messages, self.sampling, seeds, logprobs, model=self.settings.name)
             replies = await self._paid(calls, request)
             calls.keep({self.key(step): one for step, one in zip(new, replies, strict=True)})
         results = [calls.results[self.key(step)] for step in steps]
@@ -125,7 +143,14 @@ class Stage:
             calls.follow_ups[digest(messages)] = self.cost(old)
             return old
         key = digest(self.settings.identity, messages, sampling.described(), first_tokens)
-        request = Request(messages, sampling, [calls.seed(key)], bool(first_tokens), first_tokens)
+        request = Request(
+            messages,
+            sampling,
+            [calls.seed(key)],
+            bool(first_tokens),
+            first_tokens,
+            self.settings.name,
+        )
         (stored,) = await calls.once(
             f"follow-up {key}", lambda: self._paid(calls, request), paid=False
         )

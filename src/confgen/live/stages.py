@@ -40,6 +40,7 @@ def stages_of(file: TaskFile, reads_scores: bool) -> list[Stage]:
                 range(start, start := start + one.samples),
                 one.scorer or ((file.scorer or _USUAL) if is_doubted else _FREE),
                 name,
+                one.sampling is not None,
             )
         )
     return stages

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import operator
 import tomllib
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Self, cast
 
 from confgen.answers import maths
 from confgen.answers.kinds import AnswerKind, Tally
@@ -25,7 +26,15 @@ from confgen.live.calls import Calls, Halted, Unusable
 from confgen.live.judges import ANSWER_PROMPT, Judge
 from confgen.live.models import Model
 from confgen.live.process import Fields, Process, Wanted, in_production
-from confgen.live.settings import Messages, ScorerSettings, Setting, TaskFile, parsed, rule_of
+from confgen.live.settings import (
+    Messages,
+    Sampling,
+    ScorerSettings,
+    Setting,
+    TaskFile,
+    parsed,
+    rule_of,
+)
 from confgen.live.stage import Stage
 from confgen.live.stages import stages_of
 from confgen.live.templates import column, placeholders
@@ -51,6 +60,7 @@ class Task(Process):
     def __init__(self, model: Setting | None = None, **sections: Any) -> None:
         check_depth([model, sections], "The task")
         file = parsed(TaskFile, {"model": model, **self.defaults, **sections})
+        self._given = {"model": model, **sections}
         if file.stage and self.kind != Task.kind:
             raise Error(f"A task of kind {self.kind!r} has one [model], and no stages.")
         usual = {"select": "cascade"} if file.stage else self.defaults.get("rule", {})
@@ -83,6 +93,21 @@ class Task(Process):
     @property
     def scoring(self) -> ScorerSettings:
         return self.stage.scoring
+
+    def with_rule(self, rule: Mapping[str, Any]) -> Self:
+        return type(self)(**self._given | {"rule": rule})
+
+    def varied(self, settings: Mapping[str, Any]) -> Self:
+        """With a request's settings. Its `model` is that of the full run."""
+        asked = Sampling.asked({name: one for name, one in settings.items() if name != "model"})
+        other, model = copy.copy(self), settings.get("model")
+        other.stages = [
+            one.varied(model if one is self.stage else None, asked) for one in self.stages
+        ]
+        is_json = str((asked.response_format or {}).get("type")).startswith("json")
+        if is_json and self.answer == AnswerKind():
+            other.answer = AnswerKind("json")
+        return other
 
     def _check_prompts(self, file: TaskFile) -> None:
         asked = " ".join(stage.scoring.prompt or "" for stage in self.stages)
@@ -157,7 +182,7 @@ class Task(Process):
 
     def input_of(self, fields: Fields) -> Any:
         given = column(fields, "input", required=False)
-        return self.prompt(fields)[-1]["content"] if given is None else given
+        return self.prompt(fields)[-1].get("content") if given is None else given
 
     def fields_of(self, text: str) -> dict[str, Any]:
         names = self.template.columns
@@ -212,6 +237,10 @@ class Task(Process):
                 if self.is_priced:
                     columns["cost"] = stage.cost(reply) + sum(calls.follow_ups.values()) - before
                 yield Item(reply.output, score, columns)
+
+    def replies(self, calls: Calls, steps: Sequence[int]) -> tuple[Reply, ...]:
+        keys = (one.key(step) for step in steps for one in self.stages if step in one.steps)
+        return tuple(Reply(**calls.results[key]) for key in keys if self.kind == Task.kind)
 
     async def _read(self, output: str, tally: Tally) -> str | None:
         def read() -> str | None:

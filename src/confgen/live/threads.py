@@ -75,6 +75,31 @@ def waiting(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     return run
 
 
+class Background:
+    """Work that goes on whether or not anyone waits for it."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self._tasks.add(task := asyncio.ensure_future(work))
+        task.add_done_callback(self._ended)
+        return task
+
+    async def wind_up(self) -> None:
+        """Wait a few seconds for what runs on this loop, and cancel the rest."""
+        here = asyncio.get_running_loop()
+        if tasks := {one for one in [*self._tasks] if one.get_loop() is here}:
+            for late in (await asyncio.wait(tasks, timeout=GRACE))[1]:
+                late.cancel()
+            await asyncio.wait(tasks)
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # Whoever would have seen it may have left.
+
+
 def lasts() -> None:
     """Say that the running loop, such as a server's, outlives the connections that it uses."""
     _LASTING.add(asyncio.get_running_loop())

@@ -3,13 +3,30 @@
 from collections.abc import Mapping
 from typing import Any
 
-from confgen.core.policy import Policy
 from confgen.errors import Error
-from confgen.live.settings import Prompt
+from confgen.live.settings import LIMITS, Prompt
 from confgen.live.task import Task
 from confgen.live.templates import PLACEHOLDER, fill, placeholders
 
-_HARMLESS = ("messages", "stream", "stream_options", "user", "metadata", "n", "confgen")
+_BOOKKEEPING = (
+    *("messages", "stream", "stream_options", "n", "confgen", "store", "user", "metadata"),
+    *("safety_identifier", "prompt_cache_key", "prompt_cache_retention"),
+)
+"""These have no bearing on the answer, and are not passed on."""
+_NEUTRAL: dict[str, list[Any]] = {
+    "temperature": [1],
+    "top_p": [1],
+    "frequency_penalty": [0],
+    "presence_penalty": [0],
+    "top_logprobs": [0],
+    "response_format": [{"type": "text"}],
+    "modalities": [["text"]],
+    "parallel_tool_calls": [True],
+    "tool_choice": ["auto"],
+    "service_tier": ["auto", "default"],
+}
+"""OpenAI's defaults: a client that spells one out asks for no change."""
+_UNSET: tuple[Any, ...] = (None, [], {})
 
 
 class Outside(Error):
@@ -20,27 +37,51 @@ class Outside(Error):
         self.param = param
 
 
-def admit(body: Mapping[str, Any], policy: Policy, task: Task) -> dict[str, Any]:
-    """The columns of the input that the request stands for."""
-    sampling = task.stage.sampling
-    calibrated = {"model": task.stage.settings.name, **sampling.sent()}
-    shown = calibrated | sampling.described().get("extra", {})
-    for name, value in body.items():
-        same = calibrated.get(name) in (value, [value])
-        if not (same or name in _HARMLESS or value is None or value is False or value == []):
-            was = f"with {name} = {shown[name]!r}" if name in calibrated else f"without {name!r}"
-            raise Outside(
-                f"The policy was calibrated {was}, and promises nothing otherwise.", name[:100]
-            )
+def admit(
+    body: Mapping[str, Any], task: Task, returns_one: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The columns of the input that the request stands for, and the settings that it varies."""
     own = body.get("confgen") or {}
     if not isinstance(own, dict) or not isinstance(own.get("columns", {}), dict):
         raise Outside('`confgen` takes "set": true, and "columns": an object.', "confgen")
-    _check_count(body.get("n"), own.get("set") is True, policy, task)
-    return dict(own.get("columns", {})) | _fields(_turns(body.get("messages")), task)
+    _check_count(body.get("n"), own.get("set") is True, returns_one, task)
+    fields, messages = dict(own.get("columns", {})), body.get("messages")
+    given = {k: v for k, v in body.items() if k not in _BOOKKEEPING and v not in _UNSET}
+    if not task.template.passthrough:
+        return fields | _fields(_turns(messages), task), given
+    if not isinstance(messages, list) or not messages:
+        raise Outside("A request needs a list of messages.", "messages")
+    return fields | {"messages": messages}, given
 
 
-def _check_count(n: Any, asks_for_set: bool, policy: Policy, task: Task) -> None:
-    if policy.selector.returns_one or task.kind == "claims":
+def passed_on(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A seed is dropped, since each sample needs its own."""
+    if settings.get("logprobs") or settings.get("top_logprobs"):
+        raise Outside("The answer comes without log-probabilities. Leave them out.", "logprobs")
+    if not isinstance(settings.get("model", ""), str):
+        raise Outside("`model` must be a name.", "model")
+    return {k: v for k, v in settings.items() if k not in ("seed", "logprobs", "top_logprobs")}
+
+
+def check_calibrated(settings: Mapping[str, Any], task: Task) -> None:
+    sampling = task.stage.sampling
+    calibrated = {"model": task.stage.settings.name, **sampling.sent()}
+    calibrated |= dict.fromkeys(LIMITS, sampling.limit) if sampling.limit else {}
+    shown = calibrated | sampling.described().get("extra", {})
+    for name, value in settings.items():
+        if name in calibrated and calibrated[name] not in (value, [value]):
+            was = f"with {name} = {shown[name]!r}"
+        elif name not in calibrated and value is not False and value not in _NEUTRAL.get(name, ()):
+            was = f"without {name!r}"
+        else:
+            continue
+        raise Outside(
+            f"The policy was calibrated {was}, and promises nothing otherwise.", name[:100]
+        )
+
+
+def _check_count(n: Any, asks_for_set: bool, returns_one: bool, task: Task) -> None:
+    if returns_one or task.kind == "claims":
         if n not in (None, 1):
             raise Outside("This policy returns one output. Leave `n` out.", "n")
     elif not (asks_for_set or (isinstance(n, int) and n >= task.budget)):

@@ -1,33 +1,31 @@
-"""A calibrated model behind OpenAI's chat API, and the bare policy behind /v1/select."""
+"""A calibrated model behind OpenAI's two APIs, its status, and the bare policy at /v1/select."""
 
 import asyncio
 import json
 import logging
-import random
-import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import asdict
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict
-from starlette.background import BackgroundTask
 
 from confgen.core.policy import Policy
-from confgen.errors import Error
-from confgen.formats.store import Item, Store
-from confgen.formats.store_file import Unwritable
+from confgen.errors import CallFailed, Error
 from confgen.live import threads
-from confgen.live.calls import Calls, Replaced
-from confgen.live.running import Answer, Runner
-from confgen.live.task import Task
-from confgen.web.admission import admit
-from confgen.web.completions import as_events, completion
-from confgen.web.server import new_app, refusal
+from confgen.live.answering import Answer
+from confgen.live.calls import Replaced, TooLong
+from confgen.online.fixed import Fixed
+from confgen.online.self_calibrating import SelfCalibrating
+from confgen.web import completions, responses
+from confgen.web.admission import admit, check_calibrated, passed_on
+from confgen.web.metrics import metrics
+from confgen.web.server import add_page, new_app, refusal
 
 _LOGGER = logging.getLogger("confgen")
 _CLIENT_LEFT = 499
+_LARGEST_CONVERSATION = 32_000_000
 
 
 class Scores(BaseModel):
@@ -41,89 +39,110 @@ class Scores(BaseModel):
     key: str | int | None = None
 
 
-def gateway_app(
-    policy: Policy, runner: Runner | None, log: Store | None = None, log_share: float = 1
-) -> FastAPI:
-    """Without a runner there is no model to sample from, and only /v1/select is served."""
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        threads.lasts()
-        yield
-        if runner:
-            await runner.task.close()
-
-    app, promise = new_app(), policy.promise
-    app.router.lifespan_context = lifespan
+def selecting_app(current: Callable[[], Policy | None]) -> FastAPI:
+    app = new_app()
 
     @app.post("/v1/select")
     async def select(given: Scores) -> dict[str, Any]:
+        if (policy := current()) is None:
+            raise Error("There is no threshold yet: the gateway is still learning.")
         whole = given.complete or policy.selector.stop_score is None
         picked = (policy.select if whole else policy.step)(
             given.scores, given.outputs, group=given.group, weight=given.weight, key=given.key
         )
-        return (
-            {"go_on": True}
-            if picked is None
-            else {"go_on": False, **asdict(picked), "promise": promise}
-        )
+        if picked is None:
+            return {"go_on": True}
+        return {"go_on": False, **asdict(picked), "promise": policy.promise}
 
-    if runner is None:
-        return app
-    task = runner.task
-    if not isinstance(task, Task) or task.kind == "clarify":
-        raise Error(f"A task of kind {task.kind!r} cannot be served as a chat model.")
-    model = task.stage.settings.name
+    return app
+
+
+def gateway_app(model: Fixed | SelfCalibrating) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        threads.lasts()
+        yield
+        await model.aclose()
+
+    app, task = selecting_app(lambda: model.policy), model.task
+    app.router.lifespan_context = lifespan
+    if task.template.passthrough:
+        app.state.largest_body = _LARGEST_CONVERSATION
+    add_page(app, "status")
+
+    @app.get("/status")
+    async def status() -> dict[str, Any]:
+        return model.status()
+
+    @app.get("/metrics")
+    async def measured() -> Response:
+        return Response(metrics(model.status()), media_type="text/plain; version=0.0.4")
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:
-        listed = {"id": model, "object": "model", "created": 0, "owned_by": "confgen"}
-        return {"object": "list", "data": [listed | {"confgen": {"promise": promise}}]}
+        listed = {"id": task.stage.settings.name, "object": "model", "created": 0}
+        promise = model.policy and model.policy.promise
+        own = {"owned_by": "confgen", "confgen": {"promise": promise}}
+        return {"object": "list", "data": [listed | own]}
 
     @app.post("/v1/chat/completions")
     async def complete(body: dict[str, Any], request: Request) -> Response:
-        fields = runner.fields_of(admit(body, policy, task))
-        task.prompt(fields)
-        runner.needs(fields)
-        calls = Calls(runner.meter, secrets.token_hex(16))
-        try:
-            answer = await _unless_client_leaves(
-                request, asyncio.create_task(runner.arun(fields, calls))
-            )
-        except Exception as error:
-            _LOGGER.warning("A request failed: %r", error)
-            why = "A call to the model failed, so there is no answer that the promise covers."
-            return refusal(502, str(error) if isinstance(error, Replaced) else why)
-        if answer is None:
-            return Response(status_code=_CLIENT_LEFT)
-        id = f"chatcmpl-{secrets.token_hex(12)}"
-        logged, afterwards = bool(log and answer.items) and random.random() < log_share, None
-        if logged and policy.rule.requirement.against_full_run:
-            afterwards = BackgroundTask(keep_full_run, id, fields, calls)
-        elif logged:
-            keep(id, fields, answer.logged())
-        whole = completion(id, model, answer, promise, joined=task.kind == "claims")
-        if not body.get("stream"):
-            return Response(json.dumps(whole), media_type="application/json", background=afterwards)
+        if isinstance(whole := await _completed(model, body, request), Response):
+            return whole
         options = body.get("stream_options")
-        events = as_events(
-            whole, with_usage=isinstance(options, dict) and bool(options.get("include_usage"))
-        )
-        return Response(events, media_type="text/event-stream", background=afterwards)
+        with_usage = isinstance(options, dict) and bool(options.get("include_usage"))
+        return _sent(whole, body.get("stream") and completions.as_events(whole, with_usage))
 
-    async def keep_full_run(id: str, fields: dict[str, Any], calls: Calls) -> None:
-        """Only the full run can show whether the answer was its answer."""
-        keep(id, fields, await runner.in_full(fields, calls))
-
-    def keep(id: str, fields: dict[str, Any], items: list[Item]) -> None:
-        assert log is not None
-        try:
-            with log.together():
-                log.finish(log.add(id, fields, ""), items, "", {})
-        except Unwritable as error:  # The answer is paid for, and the promise covers it.
-            _LOGGER.warning("An answer was given but not logged. %s", error)
+    @app.post("/v1/responses")
+    async def respond(body: dict[str, Any], request: Request) -> Response:
+        if isinstance(whole := await _completed(model, responses.as_chat(body), request), Response):
+            return whole
+        whole = responses.response(whole, body)
+        return _sent(whole, body.get("stream") and responses.as_events(whole))
 
     return app
+
+
+async def _completed(
+    model: Fixed | SelfCalibrating, body: dict[str, Any], request: Request
+) -> dict[str, Any] | Response:
+    """The chat completion, or the response that says why there is none."""
+    task = model.task
+    returns_one = isinstance(model, SelfCalibrating) or model.runner.policy.selector.returns_one
+    fields, settings = admit(body, task, returns_one)
+    if isinstance(model, SelfCalibrating) and task.template.passthrough:
+        work = model.acall(fields, **passed_on(settings))
+    else:
+        check_calibrated(settings, task)
+        work = model.acall(fields)
+    try:
+        answer = await _unless_client_leaves(request, asyncio.create_task(work))
+    except Exception as error:
+        if isinstance(error, Error) and not isinstance(error, CallFailed):
+            raise
+        return _failure(error, bool(task.template.passthrough))
+    if answer is None:
+        return Response(status_code=_CLIENT_LEFT)
+    return completions.completion(settings.get("model", task.stage.settings.name), answer)
+
+
+def _failure(error: Exception, passed_through: bool) -> Response:
+    """What is wrong with the request itself keeps its status, so that clients do not retry it."""
+    rejection = error.rejection if isinstance(error, CallFailed) else None
+    if isinstance(error, TooLong):
+        message = rejection[1] if rejection else "The prompt is too long for the model."
+        return refusal(400, message, "messages", "context_length_exceeded")
+    if rejection and passed_through:
+        return refusal(rejection[0], rejection[1], code=rejection[2])
+    _LOGGER.warning("A request failed: %r", error)
+    why = "A call to the model failed, so there is no answer that the promise covers."
+    return refusal(502, str(error) if isinstance(error, Replaced) else why)
+
+
+def _sent(whole: dict[str, Any], events: Any) -> Response:
+    if events:
+        return Response(events, media_type="text/event-stream")
+    return Response(json.dumps(whole), media_type="application/json")
 
 
 async def _unless_client_leaves(request: Request, work: asyncio.Task[Answer]) -> Answer | None:

@@ -1,28 +1,15 @@
 """The labelling page and the one call that it makes."""
 
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI
 from pydantic import BaseModel
 
 from confgen.functions import digest
 from confgen.labels.queue import Queue, check_rater
 from confgen.labels.views import QUESTIONS, panels
-from confgen.web.server import new_app
-
-_FILES = {
-    "/": ("page.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-}
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "connect-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
-}
+from confgen.web.server import add_page, new_app
 
 
 class Action(BaseModel):
@@ -37,10 +24,7 @@ def labelling_app(queue: Queue, folder: Path, question: str | None = None) -> Fa
     app = new_app()
     asked = question or QUESTIONS.get(queue.samples.process.get("kind", ""), "Is this admissible?")
     run = digest(str(queue.store.path.resolve()), queue.samples.lengths.tolist())
-
-    for path, (name, kind) in _FILES.items():
-        content = (files("confgen.web") / "page" / name).read_bytes()
-        app.add_route(path, Response(content, media_type=kind, headers=_HEADERS))  # type: ignore[arg-type]
+    add_page(app, "page")
 
     @app.post("/act")
     async def act(given: Action) -> dict[str, Any]:

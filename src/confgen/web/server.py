@@ -6,9 +6,10 @@ import os
 import socket
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from importlib.resources import files
 
 import uvicorn
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -20,22 +21,36 @@ from confgen.errors import Error
 
 TOKEN_VARIABLE = "CONFGEN_TOKEN"
 LARGEST_BODY = 1_000_000
-OPEN_PATHS = ("/", "/page.css", "/page.js", "/health")
+_PAGE = {
+    "/": ("html", "text/html"),
+    "/page.css": ("css", "text/css"),
+    "/page.js": ("js", "text/javascript"),
+}
+OPEN_PATHS = (*_PAGE, "/health")
 """These hold no data, so they need no token."""
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
 
 
-def refusal(status: int, message: str, param: str | None = None) -> JSONResponse:
+def refusal(
+    status: int, message: str, param: str | None = None, code: str | None = None
+) -> JSONResponse:
     """An error in OpenAI's form."""
     kind = "invalid_request_error" if status < 500 else "upstream_error"
     printable = message.encode(errors="replace").decode()
     return JSONResponse(
-        {"error": {"message": printable, "type": kind, "param": param, "code": None}}, status
+        {"error": {"message": printable, "type": kind, "param": param, "code": code}}, status
     )
 
 
 def new_app() -> FastAPI:
     """An app with no pages of its own, whose errors all have OpenAI's form."""
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
+    app.state.largest_body = LARGEST_BODY
 
     @app.exception_handler(Error)
     async def bad_input(_: Request, error: Error) -> JSONResponse:
@@ -57,6 +72,13 @@ def new_app() -> FastAPI:
     return app
 
 
+def add_page(app: FastAPI, name: str) -> None:
+    """Serve that page at /, with its style and its script, and let it load nothing else."""
+    for path, (suffix, kind) in _PAGE.items():
+        content = (files("confgen.web") / "page" / f"{name}.{suffix}").read_bytes()
+        app.add_route(path, Response(content, media_type=kind, headers=_HEADERS))  # type: ignore[arg-type]
+
+
 @dataclass(frozen=True)
 class Guard:
     """Keeps out other sites' pages, names that merely resolve here, strangers, and huge bodies."""
@@ -64,22 +86,24 @@ class Guard:
     app: ASGIApp
     hosts: Collection[str]
     token: str | None
+    largest: int
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         if problem := self._problem(scope):
             return await problem(scope, receive, send)
-        body, more = b"", True
+        body, more = bytearray(), True
         while more:
             message = await receive()
             if message["type"] == "http.disconnect":
                 return None
-            body, more = body + message.get("body", b""), message.get("more_body", False)
-            if len(body) > LARGEST_BODY:
-                too_large = refusal(413, f"The body is larger than {LARGEST_BODY:,} bytes.")
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+            if len(body) > self.largest:
+                too_large = refusal(413, f"The body is larger than {self.largest:,} bytes.")
                 return await too_large(scope, receive, send)
-        waiting: list[Message] = [{"type": "http.request", "body": body}]
+        waiting: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
         async def replay() -> Message:
             return waiting.pop() if waiting else await receive()
@@ -108,7 +132,7 @@ class Guard:
 
 
 def listen(
-    app: ASGIApp, host: str, port: int, hosts: Collection[str], ready: Callable[[str], None]
+    app: FastAPI, host: str, port: int, hosts: Collection[str], ready: Callable[[str], None]
 ) -> None:
     """Serve until Ctrl-C. `ready` is told the address once it accepts connections."""
     token = os.environ.get(TOKEN_VARIABLE) or None
@@ -124,7 +148,7 @@ def listen(
         raise Error(f"Cannot listen on {host}, port {port}: {error}. Try another --port.") from None
     # Accepted connections inherit this. Without it, each reply waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    guarded = Guard(app, {name.lower() for name in (host, *hosts)}, token)
+    guarded = Guard(app, {name.lower() for name in (host, *hosts)}, token, app.state.largest_body)
     config = uvicorn.Config(
         guarded, log_level="warning", ws="none", timeout_graceful_shutdown=10, timeout_keep_alive=75
     )

@@ -1,8 +1,7 @@
-"""`confgen label` and `confgen serve`."""
+"""`confgen label`."""
 
 import os
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,17 +14,6 @@ from confgen.errors import needing
 
 if TYPE_CHECKING:
     from confgen.labels.queue import Queue
-
-Host = Annotated[
-    str, Option(metavar="ADDRESS", help="Any but loopback needs a token in CONFGEN_TOKEN.")
-]
-Port = Annotated[int, Option(metavar="N", help="0 takes any free port.")]
-Hosts = Annotated[
-    list[str] | None,
-    Option(metavar="NAME", help="A further name that clients may call this server by."),
-]
-SERVING_AT_ONCE = 256
-IN_FULL = 0.02
 
 
 def label(
@@ -65,9 +53,9 @@ def label(
         Path | None, Option("--import", metavar="CSV", help="Take labels from a sheet, and stop.")
     ] = None,
     rater: Annotated[str | None, Option(metavar="NAME", help="Whose sheet it is.")] = None,
-    host: Host = "127.0.0.1",
-    port: Port = 8710,
-    allow_host: Hosts = None,
+    host: o.Host = "127.0.0.1",
+    port: o.Port = 8710,
+    allow_host: o.Hosts = None,
 ) -> None:
     """Label items on a local page, or in a spreadsheet.
 
@@ -142,58 +130,3 @@ def _report(queue: "Queue") -> None:
 def _page_at(address: str) -> None:
     say(f"Open {address}/{'#token=YOUR-TOKEN' if os.environ.get('CONFGEN_TOKEN') else ''}")
     sys.stdout.flush()
-
-
-def serve(
-    policy_file: o.PolicyFile,
-    task: o.TaskFile = None,
-    base_url: o.BaseUrl = None,
-    log: Annotated[
-        Path | None,
-        Option(metavar="STORE", help="Keep requests and answers here, to label and audit."),
-    ] = None,
-    log_share: Annotated[
-        float | None,
-        Option(
-            min=0,
-            max=1,
-            metavar="P",
-            help="The share of requests to log, at random. Against the full run, they run in full. "
-            "[default: 1, or 0.02 if they do]",
-        ),
-    ] = None,
-    host: Host = "127.0.0.1",
-    port: Port = 8711,
-    allow_host: Hosts = None,
-) -> None:
-    """Put a calibrated model behind an OpenAI-compatible address."""
-    from confgen.tasks.loading import task_for
-
-    with needing("web"):
-        from confgen.web.gateway import gateway_app
-        from confgen.web.server import listen
-
-    policy = confgen.load(policy_file)
-    own, runner = task_for(policy, task, base_url), None
-    if own is not None:
-        runner = confgen.Runner(policy, own)
-        for stage in own.stages:
-            stage.model, stage.price  # noqa: B018 (a missing key should stop the start, not a request)
-            if stage.provider.served:
-                stage.throttle.concurrency = stage.settings.concurrency or SERVING_AT_ONCE
-    elif log:
-        raise confgen.Error("This policy names no model, so there would be nothing to log.")
-
-    in_full = policy.rule.requirement.against_full_run
-    share = (IN_FULL if in_full else 1) if log_share is None else log_share
-
-    def ready(address: str) -> None:
-        say(f"Serving {address}/v1{'' if runner else '/select (the policy names no model)'}")
-        paragraph(policy.promise)
-        if log and in_full:
-            say(f"After they are answered, {share:.1%} of the requests run in full, into {log}.")
-        sys.stdout.flush()
-
-    with ExitStack() as stack:
-        store = stack.enter_context(runner.open_log(log)) if runner and log else None
-        listen(gateway_app(policy, runner, store, share), host, port, allow_host or (), ready)

@@ -1,0 +1,33 @@
+"""`confgen export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import confgen
+from confgen.cli import options as o
+from confgen.cli.printing import say
+
+
+def export(
+    file: o.File,
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="The file to write.")],
+    policy: Annotated[
+        bool, Option("--policy", help="Write the policy of a task that calibrates itself.")
+    ] = False,
+    process: Annotated[
+        str | None, Option(metavar="ID", help="Which one, if a gateway's store has several.")
+    ] = None,
+) -> None:
+    """Write a run store as a table, or its policy as a file."""
+    from confgen.online import exports
+
+    if policy:
+        exports.export_policy(file, output, process)
+    elif exports.is_live(file):
+        exports.export_runs(file, output, process)
+        say("These are the latest full runs. For the policy, add --policy.")
+    else:
+        confgen.export(file, output)
+    say(f"Saved to {output}.")

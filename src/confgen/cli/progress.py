@@ -1,0 +1,123 @@
+"""How far a run has come, while it works and when it ends."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from confgen.cli.printing import as_json, complain, facts, paragraph, say
+from confgen.errors import CallFailed
+from confgen.money import amount, ratio
+
+if TYPE_CHECKING:
+    from confgen.live.progress import Progress
+
+
+def finish(done: "Progress", json: bool, closing: str) -> None:
+    unfinished = done.pending or done.unjudged
+    if json:
+        names = (
+            "examples",
+            "pending",
+            "failed",
+            "calls",
+            "tokens",
+            *["cost"] * bool(done.currency),
+        )
+        more = {"finished": not unfinished} | ({"batch": done.figures} if done.figures else {})
+        as_json({name: getattr(done, name) for name in names} | more)
+        return
+    say(
+        f"{done.examples - done.pending:,} of {done.examples:,} examples are done. This run made "
+        f"{counted(done.calls, 'call')}, for {counted(done.tokens, 'token')}"
+        f"{money(done.cost, done.currency)}."
+    )
+    if failed := done.meter.started - done.calls:
+        say(f"Besides, {counted(failed, 'call')} failed, not counting retries.")
+    if done.unreadable:
+        say(f"The judge gave no verdict on {counted(done.unreadable, 'item')}.")
+    if done.figures:
+        _savings(done.figures)
+    if closing:
+        say("Run the same command again to go on." if unfinished else closing)
+
+
+def _savings(figures: dict[str, Any]) -> None:
+    from confgen.core.wording import share
+
+    rows, currency = figures["requests"], figures["currency"]
+    lines = {"ran in full": f"{figures['in_full']:,} of {rows:,} rows"}
+    if figures["tested"]:
+        lines["agreement"] = f"{share(figures['agreement'])} on the full runs that calibrated it"
+    lines["calls"] = f"{figures['calls']:,}, against {figures['full_calls']:,} for the full run"
+    if figures["cost_saved"] is not None:
+        own, full = figures["cost"], figures["full_cost"]
+        lines["cost"] = (
+            f"{amount(own, currency)}, against {amount(full, currency)} for the full run"
+        )
+        lines["cost"] += ratio(own, full)
+    elif not figures["reached"]:
+        lines["calls"] += ratio(figures["calls"], figures["full_calls"])
+    if reached := figures["reached"].items():
+        lines["stages reached"] = ", ".join(f"{name} {share(n / rows)}" for name, n in reached)
+    say()
+    paragraph(figures["promise"])
+    say()
+    facts(lines)
+    say()
+
+
+def money(cost: float | None, currency: str | None) -> str:
+    return "" if cost is None else f" ({amount(cost, currency)})"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@contextmanager
+def reporting(json: bool) -> Iterator[None]:
+    """Say how far a run came, however it ends."""
+    try:
+        yield
+    except CallFailed as error:
+        if error.progress:
+            finish(error.progress, json, "")
+        raise
+    except (KeyboardInterrupt, SystemExit):
+        complain("Stopped. What was paid for is stored; run the same command again to go on.")
+        raise
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[["Progress"], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    watched: list[Progress] = []
+
+    class Bar(progress.Progress):
+        def get_renderables(self) -> Any:
+            for seen in watched:
+                spent = f"{seen.calls:,} calls, {seen.tokens:,} tokens"
+                spent += money(seen.cost, seen.currency)
+                done = seen.examples - seen.pending
+                self.update(task, total=seen.examples, completed=done, description=spent)
+            return super().get_renderables()
+
+    console = Console(stderr=True)
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        "{task.description}",
+        progress.TimeRemainingColumn(),
+    )
+    bar = Bar(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        refresh_per_second=4,
+    )
+    task = bar.add_task("starting")
+    with bar:
+        yield watched.append

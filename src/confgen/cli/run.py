@@ -1,0 +1,144 @@
+"""`confgen run` and `confgen chat`."""
+
+import signal
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import confgen
+from confgen.cli import options as o
+from confgen.cli.printing import as_json, complain, say
+from confgen.cli.progress import counted, finish, money, progress_bar, reporting
+from confgen.files import check_output
+
+if TYPE_CHECKING:
+    from confgen.live.process import Process
+    from confgen.live.progress import Progress
+
+
+def run(
+    file: o.PolicyOrTask,
+    question: Annotated[str, Argument(metavar="QUESTION", help="A question, or a file of them.")],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "-o", metavar="OUT", help="For a file: a table, or a log (.db) to audit."
+        ),
+    ] = None,
+    column: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="A further column of the one question.")
+    ] = None,
+    gamma: o.OwnGamma = None,
+    confidence: o.OwnConfidence = None,
+    store: Annotated[
+        Path | None, Option(metavar="FILE", help="For a task: keep its calibration here.")
+    ] = None,
+    task: o.TaskFile = None,
+    base_url: o.BaseUrl = None,
+    min_readable: o.MinReadable = 0.25,
+    max_cost: o.MaxCost = None,
+    json: o.Json = False,
+) -> None:
+    """Answer with a policy, or with a task that calibrates itself, and stop at its threshold."""
+    from confgen.tables.sources import FORMATS
+    from confgen.tasks.loading import load_task, task_for
+
+    runner, of_task = None, {"confidence": confidence, "store": store}
+    process: Process
+    if o.is_task(file, gamma, of_task, {"task": task, "base_url": base_url}):
+        assert gamma is not None
+        process = load_task(file)
+        run_all = partial(confgen.run_all, process, gamma=gamma, confidence=confidence)
+    else:
+        policy = confgen.load(file)
+        runner = confgen.Runner(policy, task_for(policy, task, base_url))
+        process, run_all = runner.task, partial(runner.run_all)
+    if Path(question).suffix.lower() in FORMATS and (
+        " " not in question or Path(question[:250]).is_file()
+    ):
+        if output is None:
+            raise confgen.Error("A file of questions needs -o, such as -o answers.csv.")
+        run_all = partial(run_all, min_readable=min_readable, max_cost=max_cost)
+        _run_file(run_all, Path(question), output, store, json)
+        return
+    if output or max_cost is not None:
+        raise confgen.Error("-o and --max-cost are for a file of questions. For one, use --json.")
+    fields = process.fields_of(question) | dict(_pair(text) for text in column or ())
+    if runner:
+        with closing(runner):
+            answer = runner.run(fields)
+    else:
+        assert gamma is not None
+        store = store or Path(f"{file.stem}.live.db")
+        with confgen.SelfCalibrating(process, gamma, store, confidence=confidence) as model:
+            answer = model(fields)
+    if json:
+        as_json({"outputs": answer.outputs, **answer.described()})
+        return
+    for text in answer.outputs:
+        say(text)
+    outcome = "Picked" if answer.outputs else "No answer: picked"
+    stage = f" from {answer.stage}" if answer.stage else ""
+    complain(
+        f"{outcome} {len(answer.outputs)} of {counted(answer.selection.used, 'item')}{stage}, in "
+        f"{counted(answer.calls, 'call')}{money(answer.cost, process.currency)}."
+    )
+
+
+def chat(policy_file: o.PolicyFile, task: o.TaskFile = None, base_url: o.BaseUrl = None) -> None:
+    """Talk to a chatbot that asks until the request is clear. End with Ctrl-D."""
+    from confgen.tasks.clarify import Chat
+    from confgen.tasks.loading import task_for
+
+    policy = confgen.load(policy_file)
+    bot, state = Chat(policy, task_for(policy, task, base_url)), None
+    if hasattr(signal, "siginterrupt"):
+        signal.siginterrupt(signal.SIGINT, True)  # Or Polars would have `input` outlast Ctrl-C.
+    try:
+        while True:
+            if text := input("you> ").strip():
+                turn = bot.reply(text, state)
+                say(f"bot> {turn.text or 'I could not work out what you need.'}")
+                state = turn.state
+    except EOFError:
+        say()
+    finally:
+        bot.runner.close()
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise confgen.Error(f"--column takes NAME=VALUE, not {text!r}.")
+    return name, value
+
+
+def _run_file(
+    run_all: "Callable[..., Progress]",
+    questions: Path,
+    output: Path,
+    store: Path | None,
+    json: bool,
+) -> None:
+    from confgen.tables.sources import format_of
+    from confgen.tables.writing import export_picked, written_format
+
+    keeps_log = format_of(output) == "store"
+    check_output(output, "run store" if keeps_log else "table", questions)
+    if not keeps_log:
+        written_format(output)
+    elif store:
+        raise confgen.Error("The output is a store already. Leave --store out, or write a table.")
+    check_output(store, "run store", questions)
+    log = output if keeps_log else store or output.with_name(f"{output.name}.unfinished.db")
+    with reporting(json), progress_bar() as watch:
+        done = run_all(questions, log, watch)
+    if not done.pending and not keeps_log:
+        export_picked(log, output)
+        if not store:
+            log.unlink()
+    finish(done, json, f"Saved to {output}.")

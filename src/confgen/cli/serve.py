@@ -1,0 +1,107 @@
+"""`confgen serve`."""
+
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import confgen
+from confgen.cli import options as o
+from confgen.cli.printing import paragraph, say
+from confgen.errors import needing
+
+AT_ONCE = 256
+
+
+def serve(
+    file: o.PolicyOrTask,
+    gamma: o.OwnGamma = None,
+    confidence: o.OwnConfidence = None,
+    store: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="For a task: keeps its calibration. [default: TASK.live.db]"),
+    ] = None,
+    share: Annotated[
+        float | None,
+        Option(metavar="P", help="For a task: the least share that runs in full. [default: 0.02]"),
+    ] = None,
+    keep_text: Annotated[
+        bool, Option("--keep-text", help="For a task: store the full runs' inputs and outputs.")
+    ] = False,
+    max_processes: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="With passthrough: how many to calibrate. [default: 32]"),
+    ] = None,
+    task: o.TaskFile = None,
+    base_url: o.BaseUrl = None,
+    log: Annotated[
+        Path | None,
+        Option(metavar="STORE", help="Keep requests and answers here, to label and audit."),
+    ] = None,
+    log_share: Annotated[
+        float | None,
+        Option(
+            min=0,
+            max=1,
+            metavar="P",
+            help="The share of requests to log, at random. Against the full run, they run in full. "
+            "[default: 1, or 0.02 if they do]",
+        ),
+    ] = None,
+    host: o.Host = "127.0.0.1",
+    port: o.Port = 8711,
+    allow_host: o.Hosts = None,
+) -> None:
+    """Put a policy, or a task that calibrates itself, behind an OpenAI-compatible address."""
+    from confgen.online.fixed import Fixed
+    from confgen.online.learner import SHARE
+    from confgen.tasks.loading import load_task, task_for
+
+    with needing("web"):
+        from confgen.web.gateway import gateway_app, selecting_app
+        from confgen.web.server import listen
+
+    own = {"confidence": confidence, "share": share, "max_processes": max_processes}
+    of_policy = {"task": task, "base_url": base_url, "log": log, "log_share": log_share}
+    model: Fixed | confgen.SelfCalibrating | None = None
+    with ExitStack() as stack:
+        if o.is_task(file, gamma, own | {"store": store, "keep_text": keep_text}, of_policy):
+            assert gamma is not None
+            store = store or Path(f"{file.stem}.live.db")
+            given: dict[str, Any] = {name: one for name, one in own.items() if one is not None}
+            model = confgen.SelfCalibrating(
+                load_task(file), gamma, store, keep_text=keep_text, **given
+            )
+            stack.enter_context(model)
+            said = model.policy.promise if model.policy else "It is learning, and runs in full."
+            said += f" Its calibration is kept in {store}."
+        else:
+            policy = confgen.load(file)
+            said, in_full = policy.promise, policy.rule.requirement.against_full_run
+            share = (SHARE if in_full else 1) if log_share is None else log_share
+            if log and in_full:
+                said += f" Once answered, {share:.1%} of the requests run in full, into {log}."
+            if process := task_for(policy, task, base_url):
+                runner = confgen.Runner(policy, process)
+                model = Fixed(
+                    runner, stack.enter_context(runner.open_log(log)) if log else None, share
+                )
+            elif log:
+                raise confgen.Error("This policy names no model, so there would be nothing to log.")
+        for stage in model.task.stages if model else ():
+            stage.model, stage.price  # noqa: B018 (a missing key should stop the start, not a request)
+            if stage.provider.served:
+                stage.throttle.concurrency = stage.settings.concurrency or AT_ONCE
+
+        def ready(address: str) -> None:
+            token = "#token=YOUR-TOKEN" if os.environ.get("CONFGEN_TOKEN") else ""
+            more = f", with its status at {address}/{token}"
+            say(f"Serving {address}/v1{more if model else '/select (the policy names no model)'}")
+            paragraph(said)
+            sys.stdout.flush()
+
+        app = gateway_app(model) if model else selecting_app(lambda: policy)
+        listen(app, host, port, allow_host or (), ready)

@@ -1,0 +1,76 @@
+"""The store of a task that calibrates itself: each process's latest full runs, and its figures."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from confgen.errors import Error
+from confgen.formats.store_file import LIVE, StoreFile, as_json
+
+_TABLES = (
+    """full_runs (process TEXT, number INTEGER, run TEXT, text TEXT,
+    PRIMARY KEY (process, number))""",
+    "processes (process TEXT, part TEXT, value TEXT NOT NULL, PRIMARY KEY (process, part))",
+)
+
+
+@dataclass(frozen=True)
+class FullRun:
+    """All that calibration needs of one. It has no items if it could not be completed."""
+
+    votes: Sequence[int] = ()
+    """Numbers that are equal exactly where the answers are; −1 for no answer."""
+    scores: Sequence[float] = ()
+    costs: Sequence[float] = ()
+    level: float | None = None
+    """That of the policy in force when it arrived, if there was one."""
+    same: bool = False
+    """Whether that policy would have returned its answer."""
+
+
+class LiveStore(StoreFile):
+    def _check(self, has_log: bool) -> None:
+        super()._check(has_log)
+        if not self.get(LIVE) and self._one("SELECT 1 FROM examples"):
+            raise Error(f"{self.path} holds another run. Use a new file.")
+
+    def prepare(self, process: Mapping[str, Any]) -> None:
+        with self.together():
+            for table in _TABLES:
+                self.db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+            self.set(LIVE, process)
+
+    def processes(self) -> dict[str, dict[str, Any]]:
+        """Each one's parts."""
+        found: dict[str, dict[str, Any]] = {}
+        for process, part, value in self.db.execute("SELECT * FROM processes"):
+            found.setdefault(process, {})[part] = json.loads(value)
+        return found
+
+    def save(self, process: str, **parts: Any) -> None:
+        rows = [(process, part, as_json(value)) for part, value in parts.items()]
+        with self.together():
+            self.db.executemany("REPLACE INTO processes VALUES (?, ?, ?)", rows)
+
+    def remove(self, process: str) -> None:
+        with self.together():
+            for table in ("full_runs", "processes"):
+                self.db.execute(f"DELETE FROM {table} WHERE process = ?", (process,))
+
+    def keep(self, process: str, number: int, run: FullRun | None, text: Any = None) -> None:
+        """None marks a run that has begun."""
+        row = process, number, run and as_json(vars(run)), text and as_json(text)
+        with self.together():
+            self.db.execute("REPLACE INTO full_runs VALUES (?, ?, ?, ?)", row)
+
+    def forget(self, process: str, first: float, last: float) -> None:
+        sql = "DELETE FROM full_runs WHERE process = ? AND number BETWEEN ? AND ?"
+        with self.together():
+            self.db.execute(sql, (process, first, last))
+
+    def runs(self, process: str) -> Iterator[tuple[int, FullRun | None, Any]]:
+        """In order of arrival, with their text if it was kept."""
+        sql = "SELECT number, run, text FROM full_runs WHERE process = ? ORDER BY number"
+        for number, run, text in self.db.execute(sql, (process,)):
+            yield number, run and FullRun(**json.loads(run)), text and json.loads(text)

@@ -1,0 +1,64 @@
+"""A policy, or the full runs, from the store of a task that calibrates itself."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from confgen.errors import Error, check_choice
+from confgen.files import PathLike, check_output, write_text
+from confgen.formats.live_store import LiveStore
+from confgen.formats.store_file import LIVE, SUFFIXES, StoreFile
+from confgen.tables.frames import from_columns
+from confgen.tables.writing import write
+
+
+def is_live(path: Path) -> bool:
+    if path.suffix.lower() not in SUFFIXES:
+        return False
+    with StoreFile(path, reading=True) as store:
+        return bool(store.get(LIVE))
+
+
+def export_policy(path: PathLike, output: PathLike, process: str | None) -> None:
+    """Also while a gateway works on the store. A batch's policy is one for new inputs."""
+    check_output(output, "policy", path)
+    with StoreFile(path, reading=True) as store:
+        policy = store.get("policy")
+    if is_live(Path(path)):
+        with LiveStore(path, reading=True) as live:
+            policy = live.processes()[_chosen(live, process)]["policy"]
+    if policy is None:
+        raise Error(
+            f"{path} has no policy: it is still learning, or has too few full runs for one. If it "
+            "is from `confgen collect`, use `confgen calibrate`."
+        )
+    write_text(output, json.dumps(policy, indent=2, ensure_ascii=False) + "\n", "policy")
+
+
+def export_runs(path: PathLike, output: PathLike, process: str | None) -> None:
+    """The completed ones, with one row an item. Each answer is a number, unless text was kept."""
+    check_output(output, "table", path)
+    rows: list[dict[str, Any]] = []
+    with LiveStore(path, reading=True) as store:
+        key = _chosen(store, process)
+        for number, run, text in store.runs(key):
+            for step, vote in enumerate(run.votes if run else ()):
+                assert run is not None
+                own = {"input": text["input"], "output": text["outputs"][step]} if text else {}
+                numbers = {"score": run.scores[step], "cost": run.costs[step]}
+                answer = None if vote < 0 else str(vote)
+                rows.append({"id": number, "step": step, **own, "answer": answer, **numbers})
+    if not rows:
+        raise Error(f"{path} has no full runs yet.")
+    names = dict.fromkeys(name for row in rows for name in row)
+    write(from_columns({name: [row.get(name) for row in rows] for name in names}), output)
+
+
+def _chosen(store: LiveStore, process: str | None) -> str:
+    if not (processes := store.processes()):
+        raise Error(f"{store.path} has seen no request yet.")
+    if process is None and len(processes) > 1:
+        known = "; ".join(f"{key} ({one['figures']['name']})" for key, one in processes.items())
+        raise Error(f"{store.path} has several processes. Choose one with --process: {known}.")
+    check_choice("process", process := process or next(iter(processes)), processes)
+    return process

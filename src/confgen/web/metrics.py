@@ -1,0 +1,60 @@
+"""A gateway's status as Prometheus metrics."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+_COUNTERS = {
+    "requests": "Requests.",
+    "in_full": "Requests that ran in full.",
+    "unanswered": "Requests whose calls failed, or whose client left.",
+    "calls": "Samples and scorers' calls, with those of full runs.",
+    "full_calls": "Calls that the answered requests would have taken without confgen.",
+    "cost": "Money spent, with that of full runs.",
+    "full_cost": "What the answered requests would have cost without confgen.",
+    "tested": "Full runs that tested a threshold.",
+    "same": "Full runs whose answer that threshold would have returned.",
+    "alarms": "Times that calibration started again.",
+}
+_GAUGES = {
+    "saving": "1 while a threshold is in force, and 0 while it is learning.",
+    "gamma": "The share of the answers that is promised to be the full run's.",
+    "examples": "Full runs that calibrate the threshold.",
+    "agreement": "The share of the tests that the threshold passed.",
+    "calls_saved": "Calls saved, net of full runs.",
+    "cost_saved": "Money saved, net of full runs.",
+}
+
+
+@dataclass(frozen=True)
+class _Collector:
+    status: Mapping[str, Any]
+
+    def collect(self) -> Iterator[Metric]:
+        processes = [
+            one | {"saving": one["state"] == "saving", "gamma": self.status["gamma"]}
+            for one in self.status["processes"]
+        ]
+        for kind, names in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
+            for name, meaning in names.items():
+                family = kind(f"confgen_{name}", meaning, labels=["process"])
+                for one in processes:
+                    if one[name] is not None:
+                        family.add_metric([one["id"]], one[name])
+                yield family
+        labels = ["process", "stage"]
+        reached = CounterMetricFamily("confgen_reached", "Requests that got there.", labels=labels)
+        labels = ["process", "name", "currency"]
+        info = GaugeMetricFamily("confgen_process_info", "What a process is.", labels=labels)
+        for one in processes:
+            info.add_metric([one["id"], one["name"], one["currency"] or ""], 1)
+            for stage, count in one["reached"].items():
+                reached.add_metric([one["id"], stage], count)
+        yield from (reached, info)
+
+
+def metrics(status: Mapping[str, Any]) -> bytes:
+    return generate_latest(_Collector(status))
