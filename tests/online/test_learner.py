@@ -212,8 +212,15 @@ def test_answers_that_never_agree_keep_it_learning_and_it_says_why(tmp_path):
 
 
 def test_only_the_latest_processes_hold_a_place(tmp_path):
-    task = confgen.Task(lambda _: "a", budget=2, prompt={"passthrough": True})
+    def answer(messages):
+        if messages[0]["content"] == "bad":
+            raise confgen.CallFailed("rejected")
+        return "a"
+
+    task = confgen.Task(answer, budget=2, prompt={"passthrough": True})
     with confgen.SelfCalibrating(task, 0.9, tmp_path / "live.db", max_processes=2) as model:
+        with pytest.raises(confgen.CallFailed):
+            model("bad", temperature=9)
         for temperature in (0.1, 0.2, 0.3, 0.2):
             model("Q", temperature=temperature)
         assert [one["requests"] for one in model.status()["processes"]] == [2, 1, 1]
@@ -236,6 +243,7 @@ THREE = {"stage": [{"model": pytest.fail}] * 3}
         ({}, {"gamma": 98}, "write 0.98"),
         ({}, {"share": 0}, "above 0"),
         ({"budget": 4}, {}, "another budget"),
+        ({"rule": {"select": "first"}, "scorer": "agreement"}, {}, "another rule"),
     ],
 )
 def test_bad_input_is_named(sections, options, message, db):
@@ -256,3 +264,21 @@ def test_a_live_store_and_a_run_store_are_not_mistaken_for_each_other(tmp_path):
     for use in (confgen.read, lambda path: confgen.collect(task, ["Q"], path)):
         with pytest.raises(confgen.Error, match="calibrates itself"):
             use(tmp_path / "live.db")
+
+
+@pytest.mark.parametrize("rule", [{"select": "vote"}, {"select": "first"}])
+def test_what_is_exported_from_passed_through_requests_works_elsewhere(rule, fake, cli, db):
+    model, turns = {"name": "fake", "base_url": fake.url}, [{"role": "system", "content": "Be so."}]
+    task = confgen.Task(model, budget=6, prompt={"passthrough": True}, rule=rule)
+    with confgen.SelfCalibrating(task, 0.8, db, keep_text=True) as own:
+        for k in range(50):
+            own([*turns, {"role": "user", "content": f"Say {k}"}], temperature=0.5, model="other")
+    cli("export", db, "--policy", "-o", "p.json")
+    with closing(confgen.Runner(confgen.load(db.with_name("p.json")))) as runner:
+        runner.run({"messages": turns})
+    assert fake.requests[-1].items() >= {"model": "other", "messages": turns}.items()
+    cli("export", db, "-o", "runs.csv")
+    runs = confgen.read(db.with_name("runs.csv"))
+    assert "Be so." in runs.cell("input", 0)
+    again = confgen.calibrate(runs.take(slice(49)), 0.8, **rule, require="same", seed=49)
+    assert (again.budget, again.threshold) == (6, own.policy.threshold)

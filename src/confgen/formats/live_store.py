@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from confgen.errors import Error
@@ -27,6 +28,22 @@ class FullRun:
     """That of the policy in force when it arrived, if there was one."""
     same: bool = False
     """Whether that policy would have returned its answer."""
+
+    def filled(self, last: range) -> "FullRun":
+        """With blanks, at their mean cost, for the `last` stage's samples after it was decided.
+
+        A failed run becomes one blank, and so a sequence that was cut short.
+        """
+        if not self.votes:
+            return FullRun([-1], [0], [0])
+        more, cost = last.stop - len(self.votes), fmean(self.costs[last.start :])
+        return FullRun(
+            [*self.votes, *[-1] * more], [*self.scores, *[0] * more], [*self.costs, *[cost] * more]
+        )
+
+    @property
+    def answers(self) -> list[str | None]:
+        return [None if vote < 0 else str(vote) for vote in self.votes]
 
 
 class LiveStore(StoreFile):
@@ -60,7 +77,7 @@ class LiveStore(StoreFile):
 
     def keep(self, process: str, number: int, run: FullRun | None, text: Any = None) -> None:
         """None marks a run that has begun."""
-        row = process, number, run and as_json(vars(run)), text and as_json(text)
+        row = process, number, run and as_json(vars(run)), as_json(text) if text else None
         with self.together():
             self.db.execute("REPLACE INTO full_runs VALUES (?, ?, ?, ?)", row)
 

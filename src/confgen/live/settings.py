@@ -191,7 +191,7 @@ class Prompt(Section):
 
     @model_validator(mode="after")
     def _alone(self) -> Self:
-        if self.passthrough and len(self.model_fields_set) > 1:
+        if self.passthrough and self.described("passthrough") != {"user": "{input}"}:
             raise ValueError("passthrough sends each request's own messages, and no others")
         return self
 

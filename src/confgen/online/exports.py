@@ -1,6 +1,7 @@
 """A policy, or the full runs, from the store of a task that calibrates itself."""
 
 import json
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -36,18 +37,28 @@ def export_policy(path: PathLike, output: PathLike, process: str | None) -> None
 
 
 def export_runs(path: PathLike, output: PathLike, process: str | None) -> None:
-    """The completed ones, with one row an item. Each answer is a number, unless text was kept."""
+    """With one row an item. Each answer is a number that the same ones share."""
     check_output(output, "table", path)
     rows: list[dict[str, Any]] = []
     with LiveStore(path, reading=True) as store:
-        key = _chosen(store, process)
-        for number, run, text in store.runs(key):
-            for step, vote in enumerate(run.votes if run else ()):
-                assert run is not None
-                own = {"input": text["input"], "output": text["outputs"][step]} if text else {}
-                numbers = {"score": run.scores[step], "cost": run.costs[step]}
-                answer = None if vote < 0 else str(vote)
-                rows.append({"id": number, "step": step, **own, "answer": answer, **numbers})
+        task, key = store.get(LIVE), _chosen(store, process)
+        sizes = [one["samples"] for one in task["generator"].get("stages", ())] or [task["budget"]]
+        figures, last = store.processes()[key]["figures"], range(sum(sizes[:-1]), sum(sizes))
+        stages = [
+            name for name, size in zip(figures["stages"], sizes, strict=False) for _ in range(size)
+        ]
+        # Of those after one that is still in flight, only the quick have ended.
+        for number, run, text in takewhile(lambda one: one[1], store.runs(key)):
+            assert run is not None
+            whole = run.filled(last)
+            items = {"output": text["outputs"]} if text else {}
+            items |= {"answer": whole.answers, "score": whole.scores}
+            items |= {"cost": whole.costs} if figures["currency"] else {}
+            items |= {"stage": stages} if stages else {}
+            own = {"input": text["input"]} if text else {}
+            for step in range(len(whole.votes)):
+                cells = {name: one[step] for name, one in items.items() if step < len(one)}
+                rows.append({"id": number, "step": step} | own | cells)
     if not rows:
         raise Error(f"{path} has no full runs yet.")
     names = dict.fromkeys(name for row in rows for name in row)

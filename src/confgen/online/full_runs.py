@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean
 
 from confgen.core.calibration import Calibration
 from confgen.core.data import Provenance, Samples, Strata
@@ -34,8 +33,11 @@ def against_full_run(task: Process) -> Task:
     task = task.with_rule({"select": "vote", **task.rule, "require": "same"})
     if task.budget < 2:
         raise Error("A full run of one sample leaves nothing to save. Raise the task's budget.")
-    if needs_fitting(FullRuns(task).rule) and not task.is_priced:
-        raise Error("To choose among more than two stages, each needs a `price`.")
+    if needs_fitting(FullRuns(task).rule):
+        if len(task.stages) == 1:
+            raise Error("`auto` learns from labels. Leave `accumulate` out under [rule].")
+        if not task.is_priced:
+            raise Error("To choose among more than two stages, each needs a `price`.")
     return task
 
 
@@ -45,7 +47,8 @@ class FullRuns:
     def __init__(self, task: Task) -> None:
         self.task, self.process = task, task.describe() | {"judged_by": None}
         self.stages = [stage.name for stage in task.stages for _ in stage.steps]
-        layout = self.samples([FullRun([0], [0], [0])])
+        zeros = [0] * task.budget
+        layout = self.samples([FullRun(zeros, zeros, zeros)])
         self.rule: Rule = self._calibration(layout, 0).rule
         self.source = Provenance(task.budget, task.budget, answer=layout.kind)
 
@@ -66,21 +69,17 @@ class FullRuns:
     def price(self, run: FullRun) -> float:
         """What its last stage would have cost alone, and drawn to its very end."""
         steps = self.task.stage.steps
-        return fmean(run.costs[steps.start : steps.stop]) * len(steps)
+        return sum(run.filled(steps).costs[steps.start :])
 
     def samples(self, runs: Sequence[FullRun]) -> Samples:
-        """A vote that ended once it was decided is filled up with blanks. A failed run is cut."""
-        lengths = [self.task.budget if run.votes else 1 for run in runs]
-
-        def filled(part: str, blank: float) -> list[list[float]]:
-            parts = zip((getattr(run, part) for run in runs), lengths, strict=True)
-            return [[*own, *[blank] * (length - len(own))] for own, length in parts]
-
-        answers = [[None if vote < 0 else str(vote) for vote in own] for own in filled("votes", -1)]
-        columns: dict[str, object] = {"cost": filled("costs", 0)} if self.task.is_priced else {}
+        runs = [run.filled(self.task.stage.steps) for run in runs]
+        columns: dict[str, object] = {}
+        if self.task.is_priced:
+            columns["cost"] = [run.costs for run in runs]
         if self.task.stage.name:
-            columns["stage"] = [self.stages[:length] for length in lengths]
-        samples = Samples(filled("scores", 0), answers=answers, columns=columns).costed_by(None)
+            columns["stage"] = [self.stages[: len(run.votes)] for run in runs]
+        scores, answers = [run.scores for run in runs], [run.answers for run in runs]
+        samples = Samples(scores, answers=answers, columns=columns).costed_by(None)
         samples.process = self.process
         return samples
 
@@ -94,9 +93,8 @@ class FullRuns:
         """The run, with whether the policy would have returned its answer."""
         if not run.votes:
             return replace(run, level=policy.level)
-        answers = [None if vote < 0 else str(vote) for vote in run.votes]
         own, full = (
-            one.holding(run.scores, answers).finish().outputs
+            one.holding(run.scores, run.answers).finish().outputs
             for one in (policy.start(), self.start())
         )
         return replace(run, level=policy.level, same=own == full)

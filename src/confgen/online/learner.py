@@ -91,6 +91,8 @@ class Learner:
     in_force: InForce | None
     published: Policy | None
     stretch: alarms.Stretch | None
+    is_retired = False
+    """Whether it has given up its place, so that a review that is still waiting saves nothing."""
 
     def __init__(
         self, key: str, full_runs: FullRuns, setting: Setting, stored: Mapping[str, Any] | None
@@ -169,7 +171,7 @@ class Learner:
         fallen, is_due = alarms.fall(runs), bool(window) and due > self.calibrated_at
         found = self._calibrated(window, due) if is_due and not fallen else None
         with self.setting.changing():
-            if start != self.start or self._start_again_if(fallen):
+            if self.is_retired or start != self.start or self._start_again_if(fallen):
                 return
             if found:
                 self._install(found, due, len(window))

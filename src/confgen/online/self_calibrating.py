@@ -15,7 +15,7 @@ from confgen.errors import CallFailed, Error, check_depth
 from confgen.files import PathLike, check_output
 from confgen.formats.live_store import FullRun, LiveStore
 from confgen.formats.store import Item
-from confgen.formats.store_file import LIVE
+from confgen.formats.store_file import LIVE, as_json
 from confgen.functions import digest
 from confgen.live import threads
 from confgen.live.answering import Answer, grown
@@ -30,7 +30,7 @@ from confgen.online.full_runs import IN_FULL, FullRuns, against_full_run
 from confgen.online.learner import SHARE, Learner, Setting, Ticket, figures_of
 
 MOST_PROCESSES = 32
-_IDLE = 7 * 24 * 3600
+_IDLE_LEARNING, _IDLE_SAVING = 3600, 7 * 24 * 3600
 """Seconds without a request, after which a process gives its place to a new one."""
 OF_THE_PROCESS = ["generator", "scorer", "budget", "answer"]
 
@@ -77,7 +77,7 @@ class SelfCalibrating:
             opened = stack.enter_context(LiveStore(store, create=True))
             described = self.task.describe()
             why = f"{store} was calibrated with another {{}}. Use a new store."
-            refuse_change(opened.get(LIVE) or described, described, OF_THE_PROCESS, why)
+            refuse_change(opened.get(LIVE) or described, described, [*OF_THE_PROCESS, "rule"], why)
             opened.prepare(described)
             reviews = stack.enter_context(ThreadPoolExecutor(1, "confgen"))
             self._setting = Setting(
@@ -125,8 +125,7 @@ class SelfCalibrating:
     def status(self) -> dict[str, Any]:
         """For each process: learning or saving, the promise, the savings and any alarms."""
         with self._setting.lock:
-            figures = {key: figures_of(stored) for key, stored in self._stored.items()}
-            figures |= {key: learner.figures for key, learner in self._learners.items()}
+            figures = self._figures()
             figures |= {"other": self._beyond} if self._beyond.totals.requests else {}
             processes = [{"id": key, **one.described()} for key, one in figures.items()]
         processes.sort(key=lambda one: -one["requests"])
@@ -167,14 +166,23 @@ class SelfCalibrating:
         return self._learners.setdefault(key, Learner(key, FullRuns(task), self._setting, stored))
 
     def _has_room(self) -> bool:
-        times = {key: stored["totals"]["time"] for key, stored in self._stored.items()}
-        times |= {key: learner.figures.totals.time for key, learner in self._learners.items()}
-        if len(times) < self.max_processes:
+        if len(figures := self._figures()) < self.max_processes:
             return True
-        if not times or time.time() - times[idle := min(times, key=times.__getitem__)] < _IDLE:
-            return False
-        self._setting.store.remove(idle)
-        return bool(self._stored.pop(idle, None) or self._learners.pop(idle))
+        for key, one in sorted(figures.items(), key=lambda pair: pair[1].totals.time):
+            has_answered = one.totals.requests > one.totals.unanswered
+            patience = _IDLE_SAVING if one.promise else _IDLE_LEARNING * has_answered
+            is_busy = key in self._learners and self._learners[key].open
+            if time.time() - one.totals.time >= patience and not is_busy:
+                self._setting.store.remove(key)
+                self._stored.pop(key, None)
+                if learner := self._learners.pop(key, None):
+                    learner.is_retired = True
+                return True
+        return False
+
+    def _figures(self) -> dict[str, Figures]:
+        stored = {key: figures_of(one) for key, one in self._stored.items()}
+        return stored | {key: learner.figures for key, learner in self._learners.items()}
 
     async def _answer(self, learner: Learner, ticket: Ticket, fields: Fields) -> Answer:
         full_runs, task, items = learner.full_runs, learner.full_runs.task, list[Item]()
@@ -201,8 +209,7 @@ class SelfCalibrating:
             raise
         finally:
             if ticket.number is not None:
-                text = {"input": fields["input"], "outputs": [item.output for item in items]}
-                learner.ran(ticket, run, text if self.keep_text else None)
+                learner.ran(ticket, run, self.keep_text and _text(fields, items))
             with self._setting.changing():
                 learner.figures.totals.add(task, items, full_cost, bool(run and run.votes), calls)
                 if learner.figures.noted():
@@ -218,6 +225,13 @@ class SelfCalibrating:
             self._beyond.totals.add(task, answer.items, full_cost, True, calls)
             self._beyond.noted()
         return replace(answer, promise=IN_FULL, in_full=True)
+
+
+def _text(fields: Fields, items: list[Item]) -> dict[str, Any]:
+    messages, asked = fields.get("messages"), fields["input"]
+    if not isinstance(asked, str) or (isinstance(messages, list) and len(messages) > 1):
+        asked = as_json(messages or asked)
+    return {"input": asked, "outputs": [item.output for item in items]}
 
 
 def _seen(review: Future[None]) -> None:
