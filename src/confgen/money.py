@@ -14,4 +14,4 @@ def amount(value: float, unit: str | None) -> str:
 def ratio(own: float, full: float) -> str:
     if not 0 < own < full:
         return " (so it saves nothing)" if own >= full else ""
-    return f" ({full / own:.1f} times less)"
+    return f" ({full / own:.{1 + (full < 1.1 * own)}f} times less)"

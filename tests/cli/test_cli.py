@@ -187,6 +187,9 @@ def test_one_answer_from_a_table_with_no_labels(cli, tmp_path):
     assert "No further label" in cli("label", *options, "--export", "s.csv").stdout
     cli("label", *options, "--require", "no-worse", "--export", "s.csv")
     assert 0 < len(pl.read_csv(tmp_path / "s.csv", infer_schema=False)) < 500
+    table.rename({"output": "answer"}).write_csv(tmp_path / "bare.csv")
+    cli("label", "bare.csv", *options[1:], "--require", "no-worse", "--export", "b.csv")
+    assert pl.read_csv(tmp_path / "b.csv", infer_schema=False)["output"].count() > 100
     (tmp_path / "shards").mkdir()
     table.with_columns(step=pl.int_range(pl.len()).over("id")).write_parquet(
         tmp_path / "shards" / "0.parquet"

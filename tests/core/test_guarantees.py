@@ -421,3 +421,11 @@ def test_evaluate_counts_an_example_too_heavy_for_any_threshold_as_an_abstention
     hopeless = Samples(np.tile([0, 1], (60, 1)), np.c_[np.zeros(60), np.arange(60) > 0])
     row = confgen.evaluate(hopeless, 0.5, weight=weights, splits=30).table.row(0, named=True)
     assert (row["admissibility"], row["abstention"]) == pytest.approx((1, 1), abs=1e-6)
+
+
+def test_a_missing_label_is_not_taken_for_the_floor():
+    labels = np.c_[np.full(40, np.nan), np.ones(40)]
+    with pytest.raises(confgen.Error, match="missing"):
+        calibrate(Samples(np.tile([0, 1], (40, 1)), labels), 0.5, floor=-1)
+    with pytest.raises(confgen.Error, match="missing"):
+        calibrate(Samples(np.tile([0, 1], (40, 1)), labels), 0.5, require=max)

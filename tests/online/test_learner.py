@@ -177,6 +177,7 @@ def test_the_audit_sees_a_fall_that_changes_no_calls(store):
     (alarm,) = learner.figures.alarms
     assert "Agreement with the full run fell" in alarm["reason"]
     assert (learner.in_force, learner.figures.totals.same) == (None, 0)
+    assert learner.figures.described()["agreement"] is None
 
 
 def test_the_store_keeps_a_window_and_the_share_falls(store):
@@ -282,3 +283,29 @@ def test_what_is_exported_from_passed_through_requests_works_elsewhere(rule, fak
     assert "Be so." in runs.cell("input", 0)
     again = confgen.calibrate(runs.take(slice(49)), 0.8, **rule, require="same", seed=49)
     assert (again.budget, again.threshold) == (6, own.policy.threshold)
+
+
+def test_an_exported_vote_runs_with_the_task_that_made_it(db):
+    task = confgen.Task(lambda _: "a", budget=3)
+    with confgen.SelfCalibrating(task, 0.9, db) as model:
+        for _ in range(49):
+            model("Q")
+        with pytest.raises(confgen.Error, match="a text, a dict"):
+            model(None)
+    assert confgen.Runner(model.policy, task).run("Q").calls == 1
+    with pytest.raises(confgen.Error, match="is closed"):
+        model("Q")
+
+
+def test_the_last_stage_answers_alone_if_an_earlier_one_fails(db):
+    def small(messages):
+        if messages[0]["content"] == "long":
+            raise confgen.CallFailed("too long")
+        return confgen.Reply("small", -1)
+
+    task = confgen.Task(stage=[{"model": small}, {"model": lambda _: "large"}])
+    with confgen.SelfCalibrating(task, 0.9, db) as model:
+        answer = model("long")
+    assert (answer.outputs, answer.in_full) == (("large",), True)
+    (status,) = model.status()["processes"]
+    assert (status["examples"], status["unanswered"], status["reached"]["small"]) == (0, 0, 0)

@@ -81,7 +81,7 @@ def label(
         if not is_store:
             store_table(file, path, score, table.label, table.id, answer)
         samples, goal = confgen.read(path, score=score, answer=answer), None
-        if not any(map(samples.columns.has, ("input", "output"))):
+        if not any(map(samples.columns.has, ("input", "output", "answer"))):
             raise confgen.Error(f"There is nothing to show raters: {file} has no input or output.")
         if gamma is not None and samples.logged:
             raise confgen.Error("A log needs a label for all that was shown. Drop --gamma.")

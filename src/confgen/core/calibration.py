@@ -108,8 +108,8 @@ class Calibration:
         self.rule.selector.check(samples)
         if rule.requirement.against_full_run and samples.answers.max() < 0:
             raise Error(
-                f"No item has an answer of kind '{samples.kind}', so all would be the same. Choose "
-                "another kind with --answer (answer=)."
+                "No item has an answer, so all would be the same. Choose another kind of answer: "
+                "with --answer (answer=), or under [answer] in a task."
             )
         # No test on the data can tell which short sequences were cut, so all may have been.
         short = samples.lengths < samples.budget

@@ -28,6 +28,8 @@ def shown(samples: Samples, item: int) -> dict[str, Any]:
     history = (samples.process.get("generator") or {}).get("prompt", {}).get("history")
     values = {"history": samples.cell(history or "history", item)}
     values |= {role: samples.cell(role, item) for role in ("input", "reference", "output")}
+    if not samples.columns.has("output") and samples.columns.has("answer"):
+        values["output"] = "(no answer)" if (said := samples.cell("answer", item)) is None else said
     values["reference"] = " | ".join(aliases(values["reference"])) or None
     return {role: value for role, value in values.items() if value is not None}
 

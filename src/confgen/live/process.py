@@ -120,7 +120,7 @@ class Process(ABC):
             if unpriced or not self.stages:
                 raise Error(
                     f"max_cost (--max-cost) needs every price, and {(unpriced or ['the task'])[0]} "
-                    "has none. Give it a `price`, or limit the number of calls."
+                    "has none. Give it a `price`."
                 )
             meter.max_cost = max_cost
         return meter

@@ -47,6 +47,8 @@ class Runner:
         provenance.refuse_stale_scores(recorded)
         if task is not None and base_url is not None:
             raise Error("Give the address either in the task or as base_url, not both.")
+        if type(task) is Task and not task.rule and not policy.selector.reads_scores:
+            task = task.with_rule(recorded["rule"])  # Which scorer it has may follow from that.
         self.policy, self.promise = policy, policy.promise
         self.task = task or recorded_task(recorded, base_url, {Task.kind: Task})
         why = "The policy was calibrated with another {}, so its promise would not hold."

@@ -131,7 +131,9 @@ async def _rest(
     figures.examples = len(runs)
     if policy:
         figures.totals.tested = len(runs)
-        figures.totals.same = sum(full_runs.tested(run, policy).same for run in runs)
+        figures.totals.same = sum(
+            full_runs.tested(run, policy, k).same for k, run in enumerate(runs)
+        )
     store.set("policy", None)
     with suppress(Error):
         store.set("policy", published(full_runs.calibrated(samples, usual, 0)).described())

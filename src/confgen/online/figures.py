@@ -71,6 +71,9 @@ class Figures:
     """Why it is learning."""
     examples: int = 0
     """The full runs on which the threshold is calibrated, or those so far."""
+    gamma: float = 0
+    before: tuple[int, int] = (0, 0)
+    """The totals `same` and `tested` when it last started again."""
     totals: Totals = field(default_factory=Totals)
     alarms: list[dict[str, Any]] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
@@ -92,8 +95,12 @@ class Figures:
 
     def alarm(self, reason: str) -> None:
         self.totals.alarms += 1
+        self.count_anew()
         alarm = {"time": time.time(), "request": self.totals.requests, "reason": reason}
         self.alarms = [*self.alarms[1 - _ALARMS :], alarm]
+
+    def count_anew(self) -> None:
+        self.before = self.totals.same, self.totals.tested
 
     def noted(self) -> bool:
         """Add the totals to the history if that is due, and say whether it was."""
@@ -114,8 +121,7 @@ class Figures:
             "promise": self.promise,
             "why": self.why or None,
             "examples": self.examples,
-            **vars(totals),
-            "agreement": totals.same / totals.tested if totals.tested else None,
+            **self._point(),
             "currency": self.currency,
             "cost": totals.cost if self.currency else None,
             "full_cost": totals.full_cost if knows_full_cost else None,
@@ -127,7 +133,9 @@ class Figures:
         }
 
     def _point(self) -> dict[str, Any]:
-        return {name: one for name, one in vars(self.totals).items() if name != "reached"}
+        same, tested = self.totals.same - self.before[0], self.totals.tested - self.before[1]
+        lately = {"agreement": same / tested if tested else None, "tested_lately": tested}
+        return {name: one for name, one in vars(self.totals).items() if name != "reached"} | lately
 
 
 def _name(declared: dict[str, Any]) -> str:

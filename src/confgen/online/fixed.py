@@ -1,6 +1,5 @@
 """A policy that was calibrated beforehand, with the same figures as one that calibrates itself."""
 
-import logging
 import random
 import secrets
 from typing import Any
@@ -16,8 +15,7 @@ from confgen.live.process import Fields
 from confgen.live.running import Runner
 from confgen.live.task import Task
 from confgen.online.figures import Figures
-
-_LOGGER = logging.getLogger("confgen")
+from confgen.online.learner import LOGGER
 
 
 class Fixed:
@@ -76,4 +74,4 @@ class Fixed:
             with self.log.together():
                 self.log.finish(self.log.add(calls.salt, fields, ""), items, "", {})
         except Unwritable as error:  # The answer is paid for, and the promise covers it.
-            _LOGGER.warning("An answer was given but not logged. %s", error)
+            LOGGER.warning("An answer was given but not logged. %s", error)

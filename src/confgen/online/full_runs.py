@@ -89,13 +89,13 @@ class FullRuns:
             raise Error("Too many full runs failed to show that less will do.")
         return replace(policy, provenance=replace(policy.provenance, shortest=self.task.budget))
 
-    def tested(self, run: FullRun, policy: Policy) -> FullRun:
+    def tested(self, run: FullRun, policy: Policy, key: object = None) -> FullRun:
         """The run, with whether the policy would have returned its answer."""
         if not run.votes:
             return replace(run, level=policy.level)
         own, full = (
             one.holding(run.scores, run.answers).finish().outputs
-            for one in (policy.start(), self.start())
+            for one in (policy.start(key=key), self.start())
         )
         return replace(run, level=policy.level, same=own == full)
 

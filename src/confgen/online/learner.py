@@ -18,15 +18,16 @@ from confgen.core.guarantees import Guarantee
 from confgen.core.policy import Policy
 from confgen.errors import Error, Unreachable
 from confgen.formats.live_store import FullRun, LiveStore
+from confgen.formats.store import Item
 from confgen.formats.store_file import Unwritable
-from confgen.live.calls import Meter
+from confgen.live.calls import Calls, Meter
 from confgen.online import alarms
 from confgen.online.figures import Figures, Totals
 from confgen.online.full_runs import FullRuns
 
-SHARE = 0.02
-_FEWEST, _RAMP, _WINDOW = 50, 0.25, 20
-_LOGGER = logging.getLogger("confgen")
+SHARE, _SHARE_IN_DOUBT = 0.02, 0.5
+_FEWEST, _RAMP, _WINDOW = 50, 0.1, 20
+LOGGER = logging.getLogger("confgen")
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Setting:
             try:
                 yield
             except Unwritable as error:
-                _LOGGER.warning("%s", error)
+                LOGGER.warning("%s", error)
 
 
 def figures_of(stored: Mapping[str, Any]) -> Figures:
@@ -91,6 +92,7 @@ class Learner:
     in_force: InForce | None
     published: Policy | None
     stretch: alarms.Stretch | None
+    has_doubts = False
     is_retired = False
     """Whether it has given up its place, so that a review that is still waiting saves nothing."""
 
@@ -103,6 +105,9 @@ class Learner:
         self.meter = Meter(
             served_by=self.served_by, remember=lambda _: self.save(), replaced=self.start_again
         )
+        if self.figures.gamma != (gamma := float(setting.guarantee.gamma)):
+            self.figures.gamma = gamma
+            self.figures.count_anew()
         self.start = self.numbered = 0
         self._clear()
         self.forgotten = stored["forgotten"] if stored else 0
@@ -122,9 +127,11 @@ class Learner:
             in_force, setting = self.in_force, self.setting
             # More examples save less and less, so their share falls as their number grows.
             share = max(setting.share, _RAMP * setting.step / max(self.calibrated_at, 1))
+            share = max(share, _SHARE_IN_DOUBT * self.has_doubts)
             if in_force and setting.luck.random() >= share:
-                if self.stretch is None or self.stretch.begun == alarms.STRETCH:
-                    self.stretch = alarms.Stretch(in_force.calls)
+                self.stretch = self.stretch or alarms.Stretch(in_force.calls)
+                if self.stretch.begun == alarms.STRETCH:
+                    self.stretch = alarms.Stretch(in_force.calls, self.stretch.ended)
                 self.stretch.begun += 1
                 return Ticket(self.start, in_force, stretch=self.stretch)
             self.numbered += 1
@@ -161,6 +168,16 @@ class Learner:
                 self.store.keep(self.key, number, run, text)
         self.setting.defer(self.review)
 
+    def count(
+        self, items: list[Item], calls: Calls, full_cost: float | None, in_full: bool
+    ) -> None:
+        with self.setting.changing():
+            self.figures.totals.add(self.full_runs.task, items, full_cost, in_full, calls)
+            if self.figures.noted():
+                self.save()
+            else:
+                self.store.save(self.key, totals=vars(self.figures.totals))
+
     def review(self) -> None:
         """Audit, and calibrate if that is due. It holds the lock only briefly."""
         with self.setting.lock:
@@ -173,6 +190,7 @@ class Learner:
         with self.setting.changing():
             if self.is_retired or start != self.start or self._start_again_if(fallen):
                 return
+            self.has_doubts = alarms.is_doubtful(runs, self.figures.gamma)
             if found:
                 self._install(found, due, len(window))
             if not self.in_force:
@@ -182,7 +200,7 @@ class Learner:
 
     def start_again(self, reason: str) -> None:
         with self.setting.changing():
-            _LOGGER.warning("%s Calibration starts again.", reason)
+            LOGGER.warning("%s Calibration starts again.", reason)
             self.start += 1
             self._clear()
             self.figures.alarm(reason)

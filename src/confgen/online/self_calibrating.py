@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -27,7 +28,7 @@ from confgen.live.settings import LIMITS, Messages
 from confgen.live.task import Task
 from confgen.online.figures import Figures
 from confgen.online.full_runs import IN_FULL, FullRuns, against_full_run
-from confgen.online.learner import SHARE, Learner, Setting, Ticket, figures_of
+from confgen.online.learner import LOGGER, SHARE, Learner, Setting, Ticket, figures_of
 
 MOST_PROCESSES = 32
 _IDLE_LEARNING, _IDLE_SAVING = 3600, 7 * 24 * 3600
@@ -87,7 +88,7 @@ class SelfCalibrating:
             self._beyond = replace(Figures.of(self.task), name="All other requests", stages=[])
             self._beyond.why = f"Only {max_processes} processes are calibrated."
             self._meter = Meter()
-            self._running = threads.Background()
+            self._running, self._is_closed = threads.Background(), False
             if not self.task.template.passthrough or _key(self.task) in self._stored:
                 self._learner(self.task, _key(self.task)).review()
             self._let_go = stack.pop_all().close
@@ -100,6 +101,10 @@ class SelfCalibrating:
         """
         if settings and not self.task.template.passthrough:
             raise Error("Only a task with `passthrough` under [prompt] takes a request's settings.")
+        if self._is_closed:
+            raise Error("This SelfCalibrating is closed. Make a new one, on the same store.")
+        if not isinstance(question, str | list | Mapping):
+            raise Error(f"An input is a text, a dict or a list of messages, not {question!r}.")
         check_depth(settings, "The request")
         task = self.task.varied(settings) if settings else self.task
         if isinstance(question, str):
@@ -133,6 +138,7 @@ class SelfCalibrating:
 
     async def aclose(self) -> None:
         """Give the full runs in flight a few seconds, and close the connections and the store."""
+        self._is_closed = True
         await self._running.wind_up()
         await self.task.close()
         self._let_go()
@@ -188,7 +194,7 @@ class SelfCalibrating:
         full_runs, task, items = learner.full_runs, learner.full_runs.task, list[Item]()
         calls, in_force = Calls(learner.meter, secrets.token_hex(16)), ticket.in_force
         run: FullRun | None = FullRun()
-        full_cost = None
+        full_cost, stopped_early = None, False
         try:
             if in_force and ticket.number is None:
                 growing = in_force.policy.start()
@@ -199,23 +205,24 @@ class SelfCalibrating:
                     learner.stopped(ticket, int(growing.selector.generates(steps).sum()))
                 # Otherwise the promise was withdrawn while this was under way.
                 if ticket.start == learner.start:
-                    full_cost = in_force.full_cost
+                    full_cost, stopped_early = in_force.full_cost, True
                     return replace(answer, promise=in_force.promise, in_full=False)
             answer = await grown(task, full_runs.start(), fields, calls, items := [])
             full_cost = full_runs.price(run := full_runs.record(items))
             return replace(answer, promise=IN_FULL, in_full=True)
-        except CallFailed:
+        except CallFailed as error:
             run = FullRun() if calls.results else None
-            raise
+            if len(items) >= task.stage.steps.start:
+                raise
+            LOGGER.warning("The last stage answers alone, since an earlier one failed: %r", error)
+            alone = full_runs.start(last_stage_alone=True)
+            answer = await grown(task, alone, fields, calls, items := [])
+            full_cost = full_runs.price(full_runs.record(items))
+            return replace(answer, promise=IN_FULL, in_full=True)
         finally:
             if ticket.number is not None:
                 learner.ran(ticket, run, self.keep_text and _text(fields, items))
-            with self._setting.changing():
-                learner.figures.totals.add(task, items, full_cost, bool(run and run.votes), calls)
-                if learner.figures.noted():
-                    learner.save()
-                else:
-                    learner.store.save(learner.key, totals=vars(learner.figures.totals))
+            learner.count(items, calls, full_cost, full_cost is not None and not stopped_early)
 
     async def _uncalibrated(self, task: Task, fields: Fields) -> Answer:
         calls, full_runs = Calls(self._meter, secrets.token_hex(16)), FullRuns(task)

@@ -26,7 +26,7 @@ _NEUTRAL: dict[str, list[Any]] = {
     "service_tier": ["auto", "default"],
 }
 """OpenAI's defaults: a client that spells one out asks for no change."""
-_UNSET: tuple[Any, ...] = (None, [], {})
+_UNSET: tuple[Any, ...] = (None, "", [], {})
 
 
 class Outside(Error):

@@ -23,7 +23,7 @@ _GAUGES = {
     "saving": "1 while a threshold is in force, and 0 while it is learning.",
     "gamma": "The share of the answers that is promised to be the full run's.",
     "examples": "Full runs that calibrate the threshold.",
-    "agreement": "The share of the tests that the threshold passed.",
+    "agreement": "The share of those tests that were passed, since the last alarm.",
     "calls_saved": "Calls saved, net of full runs.",
     "cost_saved": "Money saved, net of full runs.",
 }

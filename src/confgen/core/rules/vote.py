@@ -142,9 +142,9 @@ class Vote(Stopping):
         )
         if len(samples) >= 20 and samples.budget > 2 and agree.mean() < 0.1:
             raise Error(
-                f"In {1 - agree.mean():.0%} of the examples no two items have the same answer of "
-                f"kind '{samples.kind}', so there is nothing to vote on. Say which part of an "
-                "output is its answer, such as --answer number (answer=)."
+                f"In {1 - agree.mean():.0%} of the examples no two items have the same answer, "
+                "so there is nothing to vote on. Say which part of an output is its answer, such "
+                "as a number: with --answer (answer=), or under [answer] in a task."
             )
         return replace(self, budget=None if trust_lengths else samples.budget)
 

@@ -37,12 +37,12 @@ function tiles(one, gamma) {
       : one.cost !== null && tile("Money spent", inMoney(one.cost)),
     isCascade ? tile("Calls", count(one.calls), `in place of ${count(one.full_calls)} to the last stage`)
       : tile("Calls saved, net", count(one.calls_saved), saved(one.calls, one.full_calls, count)),
-    tile("Agreement", one.tested ? percent(one.agreement) : "–",
-      one.tested ? `on ${count(one.tested)} full runs; the target is ${+(100 * gamma).toFixed(3)}%` : "no threshold was tested yet"),
+    tile("Agreement", one.tested_lately ? percent(one.agreement) : "–",
+      one.tested_lately ? `on ${count(one.tested_lately)} full runs${one.alarms ? " since the alarm" : ""}; the target is ${+(100 * gamma).toFixed(3)}%` : "no threshold was tested yet"),
     tile("Requests", count(one.requests), `${count(one.in_full)} ran in full${unanswered}`));
 }
 
-// `points` are [seconds, share]. The dashed line is at `mark`.
+// `points` are [seconds, share], with null for a gap. The dashed line is at `mark`.
 function plot(title, points, [low, high], mark, one) {
   const [from, to] = [one.history[0].time, one.history.at(-1).time];
   const x = (time) => LEFT + ((WIDTH - LEFT) * (time - from)) / (to - from || 1);
@@ -58,24 +58,29 @@ function plot(title, points, [low, high], mark, one) {
       ]),
       line("mark", `M${LEFT} ${y(mark)}H${WIDTH}`),
       ...one.latest_alarms.filter(({ time }) => time >= from).map(({ time }) => line("alarm", `M${x(Math.min(time, to))} 0V${y(low)}`)),
-      line("curve", points.map(([time, value], place) => `${place ? "L" : "M"}${x(time)} ${y(value)}`).join("")),
+      line("curve", points.map(([time, value], place) =>
+        value === null ? "" : `${(points[place - 1]?.[1] ?? null) === null ? "M" : "L"}${x(time)} ${y(value)}`).join("")),
       label(moment(from, when), LEFT, HEIGHT - 4, "start"),
       label(moment(to, when), WIDTH, HEIGHT - 4, "end")));
 }
 
 function plots(one, gamma) {
   const [spent, full] = one.cost_saved === null ? ["calls", "full_calls"] : ["cost", "full_cost"];
-  const spending = one.history.flatMap((now, place) => {
-    const before = one.history[place - 1] ?? { requests: 0, [spent]: 0, [full]: 0 };
-    const whole = now[full] - before[full];
-    return whole > 0 && now.requests - before.requests >= 10 ? [[now.time, (now[spent] - before[spent]) / whole]] : [];
-  });
-  const agreement = one.history.filter(({ tested }) => tested >= 10).map(({ time, same, tested }) => [time, same / tested]);
+  const spending = [];
+  let before = { requests: 0, [spent]: 0, [full]: 0 };
+  for (const now of one.history) {
+    // Shorter stretches would show little but the luck of the draw.
+    if (now.requests - before.requests < Math.min(Math.max(10, one.requests / 60), 1000) || now[full] <= before[full]) continue;
+    spending.push([now.time, (now[spent] - before[spent]) / (now[full] - before[full])]);
+    before = now;
+  }
+  const agreement = one.history.map((now) => [now.time, now.tested_lately >= 20 ? now.agreement : null]);
+  const known = agreement.map(([, value]) => value).filter((value) => value !== null);
   const highest = Math.ceil(5 * Math.max(1, ...spending.map(([, value]) => value))) / 5;
-  const lowest = Math.floor(25 * Math.min(gamma - 0.01, ...agreement.map(([, value]) => value))) / 25;
+  const lowest = Math.floor(25 * Math.min(gamma - 0.01, ...known)) / 25;
   return [
     spending.length > 1 && plot(`${spent === "cost" ? "Cost" : "Calls"}, as a share of the full run's`, spending, [0, highest], 1, one),
-    agreement.length > 1 && plot("Agreement so far, and its target", agreement, [lowest, 1], gamma, one),
+    known.length > 1 && plot("Running agreement, and its target", agreement, [lowest, 1], gamma, one),
   ];
 }
 
