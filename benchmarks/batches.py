@@ -34,7 +34,7 @@ class Replay:
     """Both models for either tool. It notes the rows for which each was called."""
 
     def __init__(self, name):
-        self.same, self.scores, self.costs = recorded(name)
+        self.name, (self.same, self.scores, self.costs) = name, recorded(name)
         self.called = np.zeros(self.costs.shape, bool)
 
     def proxy_func(self, row):
@@ -66,7 +66,7 @@ def ours(replay, rows, gamma, seed, confidence=None):
     task = confgen.Task(stage=[{"model": one} for one in stages])
     with tempfile.TemporaryDirectory() as folder:
         with Store(log := Path(folder, "log.db"), create=True) as store:
-            store.set("salt", seed)
+            store.set("salt", f"{replay.name} {gamma} {seed}")
         confgen.run_all(task, rows, log, gamma=gamma, confidence=confidence)
         columns = confgen.read(log).columns
         return columns.values("output")[columns.numbers("picked") == 1]

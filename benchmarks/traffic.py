@@ -140,7 +140,7 @@ def sections(docs):
         [name, *(format(one, form) for one in (row.mean(), row.min(), row.max()))]
         for (name, form), row in zip(names.items(), rows, strict=True)
     ]
-    header = [f"over {SEEDS} seeds", "mean", "least", "most"]
+    header = [f"over {SEEDS} runs", "mean", "least", "most"]
     return {"traffic": markdown([header, *lines]), "lasting": lasting()}
 
 

@@ -16,9 +16,10 @@ from scipy.special import expit
 
 import confgen
 from confgen import Cascade, Samples, Vote, calibrate
+from confgen.core.calibration import seeded
 from confgen.core.guarantees import guarantee_of
 from confgen.core.needed_labels import wanted
-from confgen.core.rules import select_all
+from confgen.core.rules import RuleSpec, select_all
 
 ANSWERS = st.sampled_from(["a", "a", "b", "c", None])
 NEVER, AT_ONCE = (inf, 0), (-inf, 0)
@@ -127,7 +128,8 @@ def rule_of(kind, require, exhausted):
 @given(data=st.data(), gamma=GAMMAS)
 def test_the_policy_selects_as_the_definitions_do(kind, require, exhausted, data, gamma):
     sizes, examples, samples = data.draw(cases(kind))
-    draws = np.random.default_rng(0).random(len(examples))
+    rule = RuleSpec(**rule_of(kind, require, exhausted)).build()
+    draws = np.zeros(len(examples)) if kind == "first" else seeded(samples, rule, 0)[0]
     paths = [
         stops(kind, sizes, one, u, exhausted == "abstain")
         for one, u in zip(examples, draws, strict=True)
@@ -431,3 +433,23 @@ def test_a_log_probability_of_minus_infinity_is_the_least_sure():
     policy = calibrate(data, 0.95, select="cascade")
     assert policy.run([("a", -1), ("a", 0)]).used == 1
     assert sum(policy.run([("x", -inf), ("a", 0)], key=key).used == 2 for key in range(50)) > 40
+
+
+def test_the_default_seed_favours_no_ties():
+    """All first answers tie, and half are wrong, so the draws alone set the threshold."""
+    rng, true = np.random.default_rng(0), []
+    for _ in range(400):
+        answers = np.c_[rng.choice(["a", "b"], 19), ["a"] * 19]
+        policy = calibrate(
+            Samples(rng.random((19, 2)) * [0, 1], answers=answers), 0.9, select="cascade"
+        )
+        fresh = Samples([[0, 0]] * 200, answers=[["b", "a"]] * 200)
+        picks = select_all(
+            fresh, policy.selector, np.full(200, policy.threshold), np.arange(200) / 200
+        )
+        true.append(1 - np.mean(picks.used == 1) / 2)
+    assert np.mean(true) == pytest.approx(0.9, abs=0.013)
+
+
+def test_spaces_around_a_cell_make_no_other_answer():
+    assert Samples(answers=[["a", " a ", " ", "A"]]).answers.tolist() == [0, 0, -1, 3]

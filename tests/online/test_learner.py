@@ -101,7 +101,7 @@ def test_it_calibrates_on_a_fixed_number_of_the_first_to_arrive(store, seed, n, 
         assert learner.in_force is None
         return
     answers = [[*map(str, run.votes)] or [None] for run in counted[:size][-149:]]
-    expected = confgen.calibrate(confgen.Samples(answers=answers), 0.9, select="vote", seed=size)
+    expected = confgen.calibrate(confgen.Samples(answers=answers), 0.9, select="vote")
     assert (learner.published.threshold, learner.published.n) == (expected.threshold, expected.n)
     again = learner_on(store, anew=False)
     again.setting.window = 149
@@ -281,7 +281,7 @@ def test_what_is_exported_from_passed_through_requests_works_elsewhere(rule, fak
     cli("export", db, "-o", "runs.csv")
     runs = confgen.read(db.with_name("runs.csv"))
     assert "Be so." in runs.cell("input", 0)
-    again = confgen.calibrate(runs.take(slice(49)), 0.8, **rule, require="same", seed=49)
+    again = confgen.calibrate(runs.take(slice(49)), 0.8, **rule, require="same")
     assert (again.budget, again.threshold) == (6, own.policy.threshold)
 
 

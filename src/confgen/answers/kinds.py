@@ -165,7 +165,7 @@ class AnswerKind:
     def answer(self, output: Any) -> Answer | None:
         written = references.as_text(output)
         if self.kind == EXACT:
-            return Answer(written, written)
+            return _exact(written.strip())
         reply = replies.without_reasoning(written)
         if not reply or reply.isspace():
             return None

@@ -174,6 +174,10 @@ class Calibration:
 def seeded(samples: Samples, rule: Rule, seed: int) -> tuple[Array | None, np.random.Generator]:
     """Tie-breaking draws, whatever the order of the rows; then the generator for the rest."""
     rng = np.random.default_rng(seed)
+    if rule.selector.compares or rule.requirement.against_full_run:
+        # Here most scores may tie, and the same draws for everyone's data would err the same way.
+        marks = samples.answers.astype(np.uint64), (samples.scores + 0.0).view(np.uint64)
+        rng = np.random.default_rng([seed, *(int(one.sum()) for one in marks)])
     return rng.random(len(samples))[samples.ranks] if rule.selector.random else None, rng
 
 

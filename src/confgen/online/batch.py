@@ -121,7 +121,7 @@ async def _rest(
     published = partial(full_runs.published, served_by=batch.progress.meter.served_by)
     policy: Policy | None = None
     try:
-        policy = full_runs.calibrated(samples, promise, 0) if promise.rest else None
+        policy = full_runs.calibrated(samples, promise) if promise.rest else None
     except Error as error:
         if batch.progress.failed:
             return figures  # Trying those again is cheaper than running all the rest in full.
@@ -136,7 +136,7 @@ async def _rest(
         )
     store.set("policy", None)
     with suppress(Error):
-        store.set("policy", published(full_runs.calibrated(samples, usual, 0)).described())
+        store.set("policy", published(full_runs.calibrated(samples, usual)).described())
     rule = policy and digest(policy.rule.described(), policy.threshold, len(runs))
     with store.together():
         if store.get("answered by") != rule:

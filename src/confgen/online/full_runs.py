@@ -49,7 +49,7 @@ class FullRuns:
         self.stages = [stage.name for stage in task.stages for _ in stage.steps]
         zeros = [0] * task.budget
         layout = self.samples([FullRun(zeros, zeros, zeros)])
-        self.rule: Rule = self._calibration(layout, 0).rule
+        self.rule: Rule = self._calibration(layout).rule
         self.source = Provenance(task.budget, task.budget, answer=layout.kind)
 
     def start(self, *, last_stage_alone: bool = False) -> Growing:
@@ -83,8 +83,8 @@ class FullRuns:
         samples.process = self.process
         return samples
 
-    def calibrated(self, samples: Samples, guarantee: Guarantee, seed: int) -> Policy:
-        policy = self._calibration(samples, seed).policy(guarantee)
+    def calibrated(self, samples: Samples, guarantee: Guarantee) -> Policy:
+        policy = self._calibration(samples).policy(guarantee)
         if policy.threshold == math.inf:
             raise Error("Too many full runs failed to show that less will do.")
         return replace(policy, provenance=replace(policy.provenance, shortest=self.task.budget))
@@ -107,5 +107,5 @@ class FullRuns:
         )
         return replace(policy, provenance=source)
 
-    def _calibration(self, samples: Samples, seed: int) -> Calibration:
-        return Calibration(samples, self.task.rule.build(), Strata.of(samples), seed, False)
+    def _calibration(self, samples: Samples) -> Calibration:
+        return Calibration(samples, self.task.rule.build(), Strata.of(samples), 0, False)

@@ -186,7 +186,7 @@ class Learner:
             due = (count + 1) // step * step - 1
             window = runs[: max(due - self.forgotten, 0)][-self.setting.window :]
         fallen, is_due = alarms.fall(runs), bool(window) and due > self.calibrated_at
-        found = self._calibrated(window, due) if is_due and not fallen else None
+        found = self._calibrated(window) if is_due and not fallen else None
         with self.setting.changing():
             if self.is_retired or start != self.start or self._start_again_if(fallen):
                 return
@@ -230,11 +230,11 @@ class Learner:
             self.start_again(reason)
         return bool(reason)
 
-    def _calibrated(self, window: list[FullRun], seed: int) -> InForce | str:
+    def _calibrated(self, window: list[FullRun]) -> InForce | str:
         """The policy, or why there is none."""
         samples = self.full_runs.samples(window)
         try:
-            policy = self.full_runs.calibrated(samples, self.setting.guarantee, seed)
+            policy = self.full_runs.calibrated(samples, self.setting.guarantee)
         except Unreachable as error:
             return f"The promise takes {error.examples_needed or 'more'} full runs, or a few more."
         except Error as error:
