@@ -453,3 +453,10 @@ def test_the_default_seed_favours_no_ties():
 
 def test_spaces_around_a_cell_make_no_other_answer():
     assert Samples(answers=[["a", " a ", " ", "A"]]).answers.tolist() == [0, 0, -1, 3]
+
+
+@pytest.mark.parametrize(("cost", "cause"), [("$0.01", "not a number"), (None, "finite number")])
+def test_costs_that_cannot_be_read_are_not_left_out_in_silence(cost, cause):
+    table = [{"answer": ["a", "a"], "score": [1, 0], "cost": [cost, "0.1"]}] * 30
+    with pytest.warns(UserWarning, match=f"Costs are left out.*'cost'.*{cause}"):
+        calibrate(confgen.read(table), 0.9, select="cascade")

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import polars as pl
 import pytest
-from cases import chat, fake_task, numbers, post
+from cases import chat, fake_task, numbers, post, write_task
 from conftest import SMALL_MODEL
 from fake_endpoint import Fake
 
@@ -151,6 +151,17 @@ def test_costs_include_the_scorers_calls_and_a_run_stops_at_its_limit(fake, db):
     assert 1 < 0.01 * len(fake.requests) < most == pytest.approx(2)
     with pytest.raises(confgen.Error, match="'fake' has none"):
         confgen.collect(fake_task(fake), numbers(20), db, max_cost=1)
+
+
+def test_a_dry_run_of_a_batch_gives_the_cost_of_the_full_run(fake, cli, tmp_path):
+    write_task(tmp_path, fake.url, "price = 0.01")
+    pl.DataFrame(numbers(100)).drop("reference").write_csv(tmp_path / "q.csv")
+    before, arguments = {*tmp_path.iterdir()}, ("--gamma", 0.9, "--dry-run")
+    assert "500 calls ($5.00)" in cli("run", "qa.toml", "q.csv", "-o", "o.csv", *arguments).stdout
+    found = json.loads(cli("run", "qa.toml", "q.csv", *arguments, "--json").stdout)
+    assert (found["most_calls"], found["cost"]) == (500, pytest.approx(5))
+    assert "for a file" in cli("run", "qa.toml", "Say 7", *arguments, status=2).stderr
+    assert (fake.requests, {*tmp_path.iterdir()}) == ([], before)
 
 
 def test_a_dry_run_learns_the_length_of_replies(fake, db):

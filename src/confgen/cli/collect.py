@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -11,9 +11,6 @@ from confgen.cli import options as o
 from confgen.cli.printing import as_json, say
 from confgen.cli.progress import finish, progress_bar, reporting
 from confgen.money import amount
-
-if TYPE_CHECKING:
-    pass
 
 
 def collect(
@@ -24,9 +21,7 @@ def collect(
     output: Annotated[
         Path, Option("--output", "-o", metavar="STORE", help="The run store: run.db.")
     ],
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Only estimate the calls and their cost.")
-    ] = False,
+    dry_run: o.DryRun = False,
     max_calls: Annotated[
         int | None, Option(min=0, metavar="N", help="Stop after this many calls.")
     ] = None,
@@ -58,7 +53,7 @@ def collect(
     if dry_run:
         found = estimate(task, questions, output)
         if json:
-            as_json({name: one for name, one in vars(found).items() if one is not None})
+            as_json(found.described())
             return
         rest = found.most_calls - found.least_calls
         more = f", and up to {rest:,} more to score and judge" if rest else ""

@@ -60,6 +60,7 @@ OwnConfidence = Annotated[
 MinReadable = Annotated[
     float, Option(min=0, max=1, metavar="P", help="Stop if fewer of the first replies can be read.")
 ]
+DryRun = Annotated[bool, Option("--dry-run", help="Only estimate the calls and their cost.")]
 MaxCost = Annotated[
     float | None,
     Option(min=0, metavar="AMOUNT", help="Start no further call once this much is spent."),

@@ -40,6 +40,7 @@ def run(
     task: o.TaskFile = None,
     base_url: o.BaseUrl = None,
     min_readable: o.MinReadable = 0.25,
+    dry_run: o.DryRun = False,
     max_cost: o.MaxCost = None,
     json: o.Json = False,
 ) -> None:
@@ -60,13 +61,18 @@ def run(
     if Path(question).suffix.lower() in FORMATS and (
         " " not in question or Path(question[:250]).is_file()
     ):
+        if dry_run:
+            _estimate(process, Path(question), json)
+            return
         if output is None:
             raise confgen.Error("A file of questions needs -o, such as -o answers.csv.")
         run_all = partial(run_all, min_readable=min_readable, max_cost=max_cost)
         _run_file(run_all, Path(question), output, store, json)
         return
-    if output or max_cost is not None:
-        raise confgen.Error("-o and --max-cost are for a file of questions. For one, use --json.")
+    if output or dry_run or max_cost is not None:
+        raise confgen.Error(
+            "-o, --dry-run and --max-cost are for a file of questions. For one, use --json."
+        )
     fields = process.fields_of(question) | dict(_pair(text) for text in column or ())
     if runner:
         with closing(runner):
@@ -115,6 +121,20 @@ def _pair(text: str) -> tuple[str, str]:
     if not equals:
         raise confgen.Error(f"--column takes NAME=VALUE, not {text!r}.")
     return name, value
+
+
+def _estimate(process: "Process", questions: Path, json: bool) -> None:
+    from confgen.live.estimates import estimate_in_full
+
+    found = estimate_in_full(process, questions)
+    if json:
+        as_json(found.described())
+        return
+    cost = money(found.cost, process.currency)
+    say(
+        f"If no row stopped early, this would make {counted(found.most_calls, 'call')}{cost}. That "
+        "counts what is stored too, and takes replies to be as long as their limit."
+    )
 
 
 def _run_file(

@@ -1,7 +1,7 @@
-"""What `collect` would call, and about what that would cost."""
+"""What `collect` or `run` would call, and about what that would cost."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -15,6 +15,7 @@ from confgen.live import scorers
 from confgen.live.collecting import prepared
 from confgen.live.models import BRIEF
 from confgen.live.process import Fields, Process
+from confgen.live.questions import read_questions
 from confgen.live.stage import Stage
 from confgen.live.task import Task
 
@@ -33,24 +34,48 @@ class Estimate:
     cost: float | None = None
     """With the scorers' and the judge's calls at their most; None if a price is not known."""
 
+    def described(self) -> dict[str, Any]:
+        return {name: one for name, one in vars(self).items() if one is not None}
+
 
 def estimate(task: Process, questions: Any, store: PathLike) -> Estimate:
-    """Nothing is called or changed."""
-    priced = task if type(task) is Task and all(one.price for one in task.payees) else None
-    found = Estimate(cost=0 if priced else None)
+    """Of collecting into the store. Nothing is called or changed."""
     with tempfile.TemporaryDirectory() as folder:
         if Path(store).is_file():
             Store(store, reading=True).close()  # So that an error names the store, not its copy.
         with prepared(task, questions, copied(store, Path(folder)), name=store) as opened:
             lengths = [_reply_length(stage, opened) for stage in task.stages]
-            for question in opened.questions(done=False):
-                stored, judged = opened.calls(question), bool(task.judge and task.judge.stage)
-                least, most = task.calls_left(question.fields, stored)
-                found.least_calls += least
-                found.most_calls += most + judged * task.most_items(question.fields)
-                if priced and found.cost is not None:
-                    found.cost += _cost(priced, question.fields, stored, lengths)
+            left = ((one.fields, opened.calls(one)) for one in opened.questions(done=False))
+            return _total(task, left, lengths, task.judge.stage if task.judge else None)
+
+
+def estimate_in_full(task: Process, questions: Any) -> Estimate:
+    """Of answering every input with the full run, which no threshold exceeds."""
+    inputs = read_questions(questions, task, judged=False)
+    lengths = [_unseen_length(stage) for stage in task.stages]
+    return _total(task, ((one.fields, {}) for one, _ in inputs), lengths, None)
+
+
+def _total(
+    task: Process,
+    examples: Iterable[tuple[Fields, Mapping[str, Any]]],
+    lengths: list[float],
+    judge: Stage | None,
+) -> Estimate:
+    is_priced = task.is_priced and (judge is None or judge.price)
+    priced = task if type(task) is Task and is_priced else None
+    found = Estimate(cost=0 if priced else None)
+    for fields, stored in examples:
+        least, most = task.calls_left(fields, stored)
+        found.least_calls += least
+        found.most_calls += most + (task.most_items(fields) if judge else 0)
+        if priced and found.cost is not None:
+            found.cost += _cost(priced, fields, stored, lengths, judge)
     return found
+
+
+def _unseen_length(stage: Stage) -> float:
+    return stage.sampling.limit or USUAL_REPLY
 
 
 def _reply_length(stage: Stage, store: Store) -> float:
@@ -58,19 +83,21 @@ def _reply_length(stage: Stage, store: Store) -> float:
     questions = islice(chain(store.questions(done=True), store.questions(done=False)), _EXAMINED)
     replies = (store.calls(question).get(stage.key(stage.steps.start)) for question in questions)
     lengths = [reply["tokens"] for reply in replies if reply]
-    return fmean(lengths) if lengths else stage.sampling.limit or USUAL_REPLY
+    return fmean(lengths) if lengths else _unseen_length(stage)
 
 
-def _cost(task: Task, fields: Fields, stored: Mapping[str, Any], lengths: list[float]) -> float:
+def _cost(
+    task: Task, fields: Fields, stored: Mapping[str, Any], lengths: list[float], judge: Stage | None
+) -> float:
     prompt = sum(
         len(str(message.get("content"))) / CHARACTERS + 4 for message in task.prompt(fields)
     )
-    judge, cost = task.judge and task.judge.stage and task.judge.stage.price, 0.0
+    cost = 0.0
     for stage, length in zip(task.stages, lengths, strict=True):
         assert stage.price is not None
         for batch in stage.batches(stored, stage.steps):
             cost += stage.price.of(prompt, length) + stage.price.of(0, length) * (len(batch) - 1)
-        for price in (scorers.of(stage.scoring).asks and stage.price, judge):
+        for price in (scorers.of(stage.scoring).asks and stage.price, judge and judge.price):
             if price:
                 cost += len(stage.steps) * price.of(prompt + length + _QUESTION, BRIEF)
     return cost

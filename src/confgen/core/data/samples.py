@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -263,19 +264,22 @@ class Samples:
 
     def costed_by(self, name: str | None) -> Self:
         """The same examples with that column as their costs; by default `cost`, if it is whole."""
+        column = name or "cost"
         try:
-            costs = self.columns.numbers(name or "cost")
+            costs = self.columns.numbers(column)
             if len(bad := np.flatnonzero(~(np.isfinite(costs) & (costs >= 0)))):
                 raise Error(
-                    f"The {name!r} of {self.name_item(bad[0])} is {costs[bad[0]]}; a cost must be "
-                    "a finite number, 0 or more."
+                    f"The {column!r} of {self.name_item(bad[0])} is {costs[bad[0]]}; a cost must "
+                    "be a finite number, 0 or more."
                 )
-        except Error:
+        except Error as error:
             if name:
                 raise
+            if self.columns.has(column):
+                warnings.warn(f"Costs are left out. {error}", stacklevel=1)
             return self
         other = copy.copy(self)
-        other.names = {**self.names, "cost": name or "cost"}
+        other.names = {**self.names, "cost": column}
         return other
 
     @property
