@@ -5,6 +5,7 @@ returns named sections, which replace the text between `<!-- NAME -->` and `<!--
 """
 
 import re
+import subprocess
 import sys
 from importlib import import_module
 
@@ -23,7 +24,12 @@ def write_in(name, text):
 
 
 if __name__ == "__main__":
-    for module in sys.argv[1:] or ["votes", "cascades", "calls", "speed", "peer", "throughput"]:
-        for name, text in import_module(module).sections(DOCS).items():
+    modules = sys.argv[1:] or ["votes", "cascades", "calls", "speed", "peer", "throughput"]
+    if len(modules) > 1:
+        # A process for each, since the commands that one starts inherit its peak memory.
+        for module in modules:
+            subprocess.run([sys.executable, __file__, module], check=True)
+    else:
+        for name, text in import_module(modules[0]).sections(DOCS).items():
             print(f"{name}\n{text}\n", flush=True)
             write_in(name, text)

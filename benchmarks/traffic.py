@@ -23,7 +23,7 @@ from aiohttp import web
 from tables import markdown, public_table
 
 STEADY, HARDER = "gsm8k_4omini", "mathqa_gpt35"
-GAMMA, BUDGET, SEEDS, AT_ONCE = 0.98, 40, 5, 16
+GAMMA, BUDGET, SEEDS, AT_ONCE = 0.98, 40, 15, 16
 REQUESTS, AFTERWARDS, LONG = 20_000, 4_000, 100_000
 
 
