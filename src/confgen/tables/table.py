@@ -11,7 +11,8 @@ import polars as pl
 
 from confgen.answers.judges import ByReference
 from confgen.answers.kinds import PASS_IT, AnswerKind
-from confgen.core.data.samples import Array, Samples, answer_counts, first_answers, floored, kind_of
+from confgen.core.data.columns import Array
+from confgen.core.data.samples import Samples, answer_counts, first_answers, floored, kind_of
 from confgen.errors import Error
 from confgen.tables import cells, derived
 from confgen.tables.frames import Frame, find, fold, lacking, require

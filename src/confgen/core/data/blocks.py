@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from confgen.core.data.samples import Array, Samples
+from confgen.core.data.columns import Array
+from confgen.core.data.samples import Samples
 from confgen.errors import Error
 
 BLOCK_ITEMS = 1 << 16

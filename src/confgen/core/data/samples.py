@@ -5,33 +5,21 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from confgen.answers.kinds import EXACT, AnswerKind
 from confgen.answers.replies import LOWEST_LOGPROB
+from confgen.core.data.columns import Array, Columns, Given, Subset, as_numbers, as_objects, flatten
 from confgen.errors import Error
 
-Array = NDArray[Any]
 POLICY_COLUMNS = ("picked", "used", "abstained")
 """What a policy adds to the rows that it was applied to."""
 
 Column = str | Sequence[Any] | Array
 """A column's name, or its values: one for each example."""
-
-
-class Columns(Protocol):
-    """Further columns, with one value an item. Each is parsed only when it is asked for."""
-
-    def has(self, name: str) -> bool: ...
-
-    def numbers(self, name: str) -> Array: ...
-
-    def values(self, name: str) -> Array: ...
 
 
 class Samples:
@@ -80,22 +68,24 @@ class Samples:
             said = outputs if answers is None else answers
             if said is None:
                 raise Error("Samples need `scores`, or for a vote `answers` or `outputs`.")
-            flat, self.lengths = _flatten(said, "answers")
+            flat, self.lengths = flatten(said, "answers")
             nested = flat.reshape(len(self), -1) if len(set(self.lengths)) == 1 else None
             if nested is not None:
                 outputs, answers = (nested, None) if answers is None else (outputs, nested)
             flat, self.unscored = np.zeros(len(flat)), "These examples have no scores."
         else:
-            flat, self.lengths = _flatten(scores, "scores")
+            flat, self.lengths = flatten(scores, "scores")
         self.ids = None if ids is None else _ids(ids, len(self.lengths))
-        self.scores = floored(_numbers(flat, "scores"))
-        self.labels = None if labels is None else _numbers(self._align(labels, "labels"), "labels")
+        self.scores = floored(as_numbers(flat, "scores"))
+        self.labels = (
+            None if labels is None else as_numbers(self._align(labels, "labels"), "labels")
+        )
         given = {name: self._spread(values, name) for name, values in (columns or {}).items()}
         if outputs is not None:
-            given["output"] = _objects(self._align(outputs, "outputs"))
+            given["output"] = as_objects(self._align(outputs, "outputs"))
         if answers is not None:
-            given["answer"] = _objects(self._align(answers, "answers"))
-        self.columns, self.kind = _Given(given), kind_of(answer, in_column=answers is not None)
+            given["answer"] = as_objects(self._align(answers, "answers"))
+        self.columns, self.kind = Given(given), kind_of(answer, in_column=answers is not None)
         self.names, self.process = {}, {}
         self.check()
 
@@ -114,7 +104,7 @@ class Samples:
         """Wrap arrays that are flat already, without checking them."""
         self = cls.__new__(cls)
         self.scores, self.labels, self.lengths, self.ids = scores, labels, lengths, ids
-        self.columns, self.names, self.process = columns or _Given({}), names or {}, process or {}
+        self.columns, self.names, self.process = columns or Given({}), names or {}, process or {}
         self.kind = kind or AnswerKind()
         return self
 
@@ -210,7 +200,7 @@ class Samples:
                     f"or different at {self.name_item(odd[0])}."
                 )
         else:
-            values = _numbers(_objects(column), "values") if numeric else _objects(column)
+            values = as_numbers(as_objects(column), "values") if numeric else as_objects(column)
             if len(values) != len(self):
                 raise Error(f"Expected one value for each of {len(self)} examples: {len(values)}.")
         if numeric:
@@ -237,7 +227,7 @@ class Samples:
             None if self.labels is None else self.labels[items],
             lengths,
             chosen.astype(object) if self.ids is None else self.ids[chosen],
-            _Subset(self.columns, items),
+            Subset(self.columns, items),
             self.names,
             self.process,
             self.kind,
@@ -287,7 +277,7 @@ class Samples:
         return self.columns.numbers(self.names["cost"]) if "cost" in self.names else None
 
     def _align(self, nested: Any, what: str) -> Array:
-        flat, lengths = _flatten(nested, what)
+        flat, lengths = flatten(nested, what)
         if len(lengths) != len(self):
             raise Error(f"There are {what} for {len(lengths)} examples but scores for {len(self)}.")
         if len(odd := np.flatnonzero(lengths != self.lengths)):
@@ -298,7 +288,7 @@ class Samples:
         return flat
 
     def _spread(self, values: Any, name: str) -> Array:
-        rows = _objects(values)
+        rows = as_objects(values)
         if len(rows) != len(self):
             raise Error(f"Column {name!r} has {len(rows)} entries for {len(self)} examples.")
         if name != "reference" and isinstance(rows[0], list | tuple | np.ndarray):
@@ -351,82 +341,6 @@ def key_text(value: object) -> str:
     if value is None or (isinstance(value, float) and np.isnan(value)):
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-
-
-@dataclass(frozen=True)
-class _Given:
-    arrays: Mapping[str, Array]
-
-    def has(self, name: str) -> bool:
-        return name in self.arrays
-
-    def numbers(self, name: str) -> Array:
-        return _numbers(self.values(name), f"values of {name!r}")
-
-    def values(self, name: str) -> Array:
-        if name not in self.arrays:
-            known = ", ".join(self.arrays) or "none"
-            raise Error(f"There is no column {name!r}. Columns given beside the scores: {known}.")
-        return self.arrays[name]
-
-
-@dataclass(frozen=True)
-class _Subset:
-    whole: Columns
-    items: Array
-    taken: dict[tuple[str, str], Array] = field(default_factory=dict)
-
-    def has(self, name: str) -> bool:
-        return self.whole.has(name)
-
-    def numbers(self, name: str) -> Array:
-        return self._take("numbers", name)
-
-    def values(self, name: str) -> Array:
-        return self._take("values", name)
-
-    def _take(self, kind: str, name: str) -> Array:
-        if (kind, name) not in self.taken:
-            self.taken[kind, name] = getattr(self.whole, kind)(name)[self.items]
-        return self.taken[kind, name]
-
-
-def _flatten(nested: Any, what: str) -> tuple[Array, Array]:
-    """All the items in one array, and the number in each example."""
-    if hasattr(nested, "to_numpy"):
-        nested = nested.to_numpy()
-    if isinstance(nested, np.ma.MaskedArray):
-        nested = np.ma.filled(nested.astype(float), np.nan)
-    if isinstance(nested, np.ndarray) and nested.ndim == 2 and nested.size:
-        return np.asarray(nested).reshape(-1), np.full(len(nested), nested.shape[1])
-    try:
-        rows = list(nested)
-        if any(isinstance(row, str | bytes | Mapping) for row in rows):
-            raise TypeError
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-    except TypeError:
-        raise Error(
-            f"The {what} must be a 2-D array, or a list with one list for each example."
-        ) from None
-    if not rows:
-        raise Error(f"There are no examples in the {what}.")
-    if all(isinstance(row, np.ndarray) and row.ndim == 1 for row in rows):
-        return np.concatenate(rows), lengths
-    items = (item for row in rows for item in row)
-    return np.fromiter(items, object, int(lengths.sum())), lengths
-
-
-def _objects(values: Any) -> Array:
-    return values if isinstance(values, np.ndarray) else np.fromiter(values, object)
-
-
-def _numbers(flat: Array, what: str) -> Array:
-    if flat.dtype.kind in "biuf":
-        return flat
-    try:
-        return flat.astype(float)
-    except (TypeError, ValueError) as error:
-        raise Error(f"The {what} must be numbers: {error}.") from None
 
 
 def _ids(ids: Any, count: int) -> Array:

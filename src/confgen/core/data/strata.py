@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from confgen.core.data.samples import Array, Column, Samples
+from confgen.core.data.columns import Array
+from confgen.core.data.samples import Column, Samples
 from confgen.errors import Error
 
 
