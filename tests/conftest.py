@@ -1,11 +1,13 @@
 import importlib.util
 import os
+import random
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from fake_endpoint import Fake
 from hypothesis import HealthCheck, settings
@@ -93,6 +95,17 @@ def no_real_endpoint(monkeypatch):
     """No test may find a key, or reach an address that it did not set up."""
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def repeatable_luck(monkeypatch):
+    """Salts and fresh draws still differ from call to call, but not from run to run."""
+    luck, generator = random.Random(0), np.random.default_rng
+    monkeypatch.setattr("secrets.token_hex", lambda size: luck.randbytes(size).hex())
+    monkeypatch.setattr(
+        "numpy.random.default_rng",
+        lambda seed=None: generator(luck.getrandbits(64) if seed is None else seed),
+    )
 
 
 @pytest.fixture

@@ -54,12 +54,15 @@ def tiny(needs, tmp_path):
 
 
 def generate(name, *requests):
-    from confgen.live.local_model import LocalModel
+    from confgen.live import local_model
 
     async def together():
-        return await asyncio.gather(*map(LocalModel(name).generate, requests))
+        return await asyncio.gather(*map(local_model.LocalModel(name).generate, requests))
 
-    return asyncio.run(together())
+    with pytest.MonkeyPatch.context() as patch:
+        if len(requests) > 1:
+            patch.setattr(local_model, "_PATIENCE", 0.5)  # A busy machine must not split the batch.
+        return asyncio.run(together())
 
 
 def asking(text, seeds=(0,), first_tokens=0, **sampling):

@@ -11,7 +11,6 @@ from conftest import SMALL_MODEL
 from fake_endpoint import Fake
 
 import confgen
-from confgen.live.calls import Calls
 from confgen.live.estimates import estimate
 
 VOTE = {"rule": {"select": "vote"}, "budget": 15, "judge": None}
@@ -125,7 +124,7 @@ def test_a_vote_draws_side_by_side_and_wastes_no_call(fake, db, server, tmp_path
     policy = confgen.calibrate(confgen.read(db), 0.97)
     fake.latency, fake.most_in_flight, fake.requests = 0.02, 0, []
     with closing(confgen.Runner(policy)) as runner:
-        answers = [runner.run("Say 7", Calls(runner.meter, str(salt))) for salt in range(12)]
+        answers = [runner.run("Say 7") for _ in range(12)]
     assert sum(one.selection.used for one in answers) == len(fake.requests) < 12 * 12
     assert fake.most_in_flight > 1
     assert sum(one.outputs == ("7",) for one in answers) >= 8

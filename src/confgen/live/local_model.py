@@ -21,6 +21,8 @@ ONE_AT_A_TIME = threading.Lock()
 _MOST_ROWS = 256
 _MOST_TOKENS = 65_536
 """In a batch, with its padding and all that it may generate."""
+_PATIENCE = 0.005
+"""Seconds that a batch waits for one more call."""
 
 
 @lru_cache(maxsize=3)
@@ -107,7 +109,7 @@ class _Queue:
         """The oldest call and those with its settings, once no more are coming in."""
         count = -1
         while count < (count := len(self._waiting)):
-            time.sleep(0.005)
+            time.sleep(_PATIENCE)
         with self._lock:
             waiting = [call for call in self._waiting if not call.replies.done()]
             self._waiting = [call for call in waiting if call.settings != waiting[0].settings]
