@@ -1,6 +1,5 @@
 """`confgen label`."""
 
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,7 @@ from typer import Option
 
 import confgen
 from confgen.cli import options as o
-from confgen.cli.printing import paragraph, say
+from confgen.cli.printing import page_link, paragraph, say
 from confgen.errors import needing
 
 if TYPE_CHECKING:
@@ -128,5 +127,5 @@ def _report(queue: "Queue") -> None:
 
 
 def _page_at(address: str) -> None:
-    say(f"Open {address}/{'#token=YOUR-TOKEN' if os.environ.get('CONFGEN_TOKEN') else ''}")
+    say(f"Open {page_link(address)}")
     sys.stdout.flush()

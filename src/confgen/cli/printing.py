@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import shutil
 import sys
@@ -49,3 +50,8 @@ def _strict(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value
+
+
+def page_link(address: str) -> str:
+    """With a place for the token, if the server asks for one."""
+    return f"{address}/{'#token=YOUR-TOKEN' if os.environ.get('CONFGEN_TOKEN') else ''}"

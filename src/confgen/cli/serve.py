@@ -1,6 +1,5 @@
 """`confgen serve`."""
 
-import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +9,7 @@ from typer import Option
 
 import confgen
 from confgen.cli import options as o
-from confgen.cli.printing import paragraph, say
+from confgen.cli.printing import page_link, paragraph, say
 from confgen.errors import needing
 
 AT_ONCE = 256
@@ -97,8 +96,7 @@ def serve(
                 stage.throttle.concurrency = stage.settings.concurrency or AT_ONCE
 
         def ready(address: str) -> None:
-            token = "#token=YOUR-TOKEN" if os.environ.get("CONFGEN_TOKEN") else ""
-            more = f", with its status at {address}/{token}"
+            more = f", with its status at {page_link(address)}"
             say(f"Serving {address}/v1{more if model else '/select (the policy names no model)'}")
             paragraph(said)
             sys.stdout.flush()
