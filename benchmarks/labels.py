@@ -1,8 +1,16 @@
 """How many labels `confgen label --gamma` asks for, with the data's own labels as the rater."""
 
-import copy
+import http.client
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
 
 import numpy as np
+import polars as pl
 from tables import markdown, public
 
 import confgen
@@ -11,40 +19,128 @@ from confgen.core.data import Strata
 from confgen.core.guarantees import guarantee_of
 from confgen.core.needed_labels import wanted
 from confgen.core.rules import RuleSpec
+from confgen.labels.forecast import expected
 
+SAMPLE, DRAWS = 150, 20
+ANSWERED, ABSTAIN = {"among_answered": True}, {"exhausted": "abstain"}
 CASES = [
-    ("triviaqa_llama13b", "count_so_far", 0.7, "prefix", "any"),
-    ("nq_gpt35", "logprob", 0.55, "prefix", "any"),
-    ("claims_gpt4", "frequency", 0.8, "filter", "all"),
-    ("nq_gpt35", "logprob", 0.8, confgen.First(exhausted="abstain"), "any"),
+    ("nq_gpt35", "logprob", 0.8, "first", ABSTAIN),
+    ("nq_gpt35", "logprob", 0.45, "first", {}),
+    ("nq_gpt35", "logprob", 0.6, "first", ANSWERED),
+    ("triviaqa_llama13b", "count_so_far", 0.7, "first", ANSWERED),
+    ("bestof_math", "score", 0.7, "first", ANSWERED),
+    ("vote_gsm8k_gpt35", "score", 0.85, "vote", ANSWERED),
+    ("vote_mathqa_gpt35", "score", 0.95, "vote", {"require": "no-worse"}),
+    ("triviaqa_llama13b", "count_so_far", 0.7, "prefix", {}),
+    ("nq_gpt35", "logprob", 0.55, "prefix", {}),
+    ("claims_gpt4", "frequency", 0.8, "filter", {"require": "all", "group": "group"}),
 ]
 
 
-def labels_asked(samples, gamma, select, require):
-    """The number asked for, and the samples with only those labels."""
-    rule = RuleSpec(select=select, require=require).build()
-    answers = np.arange(len(samples.scores))
-    if samples.columns.has("output"):
-        owners, seen = np.repeat(np.arange(len(samples)), samples.lengths), {}
-        pairs = zip(owners, samples.columns.values("output"), strict=True)
-        answers = np.array([seen.setdefault(pair, len(seen)) for pair in pairs])
-    partial, asked = copy.copy(samples), np.zeros(len(answers), bool)
-    calibration = Calibration(partial, rule, Strata.of(partial), 0, False)
+def goal_of(samples, gamma, among_answered=False, group=None, **rule):
+    rule = RuleSpec(**rule).build(among_answered)
+    calibration = Calibration(samples, rule, Strata.of(samples, group), 0, False)
+    return calibration, guarantee_of(gamma, among_answered=among_answered)
+
+
+def copies_of(samples):
+    """For each item, the first of its example that looks the same."""
+    if (said := next(filter(samples.columns.has, ("output", "answer")), None)) is None:
+        return np.arange(len(samples.scores))
+    owners, seen = np.repeat(np.arange(len(samples)), samples.lengths), {}
+    pairs = zip(owners, samples.columns.values(said), strict=True)
+    return np.array([seen.setdefault(pair, item) for item, pair in enumerate(pairs)])
+
+
+def labels_asked(samples, in_sheets=False, **options):
+    """The number asked for, in how many rounds, and whether they give a policy."""
+    (calibration, guarantee), copies = goal_of(samples, **options), copies_of(samples)
+    asked, rounds = np.zeros(len(copies), bool), 0
     while True:
-        partial.labels = np.where(asked[answers], samples.labels, np.nan)
-        plan = wanted(calibration, guarantee_of(gamma))
-        if not len(plan.items):
-            return int(asked.sum()), partial
-        asked[answers[plan.items[: plan.sure]]] = True
+        partial = calibration.labelled(np.where(asked[copies], samples.labels, np.nan))
+        if not len((plan := wanted(partial, guarantee)).items):
+            break
+        asked[copies[plan.items if in_sheets else plan.items[: plan.sure]]] = True
+        rounds += 1
+    spared, whole = (thresholds(one, guarantee) for one in (partial, calibration))
+    assert spared == whole
+    return int(asked.sum()), rounds, bool(whole)
+
+
+def thresholds(calibration, guarantee):
+    try:
+        return [one.threshold for one in calibration.policy(guarantee).cutoffs]
+    except confgen.Unreachable:
+        return None
+
+
+def counts():
+    lines = [["data and rule", "γ", "all labels", "foreseen", "on the page", "at most"]]
+    lines[0] += ["in sheets", "rounds", "within reach"]
+    for name, score, gamma, select, more in CASES:
+        data, options, rows = public(name, score), {"gamma": gamma, "select": select, **more}, []
+        for seed in range(DRAWS):
+            part = data.take(np.sort(np.random.default_rng(seed).permutation(len(data))[:SAMPLE]))
+            copies, unknown = copies_of(part), np.full(len(part.scores), np.nan)
+            page, sheets = (labels_asked(part, way, **options) for way in (False, True))
+            foreseen = expected(*goal_of(part, **options), copies, unknown)
+            rows.append([len(set(copies)), *foreseen, page[0], *sheets])
+        everything, low, high, page, sheets, rounds, reached = np.mean(rows, axis=0)
+        words = [one if isinstance(one, str) else key for key, one in more.items()]
+        rule = f"`{name}`: {', '.join([select, *words])}".replace(
+            "among_answered", "among answered"
+        )
+        lines.append([rule, gamma, f"{everything:,.0f}", f"{low:.0f}–{high:.0f}", f"{page:.0f}"])
+        lines[-1] += [
+            max(row[3] for row in rows),
+            f"{sheets:.0f}",
+            f"{rounds:.0f}",
+            f"{reached:.0%}",
+        ]
+    return markdown(lines)
+
+
+def clicks(command, count=300):
+    """The seconds from a label to the next item, as the page sends it."""
+    with subprocess.Popen([*command, "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
+        port = next(found[1] for line in server.stdout if (found := re.search(r":(\d+)/", line)))
+        connection, times = http.client.HTTPConnection("127.0.0.1", int(port)), []
+        body = {"rater": "r", "action": "next"}
+        for click in range(count):
+            start = time.perf_counter()
+            connection.request(
+                "POST", "/act", json.dumps(body), {"Content-Type": "application/json"}
+            )
+            state = json.load(connection.getresponse())
+            times.append(time.perf_counter() - start)
+            body |= {"action": "yes" if click % 4 else "no", "item": state["item"]["key"]}
+            body["question"] = state["question"]
+        server.terminate()
+    return np.array(times[1:])
+
+
+def speed(examples=100_000, items=10):
+    rng, ids = np.random.default_rng(0), np.repeat(np.arange(examples), items)
+    table = pl.DataFrame({"id": ids, "score": rng.normal(size=len(ids))}).with_columns(
+        input=pl.format("What is the answer to question number {}, in a word?", "id"),
+        output=pl.format("It is {}, I think.", pl.Series(rng.integers(0, 6, len(ids)))),
+    )
+    lines = [["flags", "`--export`, from the table", "from its store", "a click", "the slowest"]]
+    for flags in ([], ["--gamma", "0.9"], ["--gamma", "0.6", "--examples", "150"]):
+        with tempfile.TemporaryDirectory() as folder:
+            table.write_csv(path := Path(folder) / "t.csv")
+            command, row = [sys.executable, "-m", "confgen", "label", path, *flags], []
+            for sheet in ("1.csv", "2.csv"):
+                start = time.perf_counter()
+                subprocess.run(
+                    [*command, "--export", path.with_name(sheet)], check=True, capture_output=True
+                )
+                row.append(f"{time.perf_counter() - start:.1f} s")
+            times = 1000 * clicks(command, 100 if "150" in flags else 300)
+        row += [f"{np.median(times):.0f} ms", f"{times.max():.0f} ms"]
+        lines.append([f"`{' '.join(flags)}`" if flags else "none", *row])
+    return markdown(lines)
 
 
 def sections(docs):
-    lines = [["data and rule", "γ", "all labels", "asked"]]
-    for name, score, gamma, select, require in CASES:
-        samples, options = public(name, score), {"select": select, "require": require}
-        count, partial = labels_asked(samples, gamma, **options)
-        whole, spared = (confgen.calibrate(one, gamma, **options) for one in (samples, partial))
-        assert spared.threshold == whole.threshold
-        rule = f"`{name}`: {whole.selector.name}, {require}"
-        lines.append([rule, gamma, f"{len(samples.scores):,}", f"{count:,}"])
-    return {"labels": markdown(lines)}
+    return {"labels": counts(), "labelling-speed": speed()}

@@ -1,5 +1,6 @@
 """Reading and writing whole files, so that a failure names the file and loses nothing."""
 
+import hashlib
 import json
 import os
 import re
@@ -44,6 +45,15 @@ def read_text(path: PathLike) -> str:
             f"{path}, line {line}: the encoding is neither UTF-8 nor UTF-16. Save the file as "
             'UTF-8 (in a spreadsheet: "CSV UTF-8").'
         ) from None
+
+
+def content_digest(path: Path) -> str:
+    """Of a file, or of all the files in a folder."""
+    if path.is_dir():
+        parts = "".join(map(content_digest, sorted(path.iterdir())))
+        return hashlib.sha256(parts.encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

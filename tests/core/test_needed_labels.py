@@ -1,6 +1,5 @@
 """Asking only for the labels that can move the threshold."""
 
-import copy
 import runpy
 
 import numpy as np
@@ -9,33 +8,42 @@ from cases import (
     GAMMAS,
     NAMES,
     REQUIREMENTS,
-    calibration,
     datasets,
     questions,
     rules,
     samples,
     selector,
-    threshold_or_none,
 )
 from conftest import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import confgen
+from confgen.core.calibration import Calibration
+from confgen.core.data import Strata
 from confgen.core.guarantees import guarantee_of
 from confgen.core.needed_labels import wanted
+from confgen.core.rules import RuleSpec
 
 
-def label_as_asked(whole, gamma, select, require="any", confidence=None, trust=True):
-    partial = copy.copy(whole)
-    partial.labels = np.full(len(whole.scores), np.nan)
-    goal = calibration(partial, trust, select=select, require=require)
-    while len((plan := wanted(goal, guarantee_of(gamma, confidence))).items):
-        batch = plan.items[: plan.sure]
-        assert np.isnan(partial.labels[batch]).all()
-        assert plan.possible[batch].all()
-        partial.labels[batch] = whole.labels[batch]
-    return partial, plan
+def label_as_asked(whole, gamma, select, require="any", trust_lengths=True, group=None, **promise):
+    guarantee, labels = guarantee_of(gamma, **promise), np.full(len(whole.scores), np.nan)
+    rule = RuleSpec(select=select, require=require).build(guarantee.answers_only)
+    goal = Calibration(whole, rule, Strata.of(whole, group), 0, trust_lengths)
+    possible = np.ones(len(labels), bool)
+    while len((plan := wanted(goal.labelled(labels), guarantee)).items):
+        batch, possible = plan.items[: plan.sure], possible & plan.possible
+        assert np.isnan(labels[batch]).all()
+        assert possible[batch].all()
+        labels[batch] = whole.labels[batch]
+    return goal.labelled(labels).samples
+
+
+def thresholds(data, gamma, **options):
+    try:
+        return [one.threshold for one in confgen.calibrate(data, gamma, **options).cutoffs]
+    except confgen.Unreachable:
+        return None
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -48,14 +56,53 @@ def label_as_asked(whole, gamma, select, require="any", confidence=None, trust=T
 )
 def test_the_threshold_is_what_labelling_everything_gives(name, data, gamma, require, trust):
     rule, whole = data.draw(rules(name, require)), samples(data.draw(datasets(name, most=9)))
-    options = {"select": selector(rule), "require": require}
-    partial, plan = label_as_asked(whole, float(gamma), **options, trust=trust)
-    options["trust_lengths"] = trust
-    assert (
-        plan.threshold
-        == threshold_or_none(partial, gamma, **options)
-        == threshold_or_none(whole, gamma, **options)
-    )
+    options = {"select": selector(rule), "require": require, "trust_lengths": trust}
+    if data.draw(st.booleans()):
+        options["group"] = [k % 2 for k in range(len(whole))]
+    partial = label_as_asked(whole, float(gamma), **options)
+    assert thresholds(partial, gamma, **options) == thresholds(whole, gamma, **options)
+
+
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 10**6),
+    rule=st.sampled_from([("first", "any"), ("prefix", "any"), ("filter", "all"), ("vote", "any")]),
+    gamma=st.sampled_from([0.4, 0.6, 0.75]),
+    groups=st.sampled_from([None, [0, 1] * 40]),
+    digits=st.sampled_from([0, 3]),
+)
+def test_among_answered_too(seed, rule, gamma, groups, digits):
+    scores, labels = questions(np.random.default_rng(seed), 80, items=4)
+    answers = np.where(labels, "right", scores.round().astype(str))
+    whole = confgen.Samples(scores.round(digits), labels, answers=answers)
+    options = {"select": rule[0], "require": rule[1], "group": groups, "among_answered": True}
+    partial = label_as_asked(whole, gamma, **options)
+    assert thresholds(partial, gamma, **options) == thresholds(whole, gamma, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"among_answered": True},
+        {"among_answered": True, "group": [0, 1] * 200},
+        {"select": confgen.First(exhausted="abstain"), "group": [0, 1] * 200},
+    ],
+)
+def test_one_answer_takes_few_labels(options):
+    whole = confgen.Samples(*questions(np.random.default_rng(0), 400))
+    options = {"select": "first"} | options
+    partial = label_as_asked(whole, 0.75, **options)
+    assert np.sum(~np.isnan(partial.labels)) < 1.7 * len(whole)
+    assert thresholds(partial, 0.75, **options) == thresholds(whole, 0.75, **options) is not None
+
+
+def test_labels_that_were_spared_are_not_held_against_the_model():
+    whole = confgen.Samples(np.zeros((100, 1)), [[1], [1], [1], [0]] * 25)
+    partial = label_as_asked(whole, 0.9, "first")
+    assert np.isnan(partial.labels).mean() > 0.5
+    with pytest.raises(confgen.Unreachable, match=r"admissibility of at most 0\.9 ") as error:
+        confgen.calibrate(partial, 0.9, select="first")
+    assert error.value.highest_gamma >= 0.75
 
 
 @pytest.mark.parametrize(
@@ -71,7 +118,7 @@ def test_the_threshold_is_what_labelling_everything_gives(name, data, gamma, req
 def test_few_labels_are_asked(select, require, confidence, most):
     whole = confgen.Samples(*questions(np.random.default_rng(0), 300))
     options = {"select": select, "require": require, "confidence": confidence}
-    partial, _ = label_as_asked(whole, 0.8, **options)
+    partial = label_as_asked(whole, 0.8, **options)
     assert np.mean(~np.isnan(partial.labels)) < most
     found, expected = (confgen.calibrate(data, 0.8, **options) for data in (partial, whole))
     assert (found.threshold, found.level) == (expected.threshold, expected.level)
@@ -82,11 +129,16 @@ def test_few_labels_are_asked(select, require, confidence, most):
 
 
 @pytest.mark.parametrize(
-    ("name", "score", "gamma", "most"),
-    [("triviaqa_llama13b", "count_so_far", 0.7, 1708), ("nq_gpt35", "logprob", 0.55, 9791)],
+    ("name", "score", "flags", "most"),
+    [
+        ("triviaqa_llama13b", "count_so_far", {"gamma": 0.7}, 1708 / 500),
+        ("nq_gpt35", "logprob", {"gamma": 0.55}, 9791 / 3610),
+        ("nq_gpt35", "logprob", {"gamma": 0.7, "select": "first", "among_answered": True}, 1.5),
+        ("vote_gsm8k_gpt35", "score", {"gamma": 0.85, "select": "vote", "among_answered": True}, 1),
+    ],
 )
-def test_label_counts_on_real_data(public, monkeypatch, name, score, gamma, most):
+def test_label_counts_on_real_data(public, monkeypatch, name, score, flags, most):
     data = confgen.read(public(name), score=score)
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     labels_asked = runpy.run_path(str(ROOT / "benchmarks" / "labels.py"))["labels_asked"]
-    assert labels_asked(data, gamma, "prefix", "any")[0] <= most
+    assert labels_asked(data, **flags)[0] <= most * len(data)

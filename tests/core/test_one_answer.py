@@ -9,7 +9,7 @@ from math import comb, inf
 import numpy as np
 import polars as pl
 import pytest
-from cases import GAMMAS, LABELS, calibration
+from cases import GAMMAS, LABELS, calibration, threshold_or_none
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
@@ -188,7 +188,7 @@ def test_few_labels_give_the_threshold_of_all(kind, require, data, gamma):
     whole.labels = np.full(len(labels), np.nan)
     while len((plan := wanted(calibration(whole, **options), guarantee_of(float(gamma)))).items):
         whole.labels[plan.items[: plan.sure]] = labels[plan.items[: plan.sure]]
-    assert plan.threshold == expected
+    assert threshold_or_none(whole, gamma, **options) == expected
     if require == "no-worse":
         agree = (whole.answers.reshape(len(whole), -1) == 0).all(axis=1)
         assert np.isnan(whole.labels.reshape(len(whole), -1)[agree]).all()

@@ -60,8 +60,8 @@ def test_a_store_is_whole_or_says_that_it_is_not(fake, db, tmp_path, server, sto
     process, address = server("label", "run.db")
     state = post(f"{address}/act", {"rater": "r", "action": "next"})[1]
     for _ in range(20):
-        given = {"rater": "r", "action": "yes", "item": state["item"], "run": state["run"]}
-        state = post(f"{address}/act", given)[1]
+        given = {"rater": "r", "action": "yes", "item": state["item"]["key"]}
+        state = post(f"{address}/act", given | {"question": state["question"]})[1]
     process.send_signal(stop)
     process.wait()
     copy = Path(shutil.copy(db, tmp_path / "copy.db"))

@@ -1,42 +1,86 @@
-"""Whose labels count; the spreadsheet; the page in a browser."""
+"""Whose labels count; the sample; corrections to the table; the spreadsheet."""
 
-import base64
 import csv
+import json
+import re
+import shlex
 import sqlite3
 from contextlib import closing
 
 import numpy as np
 import polars as pl
 import pytest
-from cases import (
-    fake_task,
-    numbers,
-    questions,
-)
+from cases import fake_task, numbers, questions
+from conftest import ROOT
 
 import confgen
+from confgen.core.calibration import Calibration
+from confgen.core.data import Strata
+from confgen.core.guarantees import guarantee_of
+from confgen.core.rules import RuleSpec
 from confgen.formats.store import Store
+from confgen.labels import agreement
+from confgen.labels.importing import store_table
 from confgen.labels.queue import Queue
-from confgen.labels.views import panels
+from confgen.labels.sample import draw_sample
+from confgen.labels.sheets import export_open, import_answers
+
+
+def stored(table, folder):
+    """The path of the labels store of this table, and what bringing it up to date said."""
+    pl.DataFrame(table).write_csv(folder / "t.csv")
+    path = folder / "t.labels.db"
+    return path, store_table(folder / "t.csv", path, "score", None, None, None)
+
+
+def say(path, *votes):
+    with Store(path) as store:
+        queue = Queue(store, confgen.read(path))
+        for rater, item, label in votes:
+            queue.vote(queue.rater(rater), item, label)
+
+
+def labels_in(path):
+    return [None if np.isnan(one) else one for one in confgen.read(path).labels]
+
+
+def simulated(count, seed=0, items=4):
+    """A table whose outputs give their own labels away, and those labels."""
+    scores, labels = questions(np.random.default_rng(seed), count, items=items)
+    outputs = [f"{('no', 'yes')[int(one)]} {k}" for k, one in enumerate(labels.ravel())]
+    ids = np.repeat(np.arange(count), items)
+    return pl.DataFrame({"id": ids, "output": outputs, "score": scores.ravel()}), labels.ravel()
+
+
+def in_rounds(cli, folder, *arguments):
+    """Fill in sheets until none comes. Returns all that was printed, and the number of labels."""
+    printed, count, sheet = cli(*arguments, "--export", "s.csv").stdout, 0, folder / "s.csv"
+    while sheet.exists():
+        rows = pl.read_csv(sheet).with_columns(label=pl.col("output").str.extract(r"(\w+)"))
+        rows.write_csv(folder / "done.csv")
+        sheet.unlink()
+        count += len(rows)
+        printed += cli(*arguments, "--import", "done.csv", "--rater", "r", "--export", sheet).stdout
+    return " ".join(printed.split()), count
 
 
 def test_people_override_the_judge_and_the_store_keeps_who_said_what(fake, tmp_path):
     confgen.collect(fake_task(fake), numbers(40), path := tmp_path / "run.db")
     judged = confgen.read(path)
     with Store(path) as store:
-        queue = Queue(store, judged, raters=3)
+        store.set("raters", 3)
+        queue = Queue(store, judged)
         item = queue.next("ana")
         for rater, label in (("ana", 1), ("ben", 0)):
             queue.vote(rater, item, label)
         assert np.isnan(confgen.read(path).labels[item])
         assert queue.next("cy") == item != queue.next("ana")
         queue.vote("cy", item, 1)
-        assert queue.agreement() == {
-            "pairs": 3,
-            "share": pytest.approx(1 / 3),
-            "kappa": pytest.approx(-0.5),
-        }
-        assert Queue(store, judged, keep_judged=True).status()["done"]
+        assert (
+            agreement.among_raters(queue) == "Raters agree on 33% of 3 pairs of labels, κ = -0.50."
+        )
+        store.set("keep_judged", True)
+        assert not len(Queue(store, judged).open_items())
     confgen.collect(fake_task(fake, judge="f1"), numbers(40), path)
     data = confgen.read(path)
     assert (data.labels[item], data.columns.values("labelled_by")[item]) == (2 / 3, "ana, ben, cy")
@@ -87,84 +131,226 @@ def test_rounds_in_a_spreadsheet(cli, tmp_path):
     assert "may hold labels" in cli(*arguments, "--export", "0.csv", status=2).stderr
 
 
-PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
-
-
-def test_only_images_within_the_runs_folder_are_read(tmp_path):
-    (inside := tmp_path / "run").mkdir()
-    for path in (inside / "a.gif", tmp_path / "secret.gif", inside / "notes.txt"):
-        path.write_bytes(PIXEL)
-    (inside / "link.gif").symlink_to(tmp_path / "secret.gif")
-    names = [
-        "a.gif",
-        "../secret.gif",
-        str(tmp_path / "secret.gif"),
-        "link.gif",
-        "notes.txt",
-        "a\0.gif",
-    ]
-    data = confgen.Samples([[0] * 6], outputs=[names])
-    assert ["image" in panels(data, item, inside)[0] for item in range(6)] == [True] + [False] * 5
-
-
-MARKUP = "</p><img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"
-
-
-def test_two_raters_a_restart_and_markup(browser, server, tmp_path):
-    (tmp_path / "a.gif").write_bytes(PIXEL)
-    table = {
-        "id": ["a", "a", "a", "b"],
-        "input": [f"User: {MARKUP}\nAssistant: which?"] * 3 + ["Draw"],
-        "reference": [MARKUP] * 3 + ["a.gif"],
-        "output": [MARKUP, MARKUP, "plain", "a.gif"],
-        "score": [0.123456] * 4,
-    }
-    pl.DataFrame(table).write_csv(tmp_path / "t.csv")
-    process, address = server("label", "t.csv", "--raters", 2)
-    traffic = []
-
-    def join(name):
-        page = browser.new_context().new_page()
-        page.on("request", lambda request: traffic.append(request.url))
-        page.goto(address)
-        page.get_by_label("Your name").fill(name)
-        page.keyboard.press("Enter")
-        page.locator("#panels .output").wait_for()
-        return page
-
-    def press(page, key, then):
-        with page.expect_response("**/act") as reply:
-            page.keyboard.press(key)
-        assert "123456" not in reply.value.text()
-        page.locator(f'#panels[data-item="{then}"]').wait_for(state="attached")
-
-    ana, ben = join("ana"), join("<b>ben")
-    assert (
-        ana.locator(".output p").inner_text()
-        == ana.locator(".turn").first.inner_text().strip()
-        == MARKUP
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--select", "first", "--among-answered"],
+        ["--select", "first", "--exhausted", "abstain", "--group", "kind", "--seed", "3"],
+    ],
+)
+def test_a_promise_from_a_sample(cli, tmp_path, flags):
+    table, labels = simulated(2000)
+    table = table.with_columns(kind=pl.col("id") % 2).rename({"id": "question"})
+    table.write_csv(tmp_path / "t.csv")
+    flags = ["--gamma", 0.7, "--id", "question", *flags]
+    printed, count = in_rounds(cli, tmp_path, "label", "t.csv", "--examples", 150, *flags)
+    assert count <= 2 * 150
+    low, high, most = map(
+        int, re.search(r"about (\d+) to (\d+) .*?at most (\d+)", printed).groups()
     )
-    assert "at most 6 to go" in ana.locator("#count").inner_text()
-    press(ana, "n", then=2)
-    press(ana, "u", then=0)
-    press(ana, "y", then=2)
-    press(ana, "l", then=3)
-    assert ana.locator(".picture img").count() == 2
-    press(ben, "n", then=2)
-    process.kill()
-    process.wait()
-    ben.keyboard.press("y")
-    assert "Not saved" in ben.locator("#fault:not([hidden])").inner_text()
-    server("label", "t.csv", port=address.rpartition(":")[2])
-    press(ben, "y", then=3)
-    press(ben, "y", then="null")
-    assert "Waiting" in ben.locator("#end").inner_text()
-    press(ana, "y", then=2)
-    press(ana, "y", then="null")
-    assert "Done" in ana.locator("#end").inner_text()
-    assert "<b>ben 3 · raters agree on 67% of 3 pairs" in ana.locator("#raters").inner_text()
-    assert ana.title() == "Label · confgen"
-    assert all(url.startswith((address, "data:")) for url in traffic)
-    assert confgen.read(tmp_path / "t.labels.db").labels.tolist() == [0.5, 0.5, 1, 1]
-    with closing(sqlite3.connect(tmp_path / "t.labels.db")) as store:
-        assert store.execute("SELECT count(*) FROM labels WHERE rater = 'ana'").fetchone() == (3,)
+    assert low / 2 < count < min(high * 2, most + 1)
+    cli(*shlex.split(printed.rpartition("Next: confgen ")[2]))
+    policy = json.loads((tmp_path / "policy.json").read_text("utf-8"))
+    assert policy["promise"] in printed
+    drawn = confgen.read(tmp_path / "t.labels.db").columns.numbers("in_label_sample") == 1
+    assert drawn.sum() == 150 * 4
+    table.with_columns(admissible=labels).filter(drawn).write_csv(tmp_path / "whole.csv")
+    whole = json.loads(cli("calibrate", "whole.csv", *flags, "--json").stdout)
+    assert [(one["threshold"], one["n"]) for one in whole["cutoffs"]] == [
+        (one["threshold"], one["n"]) for one in policy["cutoffs"]
+    ]
+    assert "t.labels.db" in cli("calibrate", "t.csv", *flags, status=2).stderr
+    assert "from 2,000 examples" in cli("apply", "policy.json", "t.labels.db", "-o", "o.csv").stdout
+
+
+def test_the_level_that_is_foreseen_is_the_policys(cli, tmp_path):
+    simulated(400)[0].write_csv(tmp_path / "t.csv")
+    printed, _ = in_rounds(cli, tmp_path, "label", "t.csv", "--examples", 150, "--gamma", 0.6)
+    (level,) = set(re.findall(r"at least ([\d.]+%) with 95% confidence", printed))
+    assert f"is admissible for at least {level} of new examples" in printed
+
+
+def test_a_target_out_of_reach_leads_to_one_within_it(cli, tmp_path):
+    simulated(200)[0].write_csv(tmp_path / "t.csv")
+    printed, _ = in_rounds(cli, tmp_path, "label", "t.csv", "--gamma", 0.97, "--select", "first")
+    assert "0.97 is out of reach" in printed
+    printed, _ = in_rounds(cli, tmp_path, *shlex.split(printed.rpartition("Next: confgen ")[2]))
+    assert "support this promise" in printed
+    cli(*shlex.split(printed.rpartition("Next: confgen ")[2]))
+
+
+def sample_of(path, size, seed=0, cluster=None):
+    with Store(path) as store:
+        draw_sample(store, confgen.read(path), size, seed, cluster)
+    return set(confgen.read(path).sampled().ids)
+
+
+def test_a_sample_ignores_row_order_and_only_grows(tmp_path):
+    table, _ = simulated(300, items=1)
+    (other := tmp_path / "other").mkdir()
+    path, reversed_ = stored(table, tmp_path)[0], stored(table.reverse(), other)[0]
+    larger, first = sample_of(path, 80), sample_of(path, 50)
+    assert larger > first == sample_of(reversed_, 50)
+    assert 100 < np.mean([int(one) for one in first]) < 200
+    say(path, *(("r", item, 1) for item in range(300)))
+    with pytest.raises(confgen.Error, match="labelling has begun"):
+        sample_of(path, 49)
+    assert "enlarged" not in confgen.calibrate(confgen.read(path), 0.5).promise
+    assert sample_of(path, 90, seed=7) == sample_of(reversed_, 90)
+    confgen.export(path, tmp_path / "out.csv")
+    policy = confgen.calibrate(confgen.read(path), 0.5)
+    assert policy.n == confgen.calibrate(confgen.read(tmp_path / "out.csv"), 0.5).n == 90
+    assert "enlarged once" in policy.promise
+    with pytest.raises(confgen.Error, match="lacks 1 of the examples that were drawn"):
+        stored(table.filter(pl.col("id") != int(min(first))), tmp_path)
+
+
+def test_clusters_are_drawn_whole(tmp_path):
+    table = simulated(300, items=1)[0].with_columns(user=pl.col("id") // 7, admissible=1)
+    path, _ = stored(table, tmp_path)
+    assert len({int(one) // 7 for one in sample_of(path, 70, cluster="user")}) in (10, 11)
+    assert confgen.calibrate(confgen.read(path), 0.5, cluster="user").n in (10, 11)
+    with pytest.raises(confgen.Error, match="not drawn by 'output'"):
+        confgen.calibrate(confgen.read(path), 0.5, cluster="output")
+
+
+def test_a_sample_that_is_labelled_sparingly_keeps_the_promise(tmp_path):
+    """The table is sorted from easy to hard, so its first examples would not do."""
+    rng, count = np.random.default_rng(0), 600
+    scores = np.sort(rng.random(count))[::-1]
+    labels = rng.random(count) < scores
+    table = {"id": np.arange(count), "output": ["x"] * count, "score": scores}
+    path, rates = stored(table, tmp_path)[0], []
+    rule = RuleSpec(select="first", exhausted="abstain").build()
+    for seed in range(60):
+        with Store(path) as store:
+            for name in ("labels", "history", "meta WHERE key = 'sample'"):
+                store.db.execute(f"DELETE FROM {name}")
+            draw_sample(store, confgen.read(path), 39, seed, None)
+            part = (samples := confgen.read(path)).sampled()
+            goal = Calibration(part, rule, Strata.of(part), 0, False), guarantee_of(0.8)
+            queue = Queue(store, samples, goal)
+            while (item := queue.next("r")) is not None:
+                queue.vote("r", item, float(labels[item]))
+        policy = confgen.calibrate(confgen.read(path), 0.8, select=rule.selector)
+        rates.append((np.mean(labels | (scores <= policy.threshold)), policy.level))
+    achieved, levels = np.transpose(rates)
+    assert achieved.mean() == pytest.approx(0.8, abs=0.025)
+    assert np.mean(achieved < levels) <= 0.1
+
+
+def test_a_large_queue_plans_ahead_and_still_ends_at_the_same_threshold(tmp_path, monkeypatch):
+    monkeypatch.setattr("confgen.labels.queue._PLANNED_AT_ONCE", 0)
+    table, labels = simulated(150)
+    samples = confgen.read(path := stored(table, tmp_path)[0])
+    goal = Calibration(samples, RuleSpec().build(), Strata.of(samples), 0, False), guarantee_of(0.6)
+    with Store(path) as store:
+        queue = Queue(store, samples, goal)
+        while (item := queue.next("r")) is not None:
+            queue.vote("r", item, float(labels[item]))
+    whole = confgen.read(table.with_columns(admissible=labels))
+    assert (
+        confgen.calibrate(confgen.read(path), 0.6).threshold
+        == confgen.calibrate(whole, 0.6).threshold
+    )
+
+
+TABLE = {
+    "id": ["a", "b", "c", "d"],
+    "input": ["France?", "Italy?", "Spain?", "Peru?"],
+    "reference": ["Paris", "Milan", "Madrid", "Lima"],
+    "output": ["Paris", "Rome", "Seville", "Lima"],
+    "score": [1, 2, 3, 4],
+    "admissible": [None, None, None, 0],
+}
+
+
+def test_corrections_to_the_table_are_taken_up(tmp_path):
+    path, _ = stored(TABLE, tmp_path)
+    say(path, ("ana", 0, 1), ("ana", 1, 0), ("ana", 2, 0))
+    assert stored(TABLE, tmp_path)[1] is None
+    corrected = pl.DataFrame(
+        TABLE
+        | {"reference": ["Paris", "Rome", "Madrid", "Lima"], "admissible": [None] * 3 + [1]}
+        | {"input": ["France?", "Italy?", "Andalusia?", "Peru?"], "history": ["Hello"] * 4}
+    ).reverse()
+    corrected.write_csv(tmp_path / "t.csv")
+    with pytest.raises(confgen.Error, match=r"t\.csv has changed"):
+        confgen.calibrate(confgen.read(path), 0.1)
+    assert "2 changed" in stored(corrected, tmp_path)[1]
+    assert labels_in(path) == [1, None, None, 1]
+    assert confgen.read(path).columns.values("reference")[2] == "Rome"
+    stored(TABLE, tmp_path)
+    assert labels_in(path) == [1, 0, 0, 0]
+
+
+def test_a_sheet_follows_its_items_and_refuses_changed_ones(tmp_path):
+    path, _ = stored(TABLE, tmp_path)
+    with Store(path) as store:
+        export_open(Queue(store, confgen.read(path)), sheet := tmp_path / "s.csv")
+    rows = pl.read_csv(sheet)
+    stored(
+        pl.DataFrame(TABLE | {"reference": ["Paris", "Rome", "Madrid", "Lima"]}).reverse(), tmp_path
+    )
+    with Store(path) as store:
+        queue = Queue(store, confgen.read(path))
+        rows.with_columns(label=pl.Series([1, 0, 0])).write_csv(sheet)
+        with pytest.raises(confgen.Error, match="row 3"):
+            import_answers(queue, sheet, "ana")
+        rows.with_columns(label=pl.Series([1, None, 0])).write_csv(sheet)
+        import_answers(queue, sheet, "ana")
+    assert labels_in(path) == [0, 0, None, 1]
+
+
+def test_what_0_1_0_stored_and_exported_still_counts(cli, tmp_path):
+    """Its store has "Ana" and "ana" as two raters of the first item."""
+    with closing(sqlite3.connect(path := tmp_path / "t.labels.db")) as db:
+        db.executescript((ROOT / "tests" / "stored" / "labels-1.sql").read_text("utf-8"))
+    assert labels_in(path) == [1, 0, None, 0]
+    assert confgen.read(path).process["judged_by"].startswith("people (Ana) for 2 items")
+    pl.DataFrame(TABLE).write_csv(tmp_path / "t.csv")
+    cli("label", "t.csv", "--import", ROOT / "tests" / "stored" / "sheet-1.csv", "--rater", "ANA")
+    assert labels_in(path) == [1, 0, 0, 0]
+    with closing(sqlite3.connect(path)) as db:
+        entries = db.execute("SELECT rater, example, label FROM history").fetchall()
+    assert entries == [("Ana", 1, 0), ("Ana", 2, 0), ("Ana", 1, 1), ("Ana", 3, 0)]
+
+
+def test_one_person_is_one_rater(tmp_path):
+    path, _ = stored(TABLE, tmp_path)
+    with Store(path) as store:
+        store.set("raters", 2)
+    say(path, ("Ana María", 0, 1))
+    say(path, (" ana  mari\u0301a", 0, 1))
+    assert labels_in(path)[0] is None
+
+
+def test_the_judge_is_held_against_people(cli, tmp_path):
+    pl.DataFrame(TABLE).drop("admissible").write_csv(tmp_path / "t.csv")
+    cli("label", "t.csv", "--label", "match", "--export", "s.csv")
+    sheet = pl.read_csv(tmp_path / "s.csv").with_columns(label=pl.Series([0, 1, 0, 0]))
+    sheet.write_csv(tmp_path / "s.csv")
+    printed = cli("label", "t.csv", "--label", "match", "--import", "s.csv", "--rater", "r").stdout
+    assert "accepted 2 of the 3 items (67%) that people rejected" in " ".join(printed.split())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"output": [None] * 4}, "nothing to judge"),
+        ({"output": ["a.png", "b.png", "c.png", "d.png"]}, "'a.png' cannot be shown"),
+        ({"output": ["https://example.invalid/a.png"] * 4}, "cannot be shown"),
+    ],
+)
+def test_what_cannot_be_judged_is_refused(cli, tmp_path, change, message):
+    pl.DataFrame(TABLE | change).write_csv(tmp_path / "t.csv")
+    assert message in cli("label", "t.csv", "--export", "s.csv", status=2).stderr
+
+
+def test_an_input_in_the_first_row_only_is_shown_for_all(tmp_path):
+    table = {"id": ["a"] * 3, "input": ["Why?", None, None], "output": ["x", "y", "x"]}
+    path, _ = stored(table, tmp_path)
+    with Store(path) as store:
+        export_open(Queue(store, confgen.read(path)), tmp_path / "s.csv")
+    assert pl.read_csv(tmp_path / "s.csv")["input"].to_list() == ["Why?"] * 2

@@ -25,7 +25,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found if len(found) == len(pairs) else _not_json("a repeated key")
 
 
-_decode = json.JSONDecoder(
+decode = json.JSONDecoder(
     parse_float=Decimal, parse_constant=_not_json, object_pairs_hook=_object
 ).decode
 UNREADABLE = (ValueError, AttributeError, LookupError, TypeError, RecursionError, ArithmeticError)
@@ -61,12 +61,12 @@ def json_answer(reply: str, fields: Sequence[str] = ()) -> str | None:
 def json_value(reply: str) -> Any:
     """Raises one of `UNREADABLE` if the last value is broken: an earlier one is only a draft."""
     with contextlib.suppress(ValueError):
-        return _decode(reply)
+        return decode(reply)
     if blocks := replies.code_blocks(reply):
-        return _decode(blocks[-1])
+        return decode(blocks[-1])
     spans = list(_bracketed(reply))
     # In prose, square brackets are more often a citation than an answer.
-    return _decode(([span for span in spans if "{" in span or '"' in span] or spans)[-1])
+    return decode(([span for span in spans if "{" in span or '"' in span] or spans)[-1])
 
 
 def _bracketed(reply: str) -> Iterator[str]:
@@ -101,7 +101,7 @@ def calls_tools(reply: str) -> bool:
 def tool_calls(written: str) -> str | None:
     """Names and arguments without ids: of a message's calls, a list of calls, or one call."""
     try:
-        given = _decode(written)
+        given = decode(written)
         calls = given.get("tool_calls", [given]) if isinstance(given, dict) else given
         return canonical({"tool_calls": [_call(one) for one in calls]}) if calls else None
     except UNREADABLE:
@@ -112,7 +112,7 @@ def _call(call: Any) -> dict[str, Any]:
     function = call.get("function", call)
     name, arguments = function["name"], function["arguments"]
     if isinstance(arguments, str):
-        arguments = _decode(arguments or "{}")
+        arguments = decode(arguments or "{}")
     return {"name": name, "arguments": arguments}
 
 

@@ -7,6 +7,7 @@ from typer import Option
 
 import confgen
 from confgen.cli import options as o
+from confgen.cli.label import minding_labels
 from confgen.cli.printing import as_json, facts, paragraph, say
 from confgen.files import check_output
 
@@ -44,11 +45,12 @@ def calibrate(
             "--ray is for a folder of Parquet shards, with one threshold and no random draws."
         )
     else:
-        samples = table.read(file, references, foreseen)
-        selector = o.only(rule.rules(samples, promise.among_answered)).selector
-        policy = confgen.calibrate(
-            samples, gamma, select=selector, require=rule.require, cost=rule.cost, **options
-        )
+        with minding_labels(file, foreseen):
+            samples = table.read(file, references, foreseen)
+            selector = o.only(rule.rules(samples, promise.among_answered)).selector
+            policy = confgen.calibrate(
+                samples, gamma, select=selector, require=rule.require, cost=rule.cost, **options
+            )
     if output:
         policy.save(output)
     if json:
@@ -78,6 +80,10 @@ def _describe(policy: "confgen.Policy", samples: "confgen.Samples | None", seed:
             level = "" if cutoff.level is None else f", 95% level {stated_level(cutoff.level):.3f}"
             rows[f"threshold, {cutoff.group}"] = f"{threshold} (n = {cutoff.n:,}{level})"
     rows["calibrated on"] = f"{policy.n:,} {'clusters' if policy.columns.cluster else 'examples'}"
+    if samples and policy.rule.requirement.needs_labels:
+        if len(sample := samples.sampled()) < len(samples):
+            rows["sample"] = f"{len(sample):,} of {len(samples):,} examples"
+        samples = sample
     if samples and policy.n < len(samples) and not policy.columns.cluster:
         rows["calibrated on"] += f"; {len(samples) - policy.n:,} others were set aside"
     if samples:

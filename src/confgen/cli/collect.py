@@ -81,4 +81,8 @@ def collect(
     usual = 0.95 if requirement.against_full_run else 0.9
     then = f"confgen calibrate {output} --gamma {gamma or usual:g} -o policy.json"
     ready = task.judge or not requirement.needs_labels
-    finish(done, json, f"Next: {then if ready else f'confgen label {output}'}")
+    finish(
+        done,
+        json,
+        f"Next: {then if ready else f'confgen label {output} --gamma {gamma or usual:g}'}",
+    )

@@ -8,6 +8,7 @@ from typer import Option
 
 import confgen
 from confgen.cli import options as o
+from confgen.cli.label import minding_labels
 from confgen.cli.printing import as_json, paragraph, say
 from confgen.files import check_output
 
@@ -50,21 +51,22 @@ def evaluate(
     from confgen.evaluation.verdict import verdict
 
     check_output(report, "report", file, references)
-    samples = table.read(file, references, rule.foreseen(file, promise.among_answered))
-    result = confgen.evaluate(
-        samples,
-        gamma or None,
-        splits=splits,
-        test_share=test_share,
-        select=[one.selector for one in rule.rules(samples, promise.among_answered)],
-        scores=table.scores if len(table.scores) > 1 else (),
-        require=rule.require,
-        split_by=split_by,
-        report_by=report_by,
-        order_by=order_by,
-        cost=rule.cost,
-        **vars(promise),
-    )
+    with minding_labels(file, foreseen := rule.foreseen(file, promise.among_answered)):
+        samples = table.read(file, references, foreseen)
+        result = confgen.evaluate(
+            samples,
+            gamma or None,
+            splits=splits,
+            test_share=test_share,
+            select=[one.selector for one in rule.rules(samples, promise.among_answered)],
+            scores=table.scores if len(table.scores) > 1 else (),
+            require=rule.require,
+            split_by=split_by,
+            report_by=report_by,
+            order_by=order_by,
+            cost=rule.cost,
+            **vars(promise),
+        )
     study = Study(result.comparison, gamma[0] if gamma else None)
     if report:
         result.report(report, study.gamma)

@@ -1,6 +1,9 @@
 """`confgen label`."""
 
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,17 +12,28 @@ from typer import Option
 import confgen
 from confgen.cli import options as o
 from confgen.cli.printing import page_link, paragraph, say
+from confgen.cli.progress import counted
 from confgen.errors import needing
 
 if TYPE_CHECKING:
+    from confgen.core.rules import Rule
     from confgen.labels.queue import Queue
 
 
 def label(
     file: o.File,
+    gamma: Annotated[
+        float | None,
+        Option(metavar="P", help="Ask only for labels that can move this target's threshold."),
+    ] = None,
+    examples: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Label a random sample of this size; it alone calibrates."),
+    ] = None,
+    *,
     table: o.TableFlags,
     rule: o.RuleFlags,
-    promise: o.PromiseFlags,
+    promise: o.CalibrationFlags,
     output: Annotated[
         Path | None,
         Option(
@@ -29,13 +43,11 @@ def label(
             help="For a table's labels. [default: FILE.labels.db]",
         ),
     ] = None,
-    gamma: Annotated[
-        float | None,
-        Option(metavar="P", help="Ask only for labels that can move this target's threshold."),
-    ] = None,
     raters: Annotated[
         int | None,
-        Option(min=1, metavar="K", help="Raters for each item. [default: as before, or 1]"),
+        Option(
+            min=1, max=1000, metavar="K", help="Raters for each item. [default: as before, or 1]"
+        ),
     ] = None,
     keep_judged: Annotated[
         bool | None,
@@ -58,15 +70,14 @@ def label(
 ) -> None:
     """Label items on a local page, or in a spreadsheet.
 
-    With --gamma, give the same rule, score and seed as you will to `confgen calibrate`.
+    With --gamma, give the rule and the promise that you want. At the end it prints the `confgen
+    calibrate` command that goes with them.
     """
-    from confgen.core.calibration import Calibration
-    from confgen.core.data import Strata
-    from confgen.core.guarantees import guarantee_of
-    from confgen.formats.store import Store
+    from confgen.cli.labelling import Job
+    from confgen.formats.store import TABLE, Store
     from confgen.formats.store_file import SUFFIXES
+    from confgen.labels.images import Images
     from confgen.labels.importing import store_table
-    from confgen.labels.queue import Queue
     from confgen.live.runs import locked
 
     is_store = file.suffix.lower() in SUFFIXES
@@ -74,56 +85,74 @@ def label(
         raise confgen.Error("A run store keeps its own labels. Leave out -o.")
     if sheet and not rater:
         raise confgen.Error("Say whose labels these are, with --rater NAME.")
-    path = file if is_store else output or file.with_name(f"{file.stem}.labels.db")
-    score, answer = o.only(table.scores), o.answer_of(table.answer)
+    path = file if is_store else output or labels_beside(file)
+    job = Job(file, output, path, gamma, table, rule, promise)
     with locked(path):
-        if not is_store:
-            store_table(file, path, score, table.label, table.id, answer)
-        samples, goal = confgen.read(path, score=score, answer=answer), None
-        if not any(map(samples.columns.has, ("input", "output", "answer"))):
-            raise confgen.Error(f"There is nothing to show raters: {file} has no input or output.")
-        if gamma is not None and samples.logged:
-            raise confgen.Error("A log needs a label for all that was shown. Drop --gamma.")
-        if gamma is not None:
-            guarantee = guarantee_of(gamma, promise.confidence, guarantee=promise.guarantee)
-            own = o.only(rule.rules(samples, guarantee.answers_only))
-            strata = Strata.of(samples)
-            samples = samples.costed_by(rule.cost)
-            goal = Calibration(samples, own, strata, promise.seed, promise.trust_lengths), guarantee
+        read_as = o.only(table.scores), table.label, table.id, o.answer_of(table.answer)
+        if not is_store and (changes := store_table(file, path, *read_as, bool(question))):
+            paragraph(changes)
         with Store(path) as store:
-            queue = Queue(store, samples, goal, raters, keep_judged=keep_judged)
-            if sheet or export:
-                _exchange(queue, sheet, export, rater)
-            else:
-                queue.status()
+            for name, value in {"raters": raters, "keep_judged": keep_judged}.items():
+                if value is not None:
+                    store.set(name, value)
+            queue = job.queue(store, examples)
+            source = path.parent / (store.get(TABLE) or {}).get("file", path.name)
+            images = Images(source.parent, queue.items.looks)
+            if sheet and rater:
+                _import(queue, sheet, rater)
+            elif len(queue.open_items()):
+                job.announce(queue)
+            images.check(queue.items, queue.open_items())
+            if export:
+                _export(queue, export, rater)
+            elif not sheet:
                 with needing("web"):
                     from confgen.web.labelling import labelling_app
                     from confgen.web.server import listen
+                    from confgen.web.views import Views
                 say(f"Labels are saved in {path} as they are given. Stop with Ctrl-C.")
-                listen(
-                    labelling_app(queue, file.parent, question),
-                    host,
-                    port,
-                    allow_host or (),
-                    _page_at,
-                )
-            _report(queue)
+                views = Views(queue.items, queue.samples, images)
+                app = labelling_app(queue, views, question, lambda: job.finish(queue))
+                listen(app, host, port, allow_host or (), _page_at)
+            job.report(queue)
 
 
-def _exchange(queue: "Queue", sheet: Path | None, export: Path | None, rater: str | None) -> None:
-    from confgen.labels.sheets import export_open, import_answers
+@contextmanager
+def minding_labels(file: Path, rules: "list[Rule]") -> Iterator[None]:
+    """Point to the store in which `confgen label` keeps a table's labels."""
+    store, labelled = labels_beside(file), any(rule.requirement.needs_labels for rule in rules)
+    advice = f"The labels that people gave for {file} are in {store}. Give that in its place."
+    try:
+        yield
+    except confgen.Error as error:
+        if labelled and store.exists():
+            raise type(error)(f"{error} {advice}") from None
+        if labelled and str(error).startswith("There is no column 'admissible'"):
+            start = f"confgen label {file} --gamma 0.9 --examples 150"
+            raise confgen.Error(f"{error} To label some examples: {start}") from None
+        raise
+    if labelled and store.exists():
+        warnings.warn(f"This used only the table's own labels. {advice}", stacklevel=1)
 
-    if sheet and rater:
-        say(f"Stored {import_answers(queue, sheet, rater):,} labels in {queue.store.path}.")
-    if export and (count := export_open(queue, export, rater)):
-        say(f"Wrote {count:,} items to {export}. Fill in its `label` column with yes or no.")
+
+def labels_beside(table: Path) -> Path:
+    return table.parent / f"{table.stem}.labels.db"
 
 
-def _report(queue: "Queue") -> None:
-    status = queue.status()
-    if agreement := status["agreement"]:
-        say(f"Raters agree on {agreement['share']:.0%} of {agreement['pairs']:,} pairs of labels.")
-    paragraph(status["outcome"] or f"At most {status['remaining']:,} labels remain.")
+def _import(queue: "Queue", sheet: Path, rater: str) -> None:
+    from confgen.labels.sheets import import_answers
+
+    count = import_answers(queue, sheet, queue.rater(rater))
+    say(f"Stored {counted(count, 'label')} in {queue.store.path}.")
+
+
+def _export(queue: "Queue", sheet: Path, rater: str | None) -> None:
+    from confgen.labels.sheets import export_open
+
+    if count := export_open(queue, sheet, rater and queue.rater(rater)):
+        say(
+            f"Wrote {counted(count, 'item')} to {sheet}. Fill in its `label` column with yes or no."
+        )
 
 
 def _page_at(address: str) -> None:

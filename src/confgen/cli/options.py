@@ -265,6 +265,16 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def as_flags(*groups: Any) -> list[str]:
+    """The flags that were given, as they are typed."""
+    words = []
+    for group, flag in ((one, flag) for one in groups for flag in fields(one)):
+        if (value := getattr(group, flag.name)) and value != flag.default:
+            for one in value if isinstance(value, list) else [value]:
+                words += [f"--{flag.name.replace('_', '-')}", *([] if one is True else [str(one)])]
+    return words
+
+
 def only(values: list[T]) -> T:
     if len(values) > 1:
         raise confgen.Error("Only `confgen evaluate` compares several rules or scores. Give one.")

@@ -4,14 +4,13 @@ import copy
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from confgen.core.curves import Curves
 from confgen.core.data import Array, Column, Samples, Strata
-from confgen.core.data.provenance import ColumnNames, Provenance, repeated_inputs
+from confgen.core.data.provenance import ColumnNames, Provenance, check_labelled, repeated_inputs
 from confgen.core.fitting import setting_aside
 from confgen.core.guarantees import ByWeight, Guarantee, Named, for_weights, guarantee_of
 from confgen.core.policy import Policy
@@ -101,6 +100,7 @@ class Calibration:
         refuse_looking_ahead(samples, rule.selector)
         if samples.logged and not trust_lengths:
             raise Error(LOGGED)
+        check_labelled(samples.process, strata.names.get("cluster"), rule.requirement.needs_labels)
         self.samples, self.strata, self.seed = samples, strata, seed
         # Some tasks end their sequences themselves, in calibration as in production.
         self.trust_lengths = trust_lengths or bool(samples.process.get("own_lengths"))
@@ -120,6 +120,13 @@ class Calibration:
         """The same, perhaps with another rule, keeping its curves for many sums and look-ups."""
         other = copy.copy(self)
         other.rule, other.kept = rule or self.rule, {}
+        return other
+
+    def labelled(self, labels: Array) -> Self:
+        """The same with other labels."""
+        other = copy.copy(self)
+        other.samples, other.kept = copy.copy(self.samples), None
+        other.samples.labels = labels
         return other
 
     def curves(self, rule: Rule) -> Curves:
@@ -157,7 +164,13 @@ class Calibration:
         samples, guarantee = self.samples, guarantee.checked(self.rule, self.strata)
         ((curves, solutions),) = self.solved([guarantee])
         with blaming_cuts(curves.rule, int(self.cut.sum()), samples.budget):
-            cutoffs = tuple(map(partial(_cutoff, curves), self.strata.groups, solutions))
+            # A group that is out of reach is named before one that only lacks labels.
+            found = dict(zip(self.strata.groups, solutions, strict=True))
+            order = sorted(
+                found, key=lambda name: bool((one := found[name]) and not one.is_settled)
+            )
+            made = {name: _cutoff(curves, name, found[name]) for name in order}
+        cutoffs = tuple(made[name] for name in found)
         compares = curves.rule.compares_answers or "score_from_text" in samples.process
         provenance = Provenance(
             samples.budget,

@@ -64,6 +64,10 @@ class Solution:
         # Nothing limits how high an unknown value of a user's unbounded requirement could be.
         return (best.bounded or best.unbounded) and self.guarantee.threshold(best) == self.crossing
 
+    @property
+    def is_out_of_reach(self) -> bool:
+        return self.is_settled and self.threshold is None
+
     def at(self, gamma: Fraction) -> Solution:
         return Solution(replace(self.guarantee, gamma=gamma), self.sums, self.members)
 

@@ -26,6 +26,9 @@ def explain(
     solution: Solution, rule: Rule, group: str | None = None, clusters: bool = False
 ) -> Unreachable:
     """The error for a solution that has no threshold."""
+    # Labelling ends once the target is out of reach, so missing labels say nothing against it.
+    lacks_labels = solution.sums.best is not None
+    solution = replace(solution, sums=solution.sums.best or solution.sums)
     guarantee, sums, crossing = solution.guarantee, solution.sums, solution.crossing
     head = f"γ = {float(guarantee.gamma):g} cannot be reached{within(group)}"
     # With weights, γ is within reach in a useful sense if an example of mean weight is answered.
@@ -34,7 +37,8 @@ def explain(
     units = "clusters" if clusters else "examples"
 
     def error(why: str, ways: str, needed: int | None = None) -> Unreachable:
-        lower = f"lower γ to {highest:g}, the highest within reach; " if highest else ""
+        reach = "that the missing labels could give" if lacks_labels else "within reach"
+        lower = f"lower γ to {highest:g}, the highest {reach}; " if highest else ""
         return Unreachable(f"{head}{why}. Ways out: {lower}{ways}.", needed, highest)
 
     if sums.bounded and (fewest := _fewest(solution, sums.top)) and fewest > sums.n:
@@ -64,14 +68,15 @@ def explain(
             f"helps the requirement `{rule.requirement.name}`. For no wrong item, require `all` "
             "(--require all)."
         )
-    enough = _fewest(solution, sums.ceiling)
+    enough = None if lacks_labels else _fewest(solution, sums.ceiling)
     more = f"label more {units} (about {enough:,} at this rate); " if enough else ""
     could_abstain = (
         "abstain" in rule.selector.endings and sums.bounded and not rule.selector.abstains
     )
     return error(
         ": the generations are not good enough. Even the most cautious threshold gives an "
-        f"admissibility of {sums.ceiling:.4g} on these {sums.n:,} {units}",
+        f"admissibility of {'at most ' * lacks_labels}{sums.ceiling:.4g} on these "
+        f"{sums.n:,} {units}",
         f"{more}generate more or better items"
         + "; let the policy abstain (exhausted='abstain')" * could_abstain,
         enough,

@@ -133,6 +133,11 @@ def _conditions(rule: Rule, source: Provenance) -> list[str | None]:
             f"{withdrawn:,} unfinished {'question was' if withdrawn == 1 else 'questions were'} "
             "withdrawn, and such questions are not covered."
         )
+    if rule.requirement.needs_labels and (raised := process.get("sample", {}).get("raised")):
+        parts.append(
+            f"The sample was enlarged {'once' if raised == 1 else f'{raised} times'} after "
+            "labelling began. If the labels decided that, the risks of all the sizes add up."
+        )
     if (judge := process.get("judged_by")) and rule.requirement.needs_labels:
         parts.append(f"Admissibility is as judged by {judge}.")
     if rule.requirement.against_full_run and source.answer and source.answer.kind != EXACT:

@@ -69,11 +69,13 @@ def evaluate(
         raise Error(f"It takes at least 2 splits to measure a spread, and at most {MOST_SPLITS:,}.")
     weighted = weight is not None
     promised = guarantee_of(0, confidence, among_answered, max_abstain, guarantee, weighted)
-    rules = []
+    rules, usable = [], []
     for name, one in _selectors(select):
         spec = RuleSpec(select=one, require=require, monotone=monotone, floor=floor)
         examples, rule = spec.applied_to(samples, promised.answers_only)
         rules.append((name or str(rule), rule))
+        usable.append(examples)
+    examples = min(usable, key=len)
     samples, strata = examples.costed_by(cost), Strata.of(examples, group, cluster, weight)
     plan = Plan(
         strata,

@@ -1,7 +1,9 @@
-"""A run store's labels by their source, and which of them counts."""
+"""People's labels in a run store, and when they count."""
 
-from collections import defaultdict
+import unicodedata
+from collections import Counter
 
+from confgen.errors import Error
 from confgen.formats.store import JUDGE, Store, judge_name
 
 Place = tuple[int, int]
@@ -14,24 +16,36 @@ class Labels:
         self.judge, self.needed = judge_name(process), store.get("raters") or 1
         # A table's own labels always count. A judge's count beside people's only if they are kept.
         self.keeps_judged = bool(store.get("keep_judged") or not process.get("judged_by"))
-        self.judged: dict[Place, float] = {}
-        self.votes: dict[Place, dict[str, float]] = defaultdict(dict)
-        self.history: dict[str, dict[Place, None]] = defaultdict(dict)
-        """Each person's items, oldest first."""
+        self.votes: dict[Place, dict[str, float]] = {}
+        self.given = Counter[str]()
+        self._names: dict[str, str] = {}
         for number, step, rater, label in store.labels():
-            if rater == self.judge and label is not None:
-                self.judged[number, step] = label
-            elif not rater.startswith(JUDGE) and label is not None:
-                self.vote((number, step), rater, label)
+            self.vote((number, step), self.name(rater), label)
 
-    def vote(self, place: Place, rater: str, label: float) -> None:
-        self.votes[place][rater] = label
-        self.history[rater][place] = self.history[rater].pop(place, None)
+    def name(self, rater: str) -> str:
+        """As it was first spelled: case and spacing do not make another person."""
+        same = " ".join(unicodedata.normalize("NFKC", rater).casefold().split())
+        return self._names.setdefault(same, " ".join(rater.split()))
 
-    def counted(self, place: Place, people_label: bool) -> tuple[float | None, list[str]]:
-        """The label, and whose it is: people's mean if enough have rated, or else the judge's."""
-        if len(given := self.votes.get(place, {})) >= self.needed:
-            return sum(given.values()) / len(given), list(given)
-        if place in self.judged and (self.keeps_judged or not people_label):
-            return self.judged[place], [self.judge]
-        return None, []
+    def vote(self, place: Place, rater: str, label: float | None) -> None:
+        votes = self.votes.setdefault(place, {})
+        self.given[rater] += (label is not None) - (votes.pop(rater, None) is not None)
+        if label is not None:
+            votes[rater] = label
+
+    @property
+    def raters(self) -> list[str]:
+        return sorted(+self.given)
+
+    def counted(self, place: Place) -> float | None:
+        """People's mean, if enough have rated."""
+        votes = self.votes.get(place, {})
+        return sum(votes.values()) / len(votes) if len(votes) >= self.needed else None
+
+
+def check_rater(name: str) -> None:
+    name = " ".join(name.split())
+    if not (0 < len(name) <= 60 and name.isprintable()) or name.lower().startswith(JUDGE.strip()):
+        raise Error(
+            f"A rater's name has 1 to 60 plain characters, and does not begin with {JUDGE!r}."
+        )

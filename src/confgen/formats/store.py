@@ -12,6 +12,9 @@ from confgen.formats.store_file import LIVE, StoreFile, as_json
 JUDGE = "judge: "
 """Begins the name of a rater that is not a person."""
 
+TABLE = "copy of a table"
+"""The setting of a store whose items are a table's, kept as Parquet and numbered from 1."""
+
 _WITHDRAWN = 2
 
 
@@ -83,6 +86,8 @@ class Store(StoreFile):
         return bool(self._one("SELECT 1 FROM calls"))
 
     def count(self, *, done: bool) -> int:
+        if done and (table := self.get(TABLE)):
+            return int(table["examples"])
         return int(self._one("SELECT count(*) FROM examples WHERE done = ?", done))
 
     def count_withdrawn(self) -> int:
@@ -149,6 +154,34 @@ class Store(StoreFile):
             elif not rater.startswith(JUDGE):
                 retired = {"id": question.id, "output": output, "rater": rater, "label": label}
                 self.set(f"retired label {question.number}/{step}/{rater}", retired)
+        sql = "SELECT number, step FROM history WHERE example = ? AND step < ?"
+        for number, step in self.db.execute(sql, (question.number, len(old))).fetchall():
+            output = old[step].output
+            place = (question.number, steps[output]) if output in steps else None
+            self.move_entry(number, place, {"id": question.id, "output": output})
+
+    def move_entry(self, number: int, place: tuple[int, int] | None, item: Any) -> None:
+        """Give an entry of the history a new place, or none, and a record of what its rater saw."""
+        sql = "UPDATE history SET example = ?, step = ?, item = ? WHERE number = ?"
+        self.db.execute(sql, (*(place or (None, None)), as_json(item), number))
+
+    def all_items(self) -> list[tuple[int, int, str, float, str]]:
+        """Of the finished examples: (example number, step, output, score, columns), as stored."""
+        sql = """SELECT example, step, output, score, columns FROM items
+            WHERE example NOT IN (SELECT number FROM examples WHERE done != 1) ORDER BY 1, 2"""
+        return self.db.execute(sql).fetchall()
+
+    def table_parts(self) -> list[bytes]:
+        sql = "SELECT parquet FROM table_parts ORDER BY number"
+        return [part for (part,) in self.db.execute(sql)]
+
+    def replace_table(self, parts: Iterable[bytes], described: Mapping[str, Any]) -> None:
+        """Hold this table in place of all items and labels. The history stays."""
+        with self.together():
+            for name in ("examples", "items", "labels", "table_parts"):
+                self.db.execute(f"DELETE FROM {name}")
+            self.db.executemany("INSERT INTO table_parts (parquet) VALUES (?)", zip(parts))
+            self.set(TABLE, described)
 
     def items(self, question: Question) -> list[Item]:
         sql = "SELECT output, score, columns FROM items WHERE example = ? ORDER BY step"
@@ -164,10 +197,15 @@ class Store(StoreFile):
         sql = "DELETE FROM labels WHERE example = ? AND step = ? AND rater = ?"
         self.db.execute(sql, (number, step, rater))
 
-    def labels(self) -> list[tuple[int, int, str, float | None]]:
-        """Every label that anyone gave, oldest first."""
-        sql = "SELECT example, step, rater, label FROM labels ORDER BY rowid"
-        return self.db.execute(sql).fetchall()
+    def labels(self) -> list[tuple[int, int, str, float]]:
+        """Every label that a person gave, oldest first."""
+        sql = """SELECT example, step, rater, label FROM labels
+            WHERE rater NOT GLOB ? AND label IS NOT NULL ORDER BY rowid"""
+        return self.db.execute(sql, (f"{JUDGE}*",)).fetchall()
+
+    def labels_by(self, rater: str) -> list[tuple[int, int, float]]:
+        sql = "SELECT example, step, label FROM labels WHERE rater = ? AND label IS NOT NULL"
+        return self.db.execute(sql, (rater,)).fetchall()
 
 
 def first_copies(items: Sequence[Item]) -> list[int]:

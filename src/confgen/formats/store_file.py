@@ -42,6 +42,15 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
+_OF_LABELLING = """
+CREATE TABLE IF NOT EXISTS history (
+    number INTEGER PRIMARY KEY, rater TEXT NOT NULL, example INTEGER, step INTEGER, label REAL,
+    time REAL, undone INTEGER NOT NULL DEFAULT 0, item TEXT);
+CREATE INDEX IF NOT EXISTS history_of_item ON history (example, step);
+CREATE INDEX IF NOT EXISTS history_of_rater ON history (rater);
+CREATE INDEX IF NOT EXISTS history_put_off ON history (rater) WHERE label IS NULL;
+CREATE TABLE IF NOT EXISTS table_parts (number INTEGER PRIMARY KEY, parquet BLOB NOT NULL);
+"""
 _FROM_VERSION_1 = """
 BEGIN;
 UPDATE calls SET key = (
@@ -158,6 +167,7 @@ class StoreFile:
             self.db.execute(f"PRAGMA {setting}")
         if self._one("PRAGMA user_version") == 1:
             self.db.executescript(_FROM_VERSION_1)
+        self.db.executescript(_OF_LABELLING)
         self._merge()
 
     def _merge(self) -> None:

@@ -1,64 +1,140 @@
-"""A table becomes a run store, so that labels have a place and the table stays as it is."""
+"""A table is copied into a run store, so that labels have a place and the table stays as it is."""
 
+import io
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
+from confgen.core.data import Samples
+from confgen.core.data.samples import SAMPLED
 from confgen.errors import Error
-from confgen.formats.store import Item, Store, first_copies, judge_name
+from confgen.files import content_digest
+from confgen.formats.history import History
+from confgen.formats.store import TABLE, Store
 from confgen.functions import digest
-from confgen.tables.frames import fold
+from confgen.labels.items import Items, looks
+from confgen.tables.frames import find, fold
+from confgen.tables.stores import FIRST, Stored, first_rows
 from confgen.tables.table import Table
 
-_NOT_CARRIED = ("step", "output", "admissible", "labelled_by")
+_NOT_CARRIED = ("id", "step", "admissible", "labelled_by", SAMPLED)
+_PART = 200_000_000
+"""Bytes; SQLite holds no value above a gigabyte."""
 
 
 def store_table(
-    source: Path, path: Path, score: str, label: str | None, id: str | None, answer: Any
-) -> None:
-    """Make the store at `path` from the table, or check that it was made from this very one."""
+    source: Path,
+    path: Path,
+    score: str,
+    label: str | None,
+    id: str | None,
+    answer: Any,
+    judges_inputs: bool = False,
+) -> str | None:
+    """Make the store at `path` from the table, or bring it up to date and say what that did."""
+    if not source.exists():
+        raise Error(f"Cannot read {source}: there is no such file.")
+    known: dict[str, Any] = {
+        "file": os.path.relpath(source, path.parent),
+        "digest": content_digest(source),
+        "read as": digest(score, label, id, answer),
+    }
+    if path.exists() and path.stat().st_size:
+        with Store(path) as store:
+            if known.items() <= (store.get(TABLE) or {}).items():
+                return None
     table = Table.open(source, score, id, label).read_as(answer)
+    if not any(map(table.has, ("output", "answer", *["input"] * judges_inputs))):
+        raise Error(
+            f"There is nothing to judge: {source} has no column 'output' or 'answer' with anything "
+            f"in it. Its columns: {', '.join(map(repr, table.frame.data.columns))}. Rename the "
+            "one that holds the outputs. If raters are to judge the input, add --question TEXT."
+        )
     samples = table.samples(score, label)
-    outputs = table.values("output") if table.has("output") else np.full(len(samples.scores), None)
-    labels = np.full(len(outputs), np.nan) if samples.labels is None else samples.labels
-    identity = digest(table.ids.tolist(), samples.scores.tolist(), outputs.tolist())
-    names = [name for name in table.frame.data.columns if name not in (table.id_name, label)]
-    carried = table.frame.data.select(name for name in names if fold(name) not in _NOT_CARRIED)
+    data, told = _copy(table, samples, label), samples.process
+    known |= {"examples": len(samples), "decimal_comma": table.frame.decimal_comma}
     with Store(path, create=True) as store, store.together():
-        if store.get("table") == identity:
-            return
-        if store.count(done=True) or store.count(done=False):
-            raise Error(
-                f"{path} holds other items or scores than {source}. Choose another with -o."
-            )
-        store.set("table", identity)
-        told = samples.process
+        old = Items(Stored.of(store)) if store.get(TABLE) or store.get("table") else None
+        if old is None and (store.count(done=True) or store.count(done=False)):
+            raise Error(f"{path} holds a run, not the labels of a table. Choose another with -o.")
+        history = History(store)
+        store.replace_table(_parts(data), known)
         judged = {name: told[name] for name in ("judged_by", "label_from_text") if name in told}
         store.set("process", judged or None)
-        for example, name in enumerate(table.ids):
-            start, length = int(samples.offsets[example]), int(samples.lengths[example])
-            rows = [
-                {fold(k): v for k, v in row.items()}
-                for row in carried.slice(start, length).to_dicts()
-            ]
-            texts = [
-                None if text is None else str(text) for text in outputs[start : start + length]
-            ]
-            given = {
-                step: float(a) for step, a in enumerate(labels[start : start + length]) if a == a
-            }
-            # A repeated output shares its label, unless its input or its given label differs.
-            said = {(texts[step], value) for step, value in given.items()}
-            apart = len({str(row.get("input")) for row in rows}) > 1 or len(said) > len(dict(said))
-            items = [
-                Item(
-                    text,
-                    float(samples.scores[start + step]),
-                    row | ({"position": step} if apart else {}),
-                )
-                for step, (text, row) in enumerate(zip(texts, rows, strict=True))
-            ]
-            firsts = first_copies(items)
-            labelled = {firsts[step]: value for step, value in given.items()}
-            store.finish(store.add(name, {}, ""), items, judge_name(judged), labelled)
+        if gone := set((store.get("sample") or {}).get("ids", ())) - set(samples.ids):  # type: ignore[arg-type]
+            raise Error(
+                f"{source} lacks {len(gone):,} of the examples that were drawn for labelling, such "
+                f"as {min(gone)!r}. Leaving them out would break the promise. Put them back, or "
+                "start again in another store with -o."
+            )
+        return _carry_over(history, old, Items(Stored.of(store)), source) if old else None
+
+
+def _copy(table: Table, samples: Samples, label: str | None) -> pl.DataFrame:
+    """The table with the store's own columns, and its labels shared among repeated outputs."""
+    frame, owners = table.frame, np.repeat(np.arange(len(samples)), samples.lengths)
+    own = {table.id_name, label and find(frame, label)}
+    data = frame.data.drop(n for n in frame.data.columns if n in own or fold(n) in _NOT_CARRIED)
+    ids = pl.Series("id", table.ids.tolist(), pl.String).gather(owners)
+    step = pl.Series("step", np.arange(len(owners)) - samples.offsets[owners])
+    data = pl.DataFrame([ids, step, *data])
+    if not samples.unscored and not find(frame, "score"):
+        data = data.with_columns(score=samples.scores)
+    seen = looks(replace(frame, data=data), step).with_columns(id=owners)
+    first = first_rows(seen) if "output" in seen.columns else np.arange(len(data))
+    labels = np.full(len(data), np.nan)
+    if samples.labels is not None:
+        given = np.flatnonzero(~np.isnan(samples.labels))
+        labels[first[given]] = samples.labels[given]
+        # Where the table gives one output different labels, each copy keeps its own.
+        apart = np.isin(first, first[given][labels[first[given]] != samples.labels[given]])
+        first[apart], labels[apart] = np.flatnonzero(apart), samples.labels[apart]
+    return data.with_columns(pl.Series(FIRST, first), admissible=labels)
+
+
+def _parts(data: pl.DataFrame) -> Iterator[bytes]:
+    for part in data.iter_slices(max(int(len(data) * _PART / (data.estimated_size() + 1)), 1)):
+        part.write_parquet(written := io.BytesIO(), compression="lz4", statistics=False)
+        yield written.getvalue()
+
+
+def _carry_over(history: History, old: Items, new: Items, source: Path) -> str:
+    """A label follows its item, as long as nothing that its rater saw has changed."""
+    entries, store = history.everyones(), history.store
+    rows = old.stored.rows([entry.place or (0, 0) for entry in entries])
+    seen = [
+        entry.item or shown | {"step": entry.place and entry.place[1]}
+        for entry, shown in zip(entries, old.looks[rows].iter_rows(named=True), strict=True)
+    ]
+    candidates = defaultdict(list)
+    now = new.looks.with_columns(new.stored.data["step"], first=new.stored.first)
+    for item in now.filter(pl.col("id").is_in({one["id"] for one in seen})).iter_rows(named=True):
+        candidates[item["id"], item.get("output")].append(item)
+    lost, strangers = set(), set()
+    for entry, item in zip(entries, seen, strict=True):
+        alike = candidates[item["id"], item.get("output")]
+        saw = {role: text for role, text in item.items() if text and role != "step"}
+        same = [one for one in alike if saw.items() <= one.items()]
+        # Of several that look the same and are labelled apart, it is the one at the same step.
+        rows_now = {one["first"] for one in same if one["step"] == item["step"]}
+        rows_now = rows_now or {one["first"] for one in same}
+        place = new.stored.place(rows_now.pop()) if len(rows_now) == 1 else None
+        store.move_entry(entry.number, place, item)
+        if place is None and history.labels.votes.get(entry.place or (0, 0)):
+            lost.add(entry.place)
+            strangers |= set() if alike else {entry.place}
+    if len(strangers) > max(len(history.labels.votes) / 2, 10):
+        raise Error(
+            f"{store.path} holds the labels of other items than {source}. Choose another with -o."
+        )
+    history.replay()
+    return f"Took up the changes to {source}." + bool(lost) * (
+        f" Of the labelled items, {len(lost):,} changed or went. Their labels are set aside, and "
+        "count again if the items return."
+    )

@@ -2,28 +2,42 @@
 
 import time
 from collections import defaultdict
-from itertools import combinations
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
 from confgen.core.calibration import Calibration
 from confgen.core.data import Array, Samples
+from confgen.core.data.samples import SAMPLED
 from confgen.core.guarantees import Guarantee
-from confgen.core.needed_labels import Wanted, everything, wanted
-from confgen.errors import Error
-from confgen.formats.labels import Labels, Place
-from confgen.formats.store import JUDGE, Store, first_copies
+from confgen.core.needed_labels import everything, wanted
+from confgen.core.threshold import Solution
+from confgen.formats.history import History
+from confgen.formats.labels import check_rater
+from confgen.formats.store import Store
+from confgen.labels.items import Items
+from confgen.tables.stores import Stored
 
 HELD_FOR = 600
 """The seconds for which an item on one rater's screen is kept from the others."""
+_PLANNED_AT_ONCE = 20_000
+"""With more items, a click does not wait for the next plan, and goes on with the last one."""
+
+
+class Plan(NamedTuple):
+    items: Array
+    sure: int
+    possible: Array
+    smallest: Solution | None
+    after: int
+    """How many changes to the labels it knows of."""
 
 
 class Queue:
-    """Items are known by their place in `samples`. Of repeated outputs, the first is asked for.
+    """Items are known by their rows in the store. Of repeated outputs, the first is asked for.
 
-    `goal` is the calibration of these samples that the labels are for; it sees them as they come.
-    A judge's labels do not count unless `keep_judged` was chosen, which the store records.
+    `goal` is the calibration that the labels are for. A judge's labels count only if they are kept.
     """
 
     def __init__(
@@ -31,141 +45,109 @@ class Queue:
         store: Store,
         samples: Samples,
         goal: tuple[Calibration, Guarantee] | None = None,
-        raters: int | None = None,
-        *,
-        keep_judged: bool | None = None,
+        stored: Stored | None = None,
     ) -> None:
-        if raters is not None:
-            store.set("raters", raters)
-        if keep_judged is not None:
-            store.set("keep_judged", keep_judged)
         self.store, self.samples, self.goal = store, samples, goal
-        stored = {question.id: question for question in store.questions(done=True)}
-        assert samples.ids is not None
-        self.questions = [stored[id] for id in samples.ids]
-        firsts = [np.array(first_copies(store.items(one)), int) for one in self.questions]
-        self._starts = np.repeat(samples.offsets[:-1], samples.lengths)
-        self._first = self._starts + np.concatenate(firsts)
-        self._example_of = {one.number: k for k, one in enumerate(self.questions)}
-        self._later: dict[str, list[int]] = defaultdict(list)
+        self.items = Items(stored := stored or Stored.of(store), samples.process)
+        self.history, count = History(store), len(samples.scores)
+        self.people = self.history.labels
+        asked = np.ones(count, bool)
+        if samples.logged:
+            asked = samples.columns.numbers("picked") == 1
+        elif samples.columns.has(SAMPLED) and (not goal or goal[0].rule.requirement.needs_labels):
+            asked = samples.columns.numbers(SAMPLED) == 1
+        self.members = stored.first[asked]
+        """For each item that may be asked about, its first copy."""
+        self._without_people = np.where(stored.failed, 0, np.nan)
+        if self.people.keeps_judged:
+            self._without_people = np.fmax(self._without_people, stored.judged)
+        self.labels = self._without_people.copy()
+        self.counts, self.accepted = np.zeros((2, count), np.int16)
+        self._rated: dict[str, Array] = defaultdict(lambda: np.zeros(count, bool))
         self._held: dict[str, tuple[int, float]] = {}
-        self.stored, self._labels = Labels(store), np.full(len(self._first), np.nan)
-        self._counts, self._failed = np.zeros((2, len(self._first)), int)
-        if samples.columns.has("failed"):
-            self._failed = samples.columns.numbers("failed") == 1
-        self._labels[self._failed == 1] = 0
-        self._plan: Wanted | None = None
-        for place in {*self.stored.votes, *self.stored.judged}:
-            self._settle(place)
+        self.changes, places = 0, list(self.people.votes)
+        for item, place in zip(stored.rows(places).tolist(), places, strict=True):
+            if item >= 0:
+                self._settle(item, place)
+        self._plan = self._planned(self.labels[self.members], self.changes)
+        self._planner, self._coming = ThreadPoolExecutor(1), list[Future[Plan]]()
 
     @property
-    def plan(self) -> Wanted:
-        if self._plan is None:
-            self.samples.labels = self._labels[self._first]
-            missing = np.isnan(self.samples.labels)
-            if self.samples.logged:
-                missing &= self.samples.columns.numbers("picked") == 1
-            self._plan = wanted(*self.goal) if self.goal else everything(missing)
+    def plan(self) -> Plan:
+        """It has no open item only if labelling is done."""
+        if self._coming and self._coming[0].done():
+            self._plan = max(self._plan, self._coming.pop().result(), key=lambda one: one.after)
+        if self.goal is None or self._plan.after == self.changes:
+            return self._plan
+        if len(self.members) <= _PLANNED_AT_ONCE or not len(self._open(self._plan.items)):
+            self._plan = self._planned(self.labels[self.members], self.changes)
+        elif self.changes - self._plan.after >= self._plan.sure and not self._coming:
+            known = self.labels[self.members], self.changes
+            self._coming.append(self._planner.submit(self._planned, *known))
         return self._plan
 
-    def open_items(self, rater: str | None = None) -> list[int]:
+    def open_items(self, rater: str | None = None) -> Array:
         """What is wanted and this rater has not answered, most telling first."""
-        items = dict.fromkeys(self._first[self.plan.items].tolist())
-        return [item for item in items if rater not in self._votes(item)]
+        items = self._open(self.plan.items)
+        return items if rater is None else items[~self._rated[rater][items]]
+
+    @property
+    def remaining(self) -> int:
+        """The most labels that may yet be asked for."""
+        items = self._open(self.plan.possible)
+        return len(items) * self.people.needed - int(self.counts[items].sum())
+
+    def rater(self, name: str) -> str:
+        check_rater(name)
+        return self.people.name(name)
 
     def next(self, rater: str) -> int | None:
-        """The item to show: first those that others have begun, and deferred ones last."""
-        now, later = time.monotonic(), self._later[rater]
+        """The item to show: first those that others have begun, and those put off last."""
         self._held.pop(rater, None)
-        held = [item for item, since in self._held.values() if now - since < HELD_FOR]
+        if not len(items := self.open_items(rater)):
+            return None
+        rank, later = -self.counts.astype(np.int32), self.history.put_off(rater)
+        for turn, item in enumerate(self.items.stored.rows(later[::-1]).tolist(), 1):
+            rank[item] = turn
+        held = [item for item, since in self._held.values() if time.monotonic() - since < HELD_FOR]
+        for item in set(held):
+            if self.counts[item] + held.count(item) >= self.people.needed:
+                rank[item] = len(later) + 1
+        return self.hold(rater, int(items[rank[items].argmin()]))
 
-        def order(item: int) -> tuple[bool, int, int]:
-            votes = len(self._votes(item))
-            deferred = later.index(item) if item in later else -1
-            return votes + held.count(item) >= self.stored.needed, deferred, -votes
-
-        item = min(self.open_items(rater), key=order, default=None)
-        if item is not None:
-            self._held[rater] = item, now
+    def hold(self, rater: str, item: int) -> int:
+        self._held[rater] = item, time.monotonic()
         return item
 
-    def vote(self, rater: str, item: int, label: float) -> None:
-        check_rater(rater)
-        self.store.add_labels([(*(place := self.place(item)), rater, label)])
-        self.stored.vote(place, rater, label)
+    def vote(self, rater: str, item: int, label: float | None) -> None:
+        """Commit a label, or with None put the item off."""
+        self.history.add(rater, place := self.items.stored.place(item), label)
         self._held.pop(rater, None)
-        self._settle(place)
+        self._settle(item, place)
 
-    def later(self, rater: str, item: int) -> None:
-        self._later[rater] = [*(one for one in self._later[rater] if one != item), item]
+    def undo(self, rater: str, item: int, entry: int) -> None:
+        self.history.undo(rater, place := self.items.stored.place(item), entry)
+        self._rated[rater][item] = False
+        self._settle(item, place)
 
-    def undo(self, rater: str) -> int | None:
-        """Take back this rater's latest label, and return its item."""
-        if not (history := self.stored.history[rater]):
-            return None
-        self.store.remove_label(*(place := next(reversed(history))), rater)
-        del history[place], self.stored.votes[place][rater]
-        if (item := self._settle(place)) is not None:
-            self._held[rater] = item, time.monotonic()
-        return item
+    def _open(self, items: Array) -> Array:
+        return np.asarray(items[np.isnan(self.labels)[items]])
 
-    def place(self, item: int) -> Place:
-        if not 0 <= item < len(self._first) or self._first[item] != item:
-            raise Error(f"There is no item {item} to label.")
-        return self.questions[self.samples.example_of(item)].number, int(item - self._starts[item])
-
-    def status(self) -> dict[str, Any]:
-        plan = self.plan
-        remaining: Array = np.unique(self._first[plan.possible])
-        begun = int(self._counts[remaining].sum())
-        return {
-            "done": not len(plan.items),
-            "remaining": len(remaining) * self.stored.needed - begun,
-            "given": {rater: len(items) for rater, items in self.stored.history.items() if items},
-            "agreement": self.agreement(),
-            "outcome": None if len(plan.items) else self._outcome(plan),
-        }
-
-    def agreement(self) -> dict[str, Any] | None:
-        """How often two raters of one item agree, and Fleiss's kappa, which discounts chance."""
-        pairs = np.array(
-            [
-                pair
-                for votes in self.stored.votes.values()
-                for pair in combinations(votes.values(), 2)
-            ]
-        )
-        if not len(pairs):
-            return None
-        accepted = pairs >= 0.5
-        seen, chance = np.mean(accepted[:, 0] == accepted[:, 1]), 1 - 2 * accepted.var()
-        kappa = float((seen - chance) / (1 - chance)) if chance < 1 else None
-        return {"pairs": len(pairs), "share": float(seen), "kappa": kappa}
-
-    def _outcome(self, plan: Wanted) -> str:
+    def _planned(self, labels: Array, after: int) -> Plan:
         if self.goal is None:
-            return "Every item has its labels."
-        gamma = f"γ = {float(self.goal[1].gamma):g}"
-        if plan.threshold is None:
-            return f"{gamma} is out of reach, whatever the other labels are."
-        return f"No further label can move the threshold for {gamma}."
+            found = everything(np.ones(len(labels), bool))
+        else:
+            found = wanted(self.goal[0].labelled(labels), self.goal[1])
+        items, possible = self.members[found.items], np.zeros(len(self.labels), bool)
+        possible[self.members[found.possible]] = possible[items] = True
+        items = items[np.sort(np.unique(items, return_index=True)[1])]
+        return Plan(items, found.sure, np.flatnonzero(possible), found.smallest, after)
 
-    def _votes(self, item: int) -> dict[str, float]:
-        return self.stored.votes[self.place(item)] if self._counts[item] else {}
-
-    def _settle(self, place: Place) -> int | None:
-        """Take up the label at this place, and return its item, if that is still there."""
-        example, step = self._example_of.get(place[0]), place[1]
-        if example is None or step >= self.samples.lengths[example]:
-            return None
-        item, label = int(self.samples.offsets[example] + step), self.stored.counted(place, True)[0]
-        self._labels[item] = label if label is not None else 0 if self._failed[item] else np.nan
-        self._counts[item], self._plan = len(self.stored.votes.get(place, ())), None
-        return item
-
-
-def check_rater(name: str) -> None:
-    if not (0 < len(name) <= 60 and name.isprintable()) or name.startswith(JUDGE.strip()):
-        raise Error(
-            f"A rater's name has 1 to 60 plain characters, and does not begin with {JUDGE!r}."
-        )
+    def _settle(self, item: int, place: tuple[int, int]) -> None:
+        votes, label = self.people.votes.get(place, {}), self.people.counted(place)
+        self.labels[item] = self._without_people[item] if label is None else label
+        self.counts[item] = len(votes)
+        self.accepted[item] = sum(one >= 0.5 for one in votes.values())
+        for rater in votes:
+            self._rated[rater][item] = True
+        self.changes += 1

@@ -105,7 +105,7 @@ def prepared(
     with locked(path), Store(path, create=True) as store:
         with store.together():
             old, new = store.get("process"), task.describe()
-            if store.get("log") or (old is None and store.count(done=True)):
+            if store.get("log") or ("generator" not in (old or {}) and store.count(done=True)):
                 raise Error(f"{name or path} was not made by `collect`. Use a new store.")
             if old is not None and store.has_calls():
                 why = (

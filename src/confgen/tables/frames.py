@@ -2,13 +2,17 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import polars as pl
 
 from confgen.core.data import Array, key_text
 from confgen.errors import Error
+
+_PLAIN = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,18 @@ def from_columns(columns: Mapping[Any, Sequence[Any]]) -> pl.DataFrame:
     return pl.DataFrame([series(str(name), values) for name, values in columns.items()])
 
 
+def from_records(records: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+    names = dict.fromkeys(chain.from_iterable(records))
+    return from_columns({name: [record.get(name) for record in records] for name in names})
+
+
 def series(name: str, values: Sequence[Any], levels: int = 3) -> pl.Series:
     """A column of Python values. Mixed types and deeper lists become text, as in a CSV cell."""
+    if len(kinds := set(map(type, values)) - {type(None)}) == 1 and kinds <= set(_PLAIN):
+        with suppress(UnicodeError, TypeError):  # Half a surrogate pair, or a huge number.
+            plain = pl.Series(name, values, _PLAIN[kinds.pop()])
+            if plain.dtype != pl.Int64 or plain.is_between(-(2**53), 2**53).all():
+                return plain
     cells = [value.tolist() if hasattr(value, "tolist") else value for value in values]
     present = [cell for cell in cells if cell is not None]
     if fold(name) == "id":

@@ -15,7 +15,7 @@ from confgen.files import TABLE_FORMATS, read_text
 from confgen.formats import store
 from confgen.formats.store_file import SUFFIXES
 from confgen.tables import delimited, logs, stores
-from confgen.tables.frames import Frame, from_columns
+from confgen.tables.frames import Frame, from_columns, from_records
 
 FORMATS = TABLE_FORMATS | {".eval": "inspect"} | dict.fromkeys(SUFFIXES, "store")
 
@@ -67,8 +67,7 @@ def _file(path: Path, expected: Collection[str], known: Collection[str]) -> Fram
                 raise Error(f"Cannot read {path} as Parquet: {error}") from None
         case "store":
             with store.Store(path, reading=True) as opened:
-                columns, process = stores.as_columns(opened)
-            return replace(_table(columns, str(path)), process=process)
+                return stores.as_frame(opened)
         case "inspect":
             return _log(logs.inspect(path), str(path), "sample")
         case "json" | "jsonl":
@@ -174,9 +173,7 @@ def _from_records(records: Sequence[Any], rows: Any, source: str, unit: str) -> 
         if not isinstance(record, Mapping):
             raise Error(f"{source}, {unit} {row}: expected an object with named fields.")
         flat.append(_unpacked(record))
-    names = dict.fromkeys(name for record in flat for name in record)
-    data = from_columns({name: [record.get(name) for record in flat] for name in names})
-    return Frame(data, rows, source, unit)
+    return Frame(from_records(flat), rows, source, unit)
 
 
 def _unpacked(record: Mapping[str, Any]) -> Mapping[str, Any]:

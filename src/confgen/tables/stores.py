@@ -1,60 +1,161 @@
 """A run store as a table, with one label an item from whoever's labels count."""
 
+import json
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from confgen.core.data.provenance import without_secrets
-from confgen.errors import Error
-from confgen.formats.labels import Labels
-from confgen.formats.store import Store, first_copies
+import numpy as np
+import polars as pl
 
+from confgen.core.data import Array
+from confgen.core.data.provenance import without_secrets
+from confgen.core.data.samples import SAMPLED
+from confgen.errors import Error
+from confgen.files import content_digest
+from confgen.formats.labels import Labels
+from confgen.formats.store import TABLE, Store, judge_name
+from confgen.tables.frames import Frame, find, from_columns, from_records, series
+
+FIRST = "first copy"
+"""In a table's copy: the row of the first item that looks the same."""
 _ITEM_LISTS = ("passages", "exchanges", "labels")
 """An input's columns that became its items, and need not stand again in each row."""
 
 
-def as_columns(store: Store) -> tuple[dict[str, list[Any]], dict[str, Any] | None]:
+@dataclass(frozen=True)
+class Stored:
+    """A store's items, one a row. The arrays have one value for each."""
+
+    data: pl.DataFrame
+    numbers: Array
+    """The number of its example; they ascend."""
+    first: Array
+    """The row of the first item that looks the same, which holds their label."""
+    judged: Array
+    """What the judge or the table says; NaN where neither does."""
+
+    @classmethod
+    def of(cls, store: Store) -> "Stored":
+        if (pending := store.count(done=False)) and not store.get("log"):
+            raise Error(
+                f"{store.path} is unfinished: {pending:,} examples are still pending. Leaving them "
+                "out would bias the result. Run the same `confgen collect` command again."
+            )
+        if not store.get(TABLE):
+            return _from_rows(store)
+        data = pl.concat(map(pl.read_parquet, store.table_parts()))
+        numbers = (data["step"] == 0).cum_sum().to_numpy().astype(np.int64)
+        first, judged = data[FIRST].to_numpy().astype(np.int64), data["admissible"].to_numpy()
+        return cls(data.drop(FIRST, "admissible"), numbers, first, judged)
+
+    def rows(self, places: Any) -> Array:
+        """The rows of (example number, step) pairs; −1 where there is no such item."""
+        numbers, steps = np.reshape(places, (-1, 2)).astype(np.int64).T
+        rows = self.numbers.searchsorted(numbers) + steps
+        return np.where(rows < self.numbers.searchsorted(numbers, "right"), rows, -1)
+
+    def place(self, row: int) -> tuple[int, int]:
+        number = self.numbers[row]
+        return int(number), row - int(self.numbers.searchsorted(number))
+
+    @cached_property
+    def failed(self) -> Array:
+        """Where an item is inadmissible without judging."""
+        if "failed" not in self.data.columns:
+            return np.zeros(len(self.data), bool)
+        marks = self.data["failed"].cast(pl.String).str.to_lowercase()
+        return marks.is_in(["true", "1", "1.0"]).fill_null(False).to_numpy()
+
+
+def _from_rows(store: Store) -> Stored:
+    if not (rows := store.all_items()):
+        raise Error(f"There are no rows in {store.path}.")
+    numbers, steps, outputs, scores, columns = zip(*rows, strict=True)
+    del rows
+    questions = list(store.questions(done=True))
+    owners = np.searchsorted([one.number for one in questions], numbers)
+    own = from_records(json.loads(f"[{','.join(columns)}]"))
+    fields = from_records([one.fields for one in questions]).drop(_ITEM_LISTS, strict=False)
+    made = {"output": json.loads(f"[{','.join(outputs)}]"), "score": scores}
+    place = {
+        "id": series("id", [one.id for one in questions]).gather(owners),
+        "step": np.array(steps),
+    }
+    data = pl.DataFrame(place).with_columns(
+        column.gather(owners).alias("input_answer" if column.name == "answer" else column.name)
+        for column in fields.drop(place, strict=False)
+    )
+    data = data.with_columns(from_columns(made))
+    data = data.with_columns(
+        pl.coalesce(column, pl.col(column.name)) if column.name in data.columns else column
+        for column in own.drop(place, strict=False)
+    )
+    apart = own["position"].is_not_null() if "position" in own.columns else False
+    first = first_rows(pl.DataFrame({"example": owners, "output": data["output"]}), apart)
+    stored = Stored(data, np.array(numbers), first, np.full(len(data), np.nan))
+    judged = np.reshape(store.labels_by(judge_name(store.get("process"))), (-1, 3))
+    at = stored.rows(judged[:, :2])
+    stored.judged[at[at >= 0]] = judged[at >= 0, 2]
+    return stored
+
+
+def first_rows(looks: pl.DataFrame, apart: Any = False) -> Array:
+    """For each row the first that equals it; itself if it is `apart`, or has no output."""
+    row = pl.col("row")
+    is_alone = pl.col("output").is_null() | apart
+    first = pl.when(is_alone).then(row).otherwise(row.first().over(looks.columns))
+    return looks.with_row_index("row").select(first).to_series().to_numpy().astype(np.int64)
+
+
+def as_frame(store: Store, stored: Stored | None = None) -> Frame:
     """A finished run with one row an item, and the process that made it."""
-    recorded = store.get("process")
-    process = recorded and without_secrets(recorded)
-    if (pending := store.count(done=False)) and not store.get("log"):
-        raise Error(
-            f"{store.path} is unfinished: {pending:,} examples are still pending. Leaving them out "
-            "would bias the result. Run the same `confgen collect` command again."
-        )
-    labels, rows = Labels(store), []
-    raters, judged = sorted(labels.history), labels.judged
-    for question in store.questions(done=True):
-        items = store.items(question)
-        fields = {
-            "input_answer" if name == "answer" else name: value
-            for name, value in question.fields.items()
-            if name not in _ITEM_LISTS
-        }
-        for step, (item, first) in enumerate(zip(items, first_copies(items), strict=True)):
-            label, by = labels.counted((question.number, first), bool(raters))
-            label = 0.0 if label is None and item.columns.get("failed") else label
-            place = {"id": question.id, "step": step}
-            row = place | fields | {"output": item.output, "score": item.score} | dict(item.columns)
-            rows.append(row | place | {"admissible": label, "labelled_by": ", ".join(by) or None})
-            if raters and judged:
-                rows[-1]["judge_label"] = judged.get((question.number, first))
-    overruled = bool(raters and judged) and not labels.keeps_judged
-    told: dict[str, Any] = {"withdrawn": store.count_withdrawn(), "judge_overruled": overruled}
+    stored, people = stored or Stored.of(store), Labels(store)
+    data, judged, raters = stored.data, stored.judged, people.raters
+    labels = judged.copy() if people.keeps_judged or not raters else np.full(len(data), np.nan)
+    sources = {None: 0, people.judge: 1}
+    by = 1 - np.isnan(labels)
+    for row, place in zip(stored.rows(list(people.votes)), people.votes, strict=True):
+        if row >= 0 and (label := people.counted(place)) is not None:
+            names = ", ".join(people.votes[place])
+            labels[row], by[row] = label, sources.setdefault(names, len(sources))
+    labels = np.where(np.isnan(labels[stored.first]) & stored.failed, 0, labels[stored.first])
+    data = data.with_columns(
+        admissible=pl.Series(labels, nan_to_null=True),
+        labelled_by=pl.Series(list(sources), dtype=pl.String).gather(by[stored.first]),
+    )
+    is_compared = bool(raters) and not np.isnan(judged).all()
+    if is_compared and not find(Frame(data, stored.numbers, ""), "judge_label"):
+        data = data.with_columns(judge_label=pl.Series(judged[stored.first], nan_to_null=True))
+    process, sample = (one := store.get("process")) and without_secrets(one), store.get("sample")
+    if sample:
+        data = data.with_columns(pl.col("id").is_in(sample.pop("ids")).alias(SAMPLED))
     served_by = store.get("served_by") or {}
     stages = {role: model for role, model in served_by.items() if role.startswith("stage ")}
-    told["served_by"] = served_by.get("model") or stages
-    if raters:
-        told["judged_by"] = _judged_by(labels, process)
+    told = {
+        "withdrawn": store.count_withdrawn(),
+        "judge_overruled": is_compared and not people.keeps_judged,
+        "served_by": served_by.get("model") or stages,
+        "judged_by": raters
+        and _judged_by(raters, int((by > 1).sum()), int((by == 1).sum()), process),
+        "sample": sample,
+        "changed_table": _changed_table(store),
+    }
     if any(told.values()):
         process = (process or {}) | {name: value for name, value in told.items() if value}
-    names = dict.fromkeys(name for row in rows for name in row)
-    return {name: [row.get(name) for row in rows] for name in names}, process
+    comma = bool((store.get(TABLE) or {}).get("decimal_comma"))
+    return Frame(data, np.arange(len(data)) + 1, str(store.path), "row", comma, process)
 
 
-def _judged_by(labels: Labels, process: Any) -> str:
-    people = f"people ({', '.join(sorted(labels.history))})"
-    sources = [labels.counted(place, True)[1] for place in {*labels.votes, *labels.judged}]
-    others = sources.count([labels.judge])
-    own = len(sources) - sources.count([]) - others
+def _changed_table(store: Store) -> str | None:
+    """The table of which the store holds a copy, if that is still there and differs by now."""
+    if not (table := store.get(TABLE)) or not (path := store.path.parent / table["file"]).exists():
+        return None
+    return None if content_digest(path) == table["digest"] else str(path)
+
+
+def _judged_by(raters: list[str], own: int, others: int, process: Any) -> str:
+    people = f"people ({', '.join(raters)})"
     if not others:
         return people
     judge = (process or {}).get("judged_by")

@@ -1,6 +1,7 @@
 """What each example gets at any λ, from a table that is sorted once."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,12 @@ class OutcomeTable:
         self._first = np.flatnonzero(np.diff(self.example, prepend=-1))
         unknown = self.example[np.isnan(self.outcomes.admissibility)]
         self.first_unknown = int(unknown[0]) if len(unknown) else None
+
+    @cached_property
+    def answers_until(self) -> Array:
+        """For each example, the λ at which it first gets nothing back; ∞ if it never does."""
+        silent = np.where(self.outcomes.size == 0, self.start, np.inf)
+        return np.asarray(np.minimum.reduceat(silent, self._first))
 
     def at(self, examples: Array, thresholds: Array) -> Outcomes:
         """`thresholds` has one column an example, or one for all. At NaN an example abstains."""

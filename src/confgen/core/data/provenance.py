@@ -134,6 +134,22 @@ def refuse_stale_scores(process: Process) -> None:
         raise Error(f"Today's scores would not keep its promise. {staleness(process)}")
 
 
+def check_labelled(process: Process, cluster: str | None, needs_labels: bool) -> None:
+    """Refuse a store of labels that is behind its table, or whose sample tore clusters apart."""
+    if table := process.get("changed_table"):
+        raise Error(
+            f"{table} has changed since its labels store was made. Run the same `confgen label "
+            f"{table}` again: it takes up the changes, and keeps the labels that still apply. To "
+            "use the store as it is, move the table away."
+        )
+    drawn_by = str(process.get("sample", {}).get("cluster", cluster))
+    if cluster and needs_labels and drawn_by.casefold() != cluster.casefold():
+        raise Error(
+            f"The sample was not drawn by {cluster!r}, so large clusters are too likely to be in "
+            f"it. Label into a new store, with --examples and --cluster {cluster}."
+        )
+
+
 def check_same_source(ours: Process, theirs: Process, score: str) -> None:
     """Refuse items that are known to come from another process than calibration saw."""
     if theirs.get("score_from_text") and not ours.get("score_from_text"):

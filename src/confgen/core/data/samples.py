@@ -18,6 +18,9 @@ from confgen.errors import Error
 POLICY_COLUMNS = ("picked", "used", "abstained")
 """What a policy adds to the rows that it was applied to."""
 
+SAMPLED = "in_label_sample"
+"""The column that marks the examples which were drawn for labelling, and so alone calibrate."""
+
 Column = str | Sequence[Any] | Array
 """A column's name, or its values: one for each example."""
 
@@ -234,6 +237,12 @@ class Samples:
         )
         part._taken_from, part.unscored = (self, items), self.unscored
         return part
+
+    def sampled(self) -> Self:
+        """The examples that were drawn for labelling; all, if none were."""
+        if not self.columns.has(SAMPLED):
+            return self
+        return self.take(self.per_example(SAMPLED, numeric=True) == 1)
 
     def read_as(self, kind: AnswerKind) -> Self:
         """The same examples with another kind of answer."""

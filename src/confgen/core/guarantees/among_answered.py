@@ -10,13 +10,19 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from confgen.core.curves import ADMISSIBILITY, ONE, Curves, StepFunctions, Sum, Sums
 from confgen.core.data import Array, Strata, random_part
-from confgen.core.guarantees.bounds import LEVEL_CONFIDENCE, check_share, lower_bound, p_value
+from confgen.core.guarantees.bounds import (
+    LEVEL_CONFIDENCE,
+    check_share,
+    first_true,
+    lower_bound,
+    p_value,
+)
 from confgen.core.guarantees.confidence import Confidence
 from confgen.core.guarantees.guarantee import Threshold
 from confgen.core.rules import Rule, percent
@@ -70,18 +76,48 @@ class AmongAnswered(Confidence):
         assert self.candidates is not None
         if not sums.bounded:
             raise Error("among_answered needs admissibilities of at most 1.")
-        at, mean = self.candidates.at, self.mean(sums)
-        total = (sums.admissibility.value(at) + sums.slack) / ONE / float(1 - sums.floor)
-        p = p_value(total, sums.terms["tested"].value(at) // ONE, mean, binary=sums.binary)
-        risks = self.risk * _starting_shares(self.candidates, sums.n, mean, self.risk)
+        tests = np.column_stack([self.candidates.at, self._p_values(sums), self._risks(sums)])
         certified, carried = None, 0.0
-        for threshold, value, own in np.column_stack([at, p, risks])[::-1].tolist():
+        for threshold, value, own in tests[::-1].tolist():
             carried += own
             if carried and value <= carried:
                 certified = threshold
             else:
                 carried = 0.0
         return certified
+
+    def open_test(self, sums: Sums) -> tuple[float, int]:
+        """Where missing labels leave the threshold open: the one to test next, and how many of its
+        labels that takes at the least.
+
+        It is the first undecided test of the shortest run that could certify the lowest threshold.
+        """
+        assert self.candidates is not None
+        assert sums.best is not None
+        at, risks = self.candidates.at, self._risks(sums)
+        worst, best = self._p_values(sums), self._p_values(sums.best)
+        lowest = int(at.searchsorted(self.threshold(sums.best) or 0.0))
+        runs = (np.arange(top, lowest - 1, -1) for top in np.flatnonzero(risks) if top >= lowest)
+        run = next(run for run in runs if (best[run] <= risks[run].cumsum()).all())
+        carried = risks[run].cumsum()
+        place = int((worst[run] > carried).argmax())
+        own, risk = at[run[place]], carried[place]
+        least, most = (int(one.admissibility.value(own)) // ONE for one in (sums, sums.best))
+        passes = first_true(lambda k: self._p_values(sums, own, k * ONE) <= risk, least, most)
+        return float(own), max(min(passes - least, most + 1 - passes), 1)
+
+    def _p_values(self, sums: Sums, at: float | None = None, total: int | None = None) -> Any:
+        """Of every candidate; or of one, if that were its total."""
+        assert self.candidates is not None
+        where = self.candidates.at if at is None else at
+        totals = sums.admissibility.value(where) if total is None else total
+        scaled = (totals + sums.slack) / ONE / float(1 - sums.floor)
+        tested = sums.terms["tested"].value(where) // ONE
+        return p_value(scaled, tested, self.mean(sums), binary=sums.binary)
+
+    def _risks(self, sums: Sums) -> Array:
+        assert self.candidates is not None
+        return self.risk * _starting_shares(self.candidates, sums.n, self.mean(sums), self.risk)
 
     def objection(self, sums: Sums, threshold: Threshold) -> tuple[str, str] | None:
         if self.max_abstain is None:

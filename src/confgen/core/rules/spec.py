@@ -55,7 +55,7 @@ class RuleSpec(dict[str, Any]):
     def applied_to(
         self, given: Samples | Measured, declining: bool = False
     ) -> tuple[Samples, Rule]:
-        """The examples and their rule. A run store's rule fills in what is left out."""
+        """The examples that calibrate, and their rule. A run store's fills in what is left out."""
         if isinstance(given, Measured):
             if {"select", "require"} & set(self):
                 raise Error(
@@ -70,7 +70,8 @@ class RuleSpec(dict[str, Any]):
         usual = RuleSpec(**given.process.get("rule", {}))
         if "answer" not in given.process and usual.get("require") == "any":  # 0.1.0's default.
             del usual["require"]
-        return given, self.over(usual).build(declining)
+        rule = self.over(usual).build(declining)
+        return given.sampled() if rule.requirement.needs_labels else given, rule
 
 
 def _requirement(require: Any) -> Requirement:

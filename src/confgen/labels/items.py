@@ -1,0 +1,100 @@
+"""A store's items as raters see them: never with a score, nor with anyone's label."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from confgen.answers.references import aliases
+from confgen.core.data import Array
+from confgen.functions import digest
+from confgen.tables.frames import Frame, find
+from confgen.tables.stores import Stored
+
+NO_ANSWER = "(no answer)"
+_KEY = re.compile(r"item(\d{1,12})x([0-9a-f]+)")
+
+
+def looks(frame: Frame, step: pl.Series) -> pl.DataFrame:
+    """The id, and whichever of earlier turns, input, reference and output there are, as text."""
+    prompt = ((frame.process or {}).get("generator") or {}).get("prompt", {})
+    roles = {role: role for role in ("id", "history", "input", "reference", "output")}
+    roles["history"] = prompt.get("history") or "history"
+    columns = {
+        role: text for role, name in roles.items() if (text := _text(frame, name)) is not None
+    }
+    if "output" not in columns and (answers := _text(frame, "answer")) is not None:
+        columns["output"] = answers.replace("", None).fill_null(NO_ANSWER)
+    for role in {"input", "reference"} & set(columns):
+        # A sheet may give these in an example's first row only.
+        if (blank := (columns[role].fill_null("") == "") & (step > 0)).any():
+            rows = pl.int_range(len(step), eager=True).set(blank, None).forward_fill()
+            columns[role] = columns[role].gather(rows)
+    return pl.DataFrame(columns)
+
+
+def _text(frame: Frame, name: str) -> pl.Series | None:
+    if (found := find(frame, name)) is None:
+        return None
+    column = frame.data[found]
+    if column.dtype.is_nested():
+        written = pl.select(pl.struct(a=column).struct.json_encode().str.slice(5).str.head(-1))
+        column = written.to_series().set(column.is_null(), None)
+    text = column.cast(pl.String)
+    return text if (text != "").any() else None
+
+
+class Items:
+    """Items are known by their rows. A key names one by its content, in sheets and on the page."""
+
+    def __init__(self, stored: Stored, process: Any = None) -> None:
+        self.stored = stored
+        frame = Frame(stored.data, stored.numbers, "the store", process=process)
+        self.looks = looks(frame, stored.data["step"])
+
+    def shown(self, items: Sequence[int] | Array) -> pl.DataFrame:
+        rows = self.looks.drop("id")[np.asarray(items, int)]
+        if "reference" not in rows.columns:
+            return rows
+        listed = rows["reference"].filter(rows["reference"].str.contains(r"[\])]\s*$|^(?i)nan$"))
+        forms = {one: " | ".join(aliases(one)) for one in listed.unique()}
+        return rows.with_columns(rows["reference"].replace(forms).replace("", None))
+
+    def keys(self, items: Sequence[int] | Array) -> pl.Series:
+        """In a form that no spreadsheet takes for a number, a date or a formula."""
+        rows = pl.Series(np.asarray(items, int))
+        return ("item" + rows.cast(pl.String) + "x" + self._digests(rows)).alias("item")
+
+    def find(self, keys: Sequence[str]) -> Array:
+        """The items of those keys; −1 for one that has changed, or never was."""
+        parts = [_KEY.fullmatch(key.lower()) for key in keys]
+        rows = np.array([int(one[1]) if one else -1 for one in parts], int)
+        wanted = [one[2] if one else "" for one in parts]
+        rows[rows >= len(self.looks)] = -1
+        found = self._digests(pl.Series(rows)).to_list()
+        moved = [k for k, own in enumerate(wanted) if rows[k] < 0 or own != found[k]]
+        everywhere = self._rows_by_digest() if moved else {}
+        for k in moved:
+            is_old = len(wanted[k]) == 6 and rows[k] >= 0 and wanted[k] == self._old_digest(rows[k])
+            rows[k] = rows[k] if is_old else everywhere.get(wanted[k], -1)
+        return np.where(rows < 0, -1, self.stored.first[rows])
+
+    def _digests(self, rows: pl.Series) -> pl.Series:
+        joined = pl.concat_str(pl.all().fill_null(""), separator="\x1f").cast(pl.Binary)
+        texts = self.looks[rows].select(joined).to_series().to_list()
+        made = [hashlib.blake2s(text).digest()[:6] for text in texts]
+        return pl.Series(made, dtype=pl.Binary).bin.encode("hex")
+
+    def _rows_by_digest(self) -> dict[str, int]:
+        """Of items that look alike and still need labels of their own, none can be told."""
+        rows = pl.Series(np.unique(self.stored.first))
+        alone = (digests := self._digests(rows)).is_unique()
+        return dict(zip(digests.filter(alone), rows.filter(alone), strict=True))
+
+    def _old_digest(self, row: int) -> str:
+        """As sheets that 0.1.0 wrote, and people have filled in, name an item."""
+        own = self.looks.row(int(row), named=True)
+        return digest(own["id"], own.get("output"))[:6]
