@@ -23,7 +23,7 @@ _BROKEN_OFF = re.compile(r"(?i)error|abort|cancel|insufficient_system_resource|t
 class Reply:
     """One generation. A user's model may return this in place of a string, to give more.
 
-    >>> Reply("", tool_calls=[{"name": "add", "arguments": {"a": 1}}]).output
+    >>> confgen.Reply("", tool_calls=[{"name": "add", "arguments": {"a": 1}}]).output
     '{"tool_calls": [{"name": "add", "arguments": {"a": 1}}]}'
     """
 

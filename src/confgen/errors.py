@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from fractions import Fraction
 from typing import Any
 
@@ -11,7 +12,12 @@ DEEPEST = 50
 
 
 class Error(ValueError):
-    """Input that confgen cannot use. The message says what was expected and what to do next."""
+    """Input that confgen cannot use. The message says what was expected and what to do next.
+
+    >>> confgen.read("nothing.csv")
+    Traceback (most recent call last):
+    confgen.errors.Error: Cannot read nothing.csv: there is no such file.
+    """
 
     def __init__(self, message: str = "") -> None:
         # The place comes first and the advice last, so a huge value is cut out of the middle.
@@ -24,6 +30,12 @@ class Unreachable(Error):
 
     `examples_needed` is set when more examples could reach it. `highest_gamma` is the highest
     target that these examples do reach, if there is one.
+
+    >>> try:
+    ...     confgen.calibrate(confgen.Samples([[0.5]] * 5, [[1]] * 5), 0.9)
+    ... except confgen.Unreachable as error:
+    ...     print(error.examples_needed)
+    9
     """
 
     def __init__(
@@ -35,7 +47,17 @@ class Unreachable(Error):
 
 
 class CallFailed(Error):
-    """A call to a model failed, even after its retries. Nothing was made up in its place."""
+    """A call to a model failed, even after its retries. Nothing was made up in its place.
+
+    >>> def down(messages):
+    ...     raise ConnectionError
+    >>> task = confgen.Task({"function": down, "retries": 0}, scorer="agreement")
+    >>> try:
+    ...     confgen.collect(task, ["The capital of France?"], "failed.db")
+    ... except confgen.CallFailed as error:
+    ...     print(error.progress.pending)
+    1
+    """
 
     progress: Any = None
     """From `collect` and `Runner.run_all`: how far the run had come."""
@@ -59,7 +81,10 @@ def check_choice(what: str, value: object, choices: Iterable[str]) -> None:
     """Refuse a name that is not among `choices`."""
     names = list(choices)
     if value not in names:
-        raise Error(f"Unknown {what} {value!r}. Choose one of: {', '.join(names)}.")
+        guess = "".join(
+            f" Did you mean {one!r}?" for one in get_close_matches(str(value), names, 1)
+        )
+        raise Error(f"Unknown {what} {value!r}.{guess} Choose one of: {', '.join(names)}.")
 
 
 def check_depth(value: Any, what: str) -> None:

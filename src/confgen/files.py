@@ -1,12 +1,13 @@
 """Reading and writing whole files, so that a failure names the file and loses nothing."""
 
+import gzip
 import hashlib
-import json
 import os
 import re
 import secrets
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,27 +25,42 @@ TABLE_FORMATS = {
     ".parquet": "parquet",
     ".pq": "parquet",
 }
+_ENCODINGS = ["utf_16", "cp1252"]
 _MARKS = {
-    "run store": "sqlite format 3\0",
+    "run store": "sqlite format 3",
     "policy": r'(?s)\{.*?"format":\s*"confgen-policy"',
     "report": "<!doctype html",
     "sheet of labels": r'"?item"?[,;\t]"?label\b',
 }
 
 
-def read_text(path: PathLike) -> str:
-    """The text of a UTF-8, UTF-16 or UTF-32 file, without its byte-order mark."""
+def read_bytes(path: PathLike) -> bytes:
+    """Unpacked, if its name ends in .gz."""
     try:
         raw = Path(path).read_bytes()
-        return raw.decode(json.detect_encoding(raw))
-    except OSError as error:
-        raise Error(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        return gzip.decompress(raw) if Path(path).suffix.lower() == ".gz" else raw
+    except (OSError, EOFError, zlib.error) as error:
+        raise Error(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def read_text(path: PathLike) -> str:
+    return decoded(read_bytes(path), path)
+
+
+def decoded(raw: bytes, path: PathLike) -> str:
+    """The text, without its byte-order mark. Given more encodings, the library guesses wrong."""
+    with suppress(UnicodeDecodeError):  # The library takes some valid UTF-8 for Windows-1252.
+        return raw.decode("utf-8-sig")
+    from charset_normalizer import from_bytes
+
+    if (
+        found := from_bytes(raw, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    ) is None:
         raise Error(
-            f"{path}, line {line}: the encoding is neither UTF-8 nor UTF-16. Save the file as "
-            'UTF-8 (in a spreadsheet: "CSV UTF-8").'
-        ) from None
+            f"{path} does not read as UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 (in a "
+            'spreadsheet: "CSV UTF-8").'
+        )
+    return str(found)
 
 
 def content_digest(path: Path) -> str:
@@ -102,7 +118,7 @@ def _kind_of(path: Path) -> str | None:
             start = file.read(1 << 20)
     except OSError as error:
         raise Error(f"Cannot write {path}: {error.strerror}.") from None
-    text = start.decode(json.detect_encoding(start), "replace").lstrip().lower()
+    text = start.replace(b"\0", b"").decode("ascii", "ignore").lstrip().lower()  # Any encoding's.
     if found := next((kind for kind, mark in _MARKS.items() if re.match(mark, text)), None):
         return found
     is_object = path.suffix.lower() == ".json" and text.startswith("{")

@@ -145,6 +145,6 @@ def test_the_level_is_null_where_nothing_proves_it():
 
 def test_an_abstaining_promise_states_its_abstention_rate():
     policy = calibrate(DATA, 0.9, select=confgen.First(exhausted="abstain"))
-    assert "an inadmissible output is shown for at most 13% of new examples" in policy.promise
+    assert "a wrong answer is shown for at most 13% of new examples" in policy.promise
     assert "makes that at most 10%" in policy.promise
     assert f"abstains on {policy.apply(DATA).abstained.mean():.1%}" in policy.promise

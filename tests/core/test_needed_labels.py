@@ -100,7 +100,7 @@ def test_labels_that_were_spared_are_not_held_against_the_model():
     whole = confgen.Samples(np.zeros((100, 1)), [[1], [1], [1], [0]] * 25)
     partial = label_as_asked(whole, 0.9, "first")
     assert np.isnan(partial.labels).mean() > 0.5
-    with pytest.raises(confgen.Unreachable, match=r"admissibility of at most 0\.9 ") as error:
+    with pytest.raises(confgen.Unreachable, match=r"reaches at most 0\.9 ") as error:
         confgen.calibrate(partial, 0.9, select="first")
     assert error.value.highest_gamma >= 0.75
 

@@ -148,3 +148,22 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(confgen.Error, match="No space left"):
         POLICY.save(path)
     assert [one.read_text() for one in tmp_path.iterdir()] == [old]
+
+
+@pytest.mark.parametrize(
+    "accumulate", ["max", "sum", "mean", "mean:3", "ema:0.3", "mix", "max-mix"]
+)
+def test_a_long_run_stops_where_select_does_without_starting_over(accumulate, monkeypatch):
+    scores = np.random.default_rng(0).random((30, 200)) * np.linspace(0.1, 1, 200)
+    labels = np.broadcast_to(np.arange(200) > 100, scores.shape)
+    policy = confgen.calibrate(
+        confgen.Samples(scores, labels), 0.5, select=confgen.Prefix(accumulate)
+    )
+    monkeypatch.setattr("confgen.core.production.Growing._block", None)
+    for key, row in enumerate(scores.tolist()):
+        pairs = iter(enumerate(row))
+        assert (
+            policy.run(pairs, key=key).used
+            == policy.select(row, key=key).used
+            == 200 - len(list(pairs))
+        )

@@ -161,3 +161,15 @@ def test_the_report_says_when_a_rule_falls_short(tmp_path):
     page = (tmp_path / "r.html").read_text("utf-8")
     assert 'class="verdict fails"' in page
     assert "The rule falls short of the target of 0.8, at 0.7" in page
+
+
+def test_splits_that_share_a_fit_never_test_on_it_and_keep_the_promise(monkeypatch):
+    monkeypatch.setattr("confgen.evaluation.trials.LARGE", 100)
+    data = confgen.Samples(*questions(np.random.default_rng(0), 900))
+    result = confgen.evaluate(data, 0.8, splits=60, select=confgen.Prefix("auto"))
+    assert result["admissibility"][0] == pytest.approx(0.8, abs=0.012)
+    splits = list(result.comparison.main.splits())
+    assert len({id(split.fit) for _, split in splits}) == 4
+    assert len({tested.tobytes() for tested, _ in splits}) == 60
+    for tested, split in splits:
+        assert (tested.sum(), (tested & (split.among | split.fit.aside)).sum()) == (300, 0)

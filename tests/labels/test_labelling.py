@@ -149,7 +149,7 @@ def test_a_promise_from_a_sample(cli, tmp_path, flags):
     low, high, most = map(
         int, re.search(r"about (\d+) to (\d+) .*?at most (\d+)", printed).groups()
     )
-    assert low / 2 < count < min(high * 2, most + 1)
+    assert 0.8 * low < count < min(1.25 * high, most + 1)
     cli(*shlex.split(printed.rpartition("Next: confgen ")[2]))
     policy = json.loads((tmp_path / "policy.json").read_text("utf-8"))
     assert policy["promise"] in printed
@@ -168,7 +168,7 @@ def test_the_level_that_is_foreseen_is_the_policys(cli, tmp_path):
     simulated(400)[0].write_csv(tmp_path / "t.csv")
     printed, _ = in_rounds(cli, tmp_path, "label", "t.csv", "--examples", 150, "--gamma", 0.6)
     (level,) = set(re.findall(r"at least ([\d.]+%) with 95% confidence", printed))
-    assert f"is admissible for at least {level} of new examples" in printed
+    assert f"is right for at least {level} of new examples" in printed
 
 
 def test_a_target_out_of_reach_leads_to_one_within_it(cli, tmp_path):
@@ -354,3 +354,14 @@ def test_an_input_in_the_first_row_only_is_shown_for_all(tmp_path):
     with Store(path) as store:
         export_open(Queue(store, confgen.read(path)), tmp_path / "s.csv")
     assert pl.read_csv(tmp_path / "s.csv")["input"].to_list() == ["Why?"] * 2
+
+
+def test_a_tables_judge_counts_only_if_it_is_kept_and_the_promise_says_so(cli, tmp_path):
+    pl.DataFrame(TABLE).drop("admissible").with_columns(judge_label=1).write_csv(tmp_path / "t.csv")
+    assert (
+        "no t.labels.db"
+        in cli("label", "t.csv", "--import", "s.csv", "--rater", "r", status=2).stderr
+    )
+    assert "Wrote 4 items" in cli("label", "t.csv", "--export", "s.csv").stdout
+    printed = cli("label", "t.csv", "--gamma", 0.5, "--keep-judged", "--export", "u.csv").stdout
+    assert "as judged by the judge of the column" in " ".join(printed.split())

@@ -1,5 +1,7 @@
 """Files as users really save them."""
 
+import gzip
+import io
 import json
 
 import numpy as np
@@ -7,8 +9,15 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import xlsxwriter
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import confgen
+from confgen.files import decoded
+from confgen.tables import delimited, json_lines
+from confgen.tables.frames import from_records
+from confgen.tables.sources import open_frame
 
 CLEAN = """\
 id,step,score,admissible,output
@@ -32,6 +41,18 @@ FRAME = pd.DataFrame(LONG)
 
 def records(columns):
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def workbook(sheets):
+    with xlsxwriter.Workbook(written := io.BytesIO(), {"strings_to_formulas": False}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+    return written.getvalue()
+
+
+ROWS = [list(LONG), *zip(*LONG.values(), strict=True)]
 
 
 def check(samples):
@@ -73,6 +94,10 @@ FILES = {
         json.dumps({"id": name, "items": [row for row in records(LONG) if row.pop("id") == name]})
         for name in NESTED["id"]
     ),
+    "excel.csv": FRAME.to_csv(sep=";", index=False, lineterminator="\r\n").encode("cp1252"),
+    "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "packed.JSONL.GZ": gzip.compress("\n".join(map(json.dumps, records(LONG))).encode()),
+    "book.xlsx": workbook({"Notes": [["Run of 3 May"]], "Data": [["Title"], [], *ROWS]}),
     "long [1].parquet": FRAME.to_parquet(),
     "nested.parquet": pd.DataFrame(NESTED).to_parquet(),
 }
@@ -143,7 +168,12 @@ def test_a_fault_is_named(tmp_path, old, new, message):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("f.csv", CLEAN.encode("cp1252"), "line 3.*CSV UTF-8"),
+        ("f.csv", "id,score,input\n1,1,Привет как дела\n".encode("cp1251"), "CSV UTF-8"),
+        ("f.csv", "id,score,input\n1,1,東京はどこですか\n".encode("shift_jis"), "CSV UTF-8"),
+        ("f.csv", CLEAN.encode("utf-16-le"), "as UTF-8"),
+        ("f.csv.gz", gzip.compress(CLEAN.encode())[:-9], "Cannot read"),
+        ("f.xlsx", workbook({"Old": ROWS, "New": ROWS}), "'Old' and 'New' could both"),
+        ("f.xlsx", workbook({"A": [[], ["id", "score"], ["a", "high"]]}), "row 3: 'score'"),
         ("f.jsonl", b'{"id": 1, "score": 1}\n{"id": ', "not valid JSON.*line 2"),
         ("f.jsonl", b'{"id": 1, "score": 1}\n\n{"id": 2, "score": NaN}', "line 3"),
         (
@@ -154,7 +184,7 @@ def test_a_fault_is_named(tmp_path, old, new, message):
         ("f.jsonl", b'{"id": "a", "score": [1]}\n' * 2, "line 2.*repeated"),
         ("f.json", b"[1, 2]", "expected an object"),
         ("f.parquet", b"id,score", "as Parquet"),
-        ("f.xlsx", b"", "save a spreadsheet as CSV"),
+        ("f.xlsx", b"", "as a workbook"),
     ],
 )
 def test_a_broken_file_is_named(tmp_path, name, content, message):
@@ -177,3 +207,117 @@ def test_seeded_choices_ignore_the_order_of_the_rows():
         confgen.calibrate(confgen.read(t), 0.9, select=confgen.Prefix("auto")) for t in tables
     )
     assert one == other
+
+
+def test_a_workbook_keeps_every_digit(tmp_path):
+    scores = [-1.2345678901234e-11, 0.123456789012345, 3]
+    rows = [["id", "score"], *([k, score] for k, score in enumerate(scores))]
+    (tmp_path / "f.xlsx").write_bytes(workbook({"A": rows}))
+    data = confgen.read(tmp_path / "f.xlsx")
+    assert (data.ids.tolist(), data.scores.tolist()) == (["0", "1", "2"], scores)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"Hamlet" is by whom?', "plain"],
+        ['"It opens here', "is swallowed", 'and closes 5"'],
+        ['a 5" disk', '"whole"', '"open'],
+    ],
+)
+@pytest.mark.parametrize("repeats", [1, 30_000])
+def test_tsv_with_no_quoting(tmp_path, texts, repeats):
+    lines = (f"{k}\t{text}\t1\n" for k, text in enumerate(texts * repeats))
+    (tmp_path / "f.tsv").write_text("id\toutput\tscore\n" + "".join(lines), "utf-8")
+    assert confgen.read(tmp_path / "f.tsv").columns.values("output").tolist() == texts * repeats
+
+
+def test_an_apostrophe_is_text_unless_we_wrote_it(tmp_path):
+    inputs = ["'-ology' means what?", "'=", "=1+1"]
+    table = pl.DataFrame(
+        {"id": [1, 2, 3], "input": inputs, "score": [1] * 3, "admissible": [1] * 3}
+    )
+    table.write_csv(tmp_path / "f.csv")
+    assert confgen.read(tmp_path / "f.csv").columns.values("input").tolist() == inputs
+    ours = table.with_columns(labelled_by=pl.lit("r"))
+    confgen.export(ours, tmp_path / "g.csv")
+    assert ",=1+1" not in (tmp_path / "g.csv").read_text("utf-8")
+    assert confgen.read(tmp_path / "g.csv").columns.values("input").tolist() == inputs
+
+
+@settings(max_examples=500)
+@given(st.text(min_size=1), st.sampled_from(["", "# coding: cp1252\n", "id,output\n1,"]))
+def test_utf_8_is_never_taken_for_anything_else(text, start):
+    text = start + text.replace("\0", "").replace("\ufeff", "")
+    assert decoded(text.encode(), "f") == text
+
+
+def outcome(read, *arguments):
+    try:
+        frame = read(*arguments)
+    except confgen.Error as error:
+        return str(error)
+    return frame.data.to_dict(as_series=False), frame.rows.tolist()
+
+
+PIECES = [
+    ",",
+    ",",
+    "\n",
+    "\r\n",
+    "\r",
+    '"',
+    '""',
+    ',"',
+    '",',
+    '"\n',
+    " ",
+    "x",
+    "é",
+    "id,score\n",
+    "\t",
+]
+
+
+@settings(max_examples=1500)
+@given(
+    st.sampled_from(["", "\ufeff", "Title\n\n", '"A\ntitle",\n']),
+    st.lists(st.sampled_from(PIECES), max_size=9).map("".join),
+    st.sampled_from(",\t"),
+)
+def test_a_long_csv_file_reads_as_a_short_one_does(title, body, separator):
+    raw = f"{title}id,score\n{body}".replace(",", separator).encode()
+    short = outcome(delimited.read, raw, "f", ["id", "score"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "_LONG", 0)
+        assert outcome(delimited.read, raw, "f", ["id", "score"]) == short
+
+
+VALUES = st.sampled_from(
+    [None, 1, 2.5, "1", 'a "b": c', ":", "id", True, ["x"], [1], {"k": "v"}, 2**70]
+)
+
+
+@settings(max_examples=1000)
+@given(
+    st.lists(st.dictionaries(st.sampled_from(["id", "score", "list", "new"]), VALUES), max_size=2)
+)
+def test_a_long_json_lines_file_reads_as_a_short_one_does(changes):
+    usual = {"id": "a", "score": 0.5, "list": ["x", "y"]}
+    rows = [usual, {"id": "b"}, *(usual | change for change in changes)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_lines, "_START", 1)
+        quick = json_lines.regular("\n".join(map(json.dumps, rows)).encode())
+    assert quick is not None or changes
+    assert quick is None or quick.rows() == from_records(rows).rows() or str(2**70) in str(changes)
+
+
+@pytest.mark.parametrize("name", ["f.csv", "f.jsonl"])
+def test_long_files_are_not_read_cell_by_cell(tmp_path, monkeypatch, name):
+    table = pl.DataFrame({"id": range(50_000)}).with_columns(
+        output=pl.format('It is "{}",\nsurely.', "id")
+    )
+    getattr(table, "write_csv" if name == "f.csv" else "write_ndjson")(tmp_path / name)
+    for reader in ("delimited._rows", "json_lines.documents"):
+        monkeypatch.setattr(f"confgen.tables.{reader}", None)
+    assert open_frame(tmp_path / name, ["id"]).data["output"].equals(table["output"])

@@ -50,6 +50,9 @@ def tags(nodes):
         (r"\[ \begin{pmatrix} 1 & 2 \\ 3 & 4 \end{pmatrix} \]", {"mtable"}),
         (r"The answer is \boxed{\frac{1}{2}}", {"mfrac"}),
         (r"\frac{\pi}{4}", {"mfrac"}),
+        (r"8\sqrt{3} \text { square inches}", {"msqrt"}),
+        ("So $ a$ is\n\\begin{align*}\nx &= 1 \\\\\n&= 2\n\\end{align*}", {"mtable"}),
+        ("# The date\ntoday = date(2021, 5, 1)", {"pre"}),
     ],
 )
 def test_it_is_rendered(source, expected):
@@ -63,6 +66,7 @@ def test_it_is_rendered(source, expected):
         "- 5",
         "> 5",
         "42.",
+        "It costs 5$ or 10$",
         "It costs $5, or $10 with tax",
         "<!-- wrong --><span hidden>wrong</span><script>alert(1)</script> &#8203;",
         '[a](javascript:alert(1) "wrong") ![b](http://example.invalid/b.png)',
@@ -76,6 +80,12 @@ def test_it_is_rendered(source, expected):
 )
 def test_what_would_change_or_vanish_stands_as_written(source):
     assert text_of(rendered(source)) == source
+
+
+def test_a_bar_covers_all_the_digits_that_repeat():
+    assert ["mrow", {"class": "overlined"}, ["mrow", {}, ["mn", {}, "234"]]] in walk(
+        rendered(r"1.\overline{234}")
+    )
 
 
 def test_invisible_characters_show_but_scripts_keep_their_joiners():

@@ -33,7 +33,7 @@ class Answer(NamedTuple):
 class AnswerKind:
     """How an answer is read from an output, and when two are the same.
 
-    >>> number = AnswerKind("number")
+    >>> number = confgen.AnswerKind("number")
     >>> number.read("<think>3 + 4?</think> So she pays $1,200.50."), number.same("1/2", "It's 0.5")
     ('1200.5', True)
 

@@ -9,6 +9,7 @@ from typer import Option
 import confgen
 from confgen.cli import options as o
 from confgen.cli.printing import as_json, plain, say
+from confgen.cli.waiting import waiting
 from confgen.files import check_output
 
 
@@ -27,6 +28,7 @@ def apply(
     key_by_id: Annotated[
         bool, Option("--key-by-id", help="Break ties by each example's id, the same on every run.")
     ] = False,
+    column: o.Columns = None,
     references: o.References = None,
     answer: Annotated[
         str | None,
@@ -49,20 +51,22 @@ def apply(
         if output is None:
             raise confgen.Error("A folder of shards needs -o, with a new folder's name.")
         shards = confgen.Shards(file, id=id or "id", ray=ray)
-        found = shards.apply(policy, output, key_by_id=key_by_id)
+        with waiting("picking"):
+            found = shards.apply(policy, output, key_by_id=key_by_id)
         counts = {
             name: found[name] for name in ("examples", "picked", "used", "abstained", "empty")
         }
     elif ray:
         raise confgen.Error("--ray is for a folder of Parquet shards.")
     else:
-        table = Table.open(file, policy.columns.score, id, references=references)
-        table = table.read_as(policy.provenance.answer)
-        samples = table.samples(policy.columns.score, labelled=False)
-        chosen = policy.apply(samples, keys=samples.ids if key_by_id else None)
-        rows, counts = picked_rows(table, chosen), chosen.counts()
-        if output:
-            write(rows, output)
+        with waiting("picking"):
+            score, columns = policy.columns.score, o.pairs(column)
+            table = Table.open(file, score, id, references=references, columns=columns)
+            samples = table.read_as(policy.provenance.answer).samples(score, labelled=False)
+            chosen = policy.apply(samples, keys=samples.ids if key_by_id else None)
+            rows, counts = picked_rows(table, chosen), chosen.counts()
+            if output:
+                write(rows, output)
     if json:
         as_json(counts if output or rows is None else {**counts, "rows": rows.to_dicts()})
     elif output or rows is None:

@@ -9,6 +9,7 @@ from typer import Option
 import confgen
 from confgen.cli import options as o
 from confgen.cli.printing import as_json, paragraph, say
+from confgen.cli.waiting import waiting
 
 if TYPE_CHECKING:
     from confgen.evaluation.audit import Watch
@@ -39,8 +40,11 @@ def audit(
     from confgen.tables.results import read_results
 
     policy = confgen.load(policy_file)
-    samples, as_shown = read_results(file, policy, label, id)
-    result = confgen.audit(policy, samples, level=level, false_alarm=false_alarm, as_shown=as_shown)
+    with waiting("auditing"):
+        samples, as_shown = read_results(file, policy, label, id)
+        result = confgen.audit(
+            policy, samples, level=level, false_alarm=false_alarm, as_shown=as_shown
+        )
     if json:
         as_json({"alarm": result.alarm, **asdict(result)})
     else:
@@ -63,12 +67,12 @@ def _describe(watch: "Watch", units: str) -> str:
         return f"No {units} yet{where}."
     if watch.alarm_at is None:
         return (
-            f"No alarm{where}. Admissibility is {watch.admissibility:.3f} over {watch.n:,} "
+            f"No alarm{where}. The rate is {watch.admissibility:.3f} over {watch.n:,} "
             f"{units}, against the level of {level:.3f}. The evidence of a fall has reached "
             f"{watch.evidence:.0%} of what raises the alarm."
         )
     return (
-        f"ALARM{where}, at example {watch.alarm_at!r}: admissibility has fallen below the level of "
+        f"ALARM{where}, at example {watch.alarm_at!r}: the rate has fallen below the level of "
         f"{level:.3f}. Since about example {watch.since!r} it is "
         f"{watch.admissibility_since:.3f}. Find what changed, and calibrate again on fresh "
         "examples."
@@ -95,7 +99,7 @@ def plan(
         return
     paragraph(
         f"{n:,} examples. With that many or more, a policy calibrated for γ = {gamma:g} has an "
-        f"admissibility of at least {gamma - tolerance:.6g}, with {confidence * 100:g}% "
+        f"rate of at least {gamma - tolerance:.6g}, with {confidence * 100:g}% "
         "confidence. Count them for each group, count clusters as one, and add those that auto "
         "sets aside."
     )

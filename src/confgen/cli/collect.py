@@ -7,9 +7,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 import confgen
+from confgen.cli import hints
 from confgen.cli import options as o
 from confgen.cli.printing import as_json, say
-from confgen.cli.progress import finish, progress_bar, reporting
+from confgen.cli.progress import finish, progress_bar, reporting, show_prompt
 from confgen.money import amount
 
 
@@ -55,6 +56,7 @@ def collect(
         if json:
             as_json(found.described())
             return
+        show_prompt(found.first_prompt)
         rest = found.most_calls - found.least_calls
         more = f", and up to {rest:,} more to score and judge" if rest else ""
         say(f"This would make {found.least_calls:,} calls to sample{more}.")
@@ -77,12 +79,4 @@ def collect(
             min_readable=min_readable,
             watch=watch,
         )
-    requirement = task.rule.build().requirement
-    usual = 0.95 if requirement.against_full_run else 0.9
-    then = f"confgen calibrate {output} --gamma {gamma or usual:g} -o policy.json"
-    ready = task.judge or not requirement.needs_labels
-    finish(
-        done,
-        json,
-        f"Next: {then if ready else f'confgen label {output} --gamma {gamma or usual:g}'}",
-    )
+    finish(done, json, f"Next: {hints.after_collecting(task, output, done.examples, gamma)}")

@@ -1,20 +1,26 @@
 """`confgen evaluate`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import confgen
 from confgen.cli import options as o
 from confgen.cli.label import minding_labels
 from confgen.cli.printing import as_json, paragraph, say
+from confgen.cli.waiting import waiting
 from confgen.files import check_output
 
 
 def evaluate(
-    file: o.File,
+    files: Annotated[
+        list[Path],
+        Argument(
+            metavar="FILE...", help="A table, a run store or a log; several, to compare them."
+        ),
+    ],
     table: o.TableFlags,
     rule: o.RuleFlags,
     promise: o.CalibrationFlags,
@@ -25,7 +31,10 @@ def evaluate(
     report: Annotated[
         Path | None, Option(metavar="HTML", help="Write a self-contained report here.")
     ] = None,
-    splits: Annotated[int, Option(metavar="N", help="How many random splits.")] = 200,
+    splits: Annotated[
+        int | None,
+        Option(metavar="N", help="How many. [default: 200; fewer above 20,000 examples]"),
+    ] = None,
     test_share: Annotated[
         float, Option(metavar="P", help="The share to test on. [default: 1/3]", show_default=False)
     ] = 1 / 3,
@@ -44,21 +53,31 @@ def evaluate(
 ) -> None:
     """Measure what rules achieve and cost, over repeated splits.
 
-    Repeat --select, --accumulate or --score to compare.
+    To compare, give several files, or repeat --select, --accumulate or --score.
     """
     from confgen.evaluation.cells import text_table
     from confgen.evaluation.study import Study
     from confgen.evaluation.verdict import verdict
 
-    check_output(report, "report", file, references)
-    with minding_labels(file, foreseen := rule.foreseen(file, promise.among_answered)):
-        samples = table.read(file, references, foreseen)
+    check_output(report, "report", *files, references)
+    if len(set(files)) < len(files):
+        raise confgen.Error("A file is given twice.")
+    foreseen = {file: rule.foreseen(file, promise.among_answered) for file in files}
+    with minding_labels(files[0], foreseen[files[0]]), waiting("evaluating"):
+        read = {str(file): table.read(file, references, foreseen[file]) for file in files}
+        first, is_default = (
+            read[str(files[0])],
+            rule == o.RuleFlags(require=rule.require, cost=rule.cost),
+        )
         result = confgen.evaluate(
-            samples,
+            read if len(read) > 1 else first,
             gamma or None,
             splits=splits,
             test_share=test_share,
-            select=[one.selector for one in rule.rules(samples, promise.among_answered)],
+            # Without flags, each run store keeps its own rule.
+            select=None
+            if is_default
+            else [one.selector for one in rule.rules(first, promise.among_answered)],
             scores=table.scores if len(table.scores) > 1 else (),
             require=rule.require,
             split_by=split_by,
@@ -67,9 +86,15 @@ def evaluate(
             cost=rule.cost,
             **vars(promise),
         )
-    study = Study(result.comparison, gamma[0] if gamma else None)
-    if report:
-        result.report(report, study.gamma)
+        study = Study(result.comparison, gamma[0] if gamma else None)
+        if report:
+            result.report(report, study.gamma)
+        names = result.comparison.compared
+        leading = [
+            replace(study, asked=study.gamma, rule=one)
+            for one in names[:: len(names) // len(files)]
+        ]
+        verdicts = {one.name: verdict(one) for one in [study, *leading[1:]] if not json}
     if json:
         rows = {"results": result.table.to_dicts(), "by_group": result.by_group.to_dicts()}
         if result.in_order is not None:
@@ -77,17 +102,19 @@ def evaluate(
         if result.alternatives is not None:
             rows["alternatives"] = result.alternatives.to_dicts()
         savings = {"savings": asdict(study.savings)} if study.savings else {}
-        as_json({"splits": splits, "seed": promise.seed, **rows, **savings})
+        as_json({"splits": study.trial.plan.splits, "seed": promise.seed, **rows, **savings})
         return
     say(result)
     if study.alternatives is not None:
-        say(f"\nWith no threshold, on all the examples:\n{text_table(study.alternatives, 'rule')}")
+        whose = f" of {files[0]}" * (len(files) > 1)
+        say(f"\nWith no threshold, on all the examples{whose}:")
+        say(text_table(study.alternatives, "rule"))
     if len(groups := result.by_group.filter(rule=study.name, gamma=study.gamma)):
         say(f"\n{text_table(groups, 'group')}")
     if result.in_order is not None:
         say(f"\nIn time order:\n{text_table(result.in_order.filter(gamma=study.gamma), 'rule')}")
-    found = verdict(study)
-    say()
-    paragraph(" ".join([f"{study.name}: {found.headline}", *found.findings]))
+    for name, found in verdicts.items():
+        say()
+        paragraph(" ".join([f"{name}: {found.headline}", *found.findings]))
     if report:
         say(f"\nReport saved to {report}.")

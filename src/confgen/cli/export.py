@@ -8,6 +8,7 @@ from typer import Option
 import confgen
 from confgen.cli import options as o
 from confgen.cli.printing import say
+from confgen.cli.waiting import waiting
 
 
 def export(
@@ -29,5 +30,6 @@ def export(
         exports.export_runs(file, output, process)
         say("These are the latest full runs. For the policy, add --policy.")
     else:
-        confgen.export(file, output)
+        with waiting("exporting"):
+            confgen.export(file, output)
     say(f"Saved to {output}.")

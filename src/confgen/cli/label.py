@@ -13,6 +13,7 @@ import confgen
 from confgen.cli import options as o
 from confgen.cli.printing import page_link, paragraph, say
 from confgen.cli.progress import counted
+from confgen.cli.waiting import waiting
 from confgen.errors import needing
 
 if TYPE_CHECKING:
@@ -86,22 +87,28 @@ def label(
     if sheet and not rater:
         raise confgen.Error("Say whose labels these are, with --rater NAME.")
     path = file if is_store else output or labels_beside(file)
+    if sheet and not path.exists():
+        raise confgen.Error(f"There is no {path}. Give the same -o as when the sheet was exported.")
     job = Job(file, output, path, gamma, table, rule, promise)
     with locked(path):
         read_as = o.only(table.scores), table.label, table.id, o.answer_of(table.answer)
-        if not is_store and (changes := store_table(file, path, *read_as, bool(question))):
+        with waiting(f"reading {file}"):
+            more = o.pairs(table.column), bool(question)
+            changes = None if is_store else store_table(file, path, *read_as, *more)
+        if changes:
             paragraph(changes)
         with Store(path) as store:
             for name, value in {"raters": raters, "keep_judged": keep_judged}.items():
                 if value is not None:
                     store.set(name, value)
-            queue = job.queue(store, examples)
+            with waiting("planning"):
+                queue = job.queue(store, examples)
             source = path.parent / (store.get(TABLE) or {}).get("file", path.name)
             images = Images(source.parent, queue.items.looks)
             if sheet and rater:
                 _import(queue, sheet, rater)
             elif len(queue.open_items()):
-                job.announce(queue)
+                job.announce(queue, bool(export))
             images.check(queue.items, queue.open_items())
             if export:
                 _export(queue, export, rater)
@@ -153,6 +160,8 @@ def _export(queue: "Queue", sheet: Path, rater: str | None) -> None:
         say(
             f"Wrote {counted(count, 'item')} to {sheet}. Fill in its `label` column with yes or no."
         )
+    elif len(queue.open_items()):
+        say(f"Wrote no sheet: {rater} has labelled all that is open, and waits for other raters.")
 
 
 def _page_at(address: str) -> None:

@@ -1,11 +1,11 @@
 """What `confgen label` is asked for, and what it says before and after the work."""
 
-import shlex
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from confgen.cli import options as o
+from confgen.cli.hints import USUAL_SAMPLE, command
 from confgen.cli.printing import paragraph, say
 from confgen.core.calibration import Calibration
 from confgen.core.data import Samples, Strata
@@ -22,7 +22,7 @@ from confgen.labels.sample import draw_sample
 from confgen.tables.stores import Stored, as_frame
 from confgen.tables.table import Table
 
-USUAL_GAMMA, USUAL_SAMPLE = 0.9, 150
+USUAL_GAMMA = 0.9
 
 
 @dataclass
@@ -52,12 +52,12 @@ class Job:
             raise Error(f"There is nothing to show raters: {self.file} has no input or output.")
         return queue
 
-    def announce(self, queue: Queue) -> None:
+    def announce(self, queue: Queue, in_sheets: bool) -> None:
         count, sample = len(queue.samples), queue.samples.sampled()
         drawn = f"The sample has {len(sample):,} of the {count:,} examples. " * (
             len(sample) < count
         )
-        paragraph(drawn + forecast(queue))
+        paragraph(drawn + forecast(queue, in_sheets))
         hints = [f"--gamma {USUAL_GAMMA}"] * (self.gamma is None)
         hints += [f"--examples {USUAL_SAMPLE}"] * (not drawn and count > 2 * USUAL_SAMPLE)
         if hints and not queue.samples.logged:
@@ -110,11 +110,11 @@ class Job:
     def _command(self, verb: str, gamma: float) -> str:
         """The store has the table's ids and labels under the usual names."""
         again = verb == "label"
-        table = self.table if again else replace(self.table, id=None, label=None)
+        table = self.table if again else replace(self.table, id=None, label=None, column=None)
         output = self.output if again else "policy.json"
-        words = ["confgen", verb, self.file if again else self.store, "--gamma", gamma]
+        words = [verb, self.file if again else self.store, "--gamma", gamma]
         words += [*o.as_flags(table, self.rule, self.promise), *(["-o", output] if output else [])]
-        return shlex.join(map(str, words))
+        return command(*words)
 
 
 def _agreements(queue: Queue) -> list[str]:

@@ -9,7 +9,19 @@ from typing import Annotated
 import typer
 
 import confgen
-from confgen.cli import apply, audit, calibrate, collect, demo, evaluate, export, label, run, serve
+from confgen.cli import (
+    apply,
+    audit,
+    calibrate,
+    collect,
+    demo,
+    evaluate,
+    export,
+    init,
+    label,
+    run,
+    serve,
+)
 from confgen.cli.options import with_flags
 from confgen.cli.printing import complain
 
@@ -24,6 +36,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    init.init,
     collect.collect,
     label.label,
     calibrate.calibrate,
@@ -51,7 +64,7 @@ def options(
         bool, typer.Option("--version", help="Show the version.", callback=_version, is_eager=True)
     ] = False,
 ) -> None:
-    """Calibrate when a generative model may stop, so that what it returns is provably admissible.
+    """Calibrate when a generative model may stop, so that it is right as often as you ask.
 
     Exit status: 0 done, 1 model calls failed, 2 bad input, 3 target unreachable, 4 audit alarm.
     """

@@ -60,7 +60,9 @@ OwnConfidence = Annotated[
 MinReadable = Annotated[
     float, Option(min=0, max=1, metavar="P", help="Stop if fewer of the first replies can be read.")
 ]
-DryRun = Annotated[bool, Option("--dry-run", help="Only estimate the calls and their cost.")]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Only show the first prompt, the calls and their cost.")
+]
 MaxCost = Annotated[
     float | None,
     Option(min=0, metavar="AMOUNT", help="Start no further call once this much is spent."),
@@ -91,9 +93,13 @@ def is_task(
     return is_toml
 
 
-Gamma = Annotated[float, _share("The target admissibility, such as 0.9.")]
+Gamma = Annotated[float, _share("How often the promise is to hold, such as 0.9.")]
 Label = Annotated[str | None, _column("The label column. [default: admissible]")]
 Id = Annotated[str | None, _column("The column that names the example. [default: id]", "--id")]
+Columns = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=COL", help="What the table calls a column, as in reference=answer."),
+]
 
 
 @dataclass(frozen=True)
@@ -101,6 +107,7 @@ class TableFlags:
     score: Annotated[list[str] | None, _column("The score column. [default: score]")] = None
     label: Label = None
     id: Id = None
+    column: Columns = None
     answer: Annotated[
         str | None,
         Option(
@@ -126,6 +133,7 @@ class TableFlags:
             id=self.id,
             references=references,
             answer=answer,
+            columns=pairs(self.column),
         )
 
 
@@ -137,7 +145,10 @@ class RuleFlags:
     ] = None
     accumulate: Annotated[
         list[str] | None,
-        _name("max (default), auto, sum, mean[:W], ema[:A], count, mix or max-mix."),
+        _name(
+            "When to stop generating: at the first high score (max, the default), when a fitted "
+            "model says so (auto), or by sum, mean[:W], ema[:A], count, mix or max-mix."
+        ),
     ] = None
     exhausted: Annotated[
         str | None,
@@ -273,6 +284,12 @@ def as_flags(*groups: Any) -> list[str]:
             for one in value if isinstance(value, list) else [value]:
                 words += [f"--{flag.name.replace('_', '-')}", *([] if one is True else [str(one)])]
     return words
+
+
+def pairs(given: list[str] | None) -> dict[str, str]:
+    for text in (text for text in given or () if "=" not in text):
+        raise confgen.Error(f"--column takes NAME=VALUE, not {text!r}.")
+    return dict(text.split("=", 1) for text in given or ())
 
 
 def only(values: list[T]) -> T:

@@ -66,6 +66,17 @@ def _savings(figures: dict[str, Any]) -> None:
     say()
 
 
+def show_prompt(messages: list[dict[str, Any]] | None) -> None:
+    if messages:
+        say("The first prompt, as it will be sent:\n")
+        for message in messages:
+            say(
+                f"  {message['role']:<10} "
+                + str(message.get("content")).replace("\n", "\n" + " " * 13)
+            )
+        say()
+
+
 def money(cost: float | None, currency: str | None) -> str:
     return "" if cost is None else f" ({amount(cost, currency)})"
 

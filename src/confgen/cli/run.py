@@ -12,7 +12,7 @@ from typer import Argument, Option
 import confgen
 from confgen.cli import options as o
 from confgen.cli.printing import as_json, complain, say
-from confgen.cli.progress import counted, finish, money, progress_bar, reporting
+from confgen.cli.progress import counted, finish, money, progress_bar, reporting, show_prompt
 from confgen.files import check_output
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def run(
         policy = confgen.load(file)
         runner = confgen.Runner(policy, task_for(policy, task, base_url))
         process, run_all = runner.task, partial(runner.run_all)
-    if Path(question).suffix.lower() in FORMATS and (
+    if Path(question.lower().removesuffix(".gz")).suffix in FORMATS and (
         " " not in question or Path(question[:250]).is_file()
     ):
         if dry_run:
@@ -69,11 +69,12 @@ def run(
         run_all = partial(run_all, min_readable=min_readable, max_cost=max_cost)
         _run_file(run_all, Path(question), output, store, json)
         return
-    if output or dry_run or max_cost is not None:
-        raise confgen.Error(
-            "-o, --dry-run and --max-cost are for a file of questions. For one, use --json."
-        )
-    fields = process.fields_of(question) | dict(_pair(text) for text in column or ())
+    if output or max_cost is not None:
+        raise confgen.Error("-o and --max-cost are for a file of questions. For one, use --json.")
+    fields = process.fields_of(question) | o.pairs(column)
+    if dry_run:
+        _estimate(process, [fields], json)
+        return
     if runner:
         with closing(runner):
             answer = runner.run(fields)
@@ -116,20 +117,14 @@ def chat(policy_file: o.PolicyFile, task: o.TaskFile = None, base_url: o.BaseUrl
         bot.runner.close()
 
 
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise confgen.Error(f"--column takes NAME=VALUE, not {text!r}.")
-    return name, value
-
-
-def _estimate(process: "Process", questions: Path, json: bool) -> None:
+def _estimate(process: "Process", questions: object, json: bool) -> None:
     from confgen.live.estimates import estimate_in_full
 
     found = estimate_in_full(process, questions)
     if json:
         as_json(found.described())
         return
+    show_prompt(found.first_prompt)
     cost = money(found.cost, process.currency)
     say(
         f"If no row stopped early, this would make {counted(found.most_calls, 'call')}{cost}. That "

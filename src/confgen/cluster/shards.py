@@ -37,6 +37,12 @@ class Shards:
     An example's rows may lie in any of the files. With `ray`, the address of a cluster that sees
     the same folder, the parts are worked on there. Otherwise they pass through the temporary
     folder, which needs room for the columns in use.
+
+    >>> import os
+    >>> os.makedirs("shards", exist_ok=True)
+    >>> confgen.export("answers.csv", "shards/0.parquet")
+    >>> confgen.Shards("shards").calibrate(0.9).n
+    821
     """
 
     folder: PathLike

@@ -83,6 +83,9 @@ def on_ray(task: Process, address: str, workers: int | None = None) -> Iterator[
 
     Each actor holds one copy of the model, on a GPU of its own if the cluster has any. By default
     there is one for each free GPU, or else for each free CPU.
+
+    >>> with confgen.on_ray(task, "127.0.0.1:6379") as placed:  # doctest: +SKIP
+    ...     confgen.collect(placed, "questions.csv", "run.db")
     """
     model = task.local_model()
     if model is None:

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -47,8 +47,8 @@ def calibrate(
 ) -> Policy:
     """Find the least cautious threshold at which a new example's admissibility is at least `gamma`.
 
-    >>> samples = Samples([[0.3, 0.6, 0.9]] * 10, [[1, 0, 0]] * 6 + [[0, 1, 0]] * 4)
-    >>> policy = calibrate(samples, gamma=0.7)
+    >>> samples = confgen.Samples([[0.3, 0.6, 0.9]] * 10, [[1, 0, 0]] * 6 + [[0, 1, 0]] * 4)
+    >>> policy = confgen.calibrate(samples, gamma=0.7)
     >>> policy.threshold, policy.select([0.2, 0.95, 0.4]).indices
     (0.3, (0, 1))
 
@@ -83,12 +83,21 @@ def calibrate(
     return Calibration(samples.costed_by(cost), rule, strata, seed, trust_lengths).policy(promised)
 
 
+class Fit(NamedTuple):
+    """A mask of the examples that were set aside, and the rule that they give for each γ."""
+
+    aside: Array
+    rule_for: Callable[[float], Rule]
+
+
 class Split(NamedTuple):
     """A mask of the examples to calibrate on, which stand for that `share` of all."""
 
     among: Array
     rng: np.random.Generator
     share: float
+    fit: Fit | None = None
+    """If some of them have been fitted on already."""
 
 
 class Calibration:
@@ -141,17 +150,11 @@ class Calibration:
     ) -> Iterator[tuple[Curves, list[Solution | None]]]:
         """Fit, and solve in each group on the other examples, for guarantees that differ in γ."""
         everyone = np.ones(len(self.samples), bool)
-        among, rng, share = split or Split(
-            everyone, seeded(self.samples, self.rule, self.seed)[1], 1
-        )
-        rules = [self.rule] * len(guarantees)
+        split = split or Split(everyone, seeded(self.samples, self.rule, self.seed)[1], 1)
+        among, rng, rules = split.among, split.rng, [self.rule] * len(guarantees)
         if setting_aside.needs_fitting(self.rule):
-            units, aside = self.strata.units(self.samples), ~everyone
-            whole = round(len(np.unique(units)) * share)
-            aside[among] = setting_aside.fitting_part(units[among], whole, rng)
-            rule_for, among = setting_aside.fit(self.samples, aside, self.rule, rng), among & ~aside
-            rules = [rule_for(float(guarantee.gamma)) for guarantee in guarantees]
-            self.kept = None if self.kept is None else {}
+            aside, rule_for = split.fit or self.fitted(split)
+            among, rules = among & ~aside, [rule_for(float(one.gamma)) for one in guarantees]
         groups = [own[among[own]] for own in self.strata.groups.values()]
         done: dict[Rule, tuple[Curves, list[Solution | None]]] = {}
         for rule, guarantee in zip(rules, guarantees, strict=True):
@@ -159,6 +162,13 @@ class Calibration:
                 curves = self.curves(rule)
                 found = done[rule] = curves, [solve(curves, own, guarantee, rng) for own in groups]
             yield found[0], [one and one.at(guarantee.gamma) for one in found[1]]
+
+    def fitted(self, split: Split) -> Fit:
+        units, aside = self.strata.units(self.samples), np.zeros(len(self.samples), bool)
+        whole = round(np.count_nonzero(np.bincount(units)) * split.share)
+        aside[split.among] = setting_aside.fitting_part(units[split.among], whole, split.rng)
+        self.kept = None if self.kept is None else {}
+        return Fit(aside, setting_aside.fit(self.samples, aside, self.rule, split.rng))
 
     def policy(self, guarantee: Guarantee) -> Policy:
         samples, guarantee = self.samples, guarantee.checked(self.rule, self.strata)

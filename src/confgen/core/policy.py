@@ -5,12 +5,13 @@ import json
 from collections.abc import AsyncIterable, Callable, Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, cast, overload
 
 import numpy as np
 
 from confgen.core import wording
 from confgen.core.data import Array, Column, Samples, Strata, key_text
+from confgen.core.data.frames import is_table, of_tables
 from confgen.core.data.provenance import ColumnNames, Provenance, check_same_source
 from confgen.core.data.samples import answer_counts
 from confgen.core.guarantees import ByWeight, Guarantee, for_weights, keywords_of
@@ -30,6 +31,12 @@ class Policy:
 
     `select`, `step`, `run` and `arun` take the example's `group` or `weight` if the policy was
     calibrated with them, and a `key` that makes a tie-breaking draw repeatable for that example.
+
+    >>> policy = confgen.calibrate(confgen.Samples([[0.2, 0.9]] * 20, [[0, 1]] * 20), 0.9)
+    >>> policy.threshold, round(policy.level, 2)
+    (0.2, 0.78)
+    >>> policy.run([("Paris", 0.8), ("Lyon", 0.1)]).outputs
+    ('Paris',)
     """
 
     rule: Rule
@@ -192,6 +199,7 @@ class Policy:
                     break
         return growing.finish()
 
+    @overload
     def apply(
         self,
         samples: Samples,
@@ -199,14 +207,36 @@ class Policy:
         group: Column | None = None,
         weight: Column | None = None,
         keys: Column | None = None,
-    ) -> Selections:
+    ) -> Selections: ...
+
+    @overload
+    def apply(
+        self,
+        samples: Any,
+        *,
+        group: Column | None = None,
+        weight: Column | None = None,
+        keys: Column | None = None,
+    ) -> Any: ...
+
+    def apply(
+        self,
+        samples: Any,
+        *,
+        group: Column | None = None,
+        weight: Column | None = None,
+        keys: Column | None = None,
+    ) -> Any:
         """Pick from many complete sequences at once. Labels are not needed.
+
+        `Samples` give `Selections`. A pandas, Polars or Arrow table gives its own kind of table:
+        the picked rows, with the columns `picked`, `used` and `abstained`. An example that gets
+        nothing keeps one row, with only its id and input.
 
         Groups and weights come from the columns that calibration used, unless they are given.
         """
-        names = getattr(samples, "column_names", getattr(samples, "columns", ()))
-        if not isinstance(samples, Samples) and {"id", "step", self.columns.score} & {*names}:
-            raise Error("Expected Samples, not a table. Use policy.apply(confgen.read(table)).")
+        if is_table(samples, self.columns.id, self.columns.score):
+            return of_tables("applied")(self, samples, group=group, weight=weight, keys=keys)
         samples = self.as_calibrated(samples if isinstance(samples, Samples) else Samples(samples))
         if keys is not None and len(keys) != len(samples):
             raise Error(f"There are {len(keys)} keys for {len(samples)} examples.")

@@ -11,7 +11,8 @@ import numpy as np
 
 from confgen.answers.kinds import AnswerKind, Tally
 from confgen.answers.replies import LOWEST_LOGPROB
-from confgen.core.data import Array, Provenance, Samples, blocks
+from confgen.core.data import Array, Block, Provenance, Samples, blocks
+from confgen.core.data.columns import Given, as_objects
 from confgen.core.rules import Selection, Selections, Selector, select_all, spent
 from confgen.core.rules.stop_scores import OfAnswers, Seen
 from confgen.errors import Error
@@ -81,6 +82,7 @@ class Growing:
         self.scores: list[Score] = []
         self.outputs: list[Any] | None = []
         self._seen, self._tally = Seen(0 if draws is None else float(draws[0])), Tally()
+        self._columns: dict[str, list[Any]] = {}
         self.wanted = self._next_steps()
 
     def holding(self, scores: Iterable[Any], outputs: Iterable[Any] | None) -> Self:
@@ -136,19 +138,32 @@ class Growing:
             return range(steps.start, min(steps.stop, limit))
         if self.threshold == math.inf:
             return range(count, limit)
-        if stop_score and count:
-            (block,) = blocks(self._samples(), self.draws)
-            if stop_score.latest(block) > self.threshold:
-                return range(0)
+        if (
+            stop_score
+            and count
+            and stop_score.latest(self._caught_up(), self._block) > self.threshold
+        ):
+            return range(0)
         return range(count, count + 1)
+
+    def _block(self) -> Block:
+        """The sequence so far, from what has been read of it already."""
+        seen = self._seen
+        columns = {name: as_objects(values) for name, values in self._columns.items()}
+        samples = Samples.from_flat(np.array(seen.scores), None, np.array([len(seen.scores)]))
+        samples.columns, vars(samples)["answers"] = Given(columns), np.array(seen.votes)
+        return Block(samples, np.zeros(1, int), len(seen.scores), self.draws)
 
     def _caught_up(self) -> Seen:
         seen, kind = self._seen, self.source.answer or AnswerKind()
-        for step in range(len(seen.votes), len(self.scores)):
-            said = self._answer(step) if kind.needs_column else self._output(step)
-            seen.votes.append(
-                self._tally.add(kind.given(said) if kind.needs_column else kind.answer(said))
-            )
+        for step in range(len(seen.scores), len(self.scores)):
+            if self.selector.compares_answers:
+                said = self._answer(step) if kind.needs_column else self._output(step)
+                read = kind.given(said) if kind.needs_column else kind.answer(said)
+                seen.votes.append(self._tally.add(read))
+            named = own if isinstance(own := self.scores[step], Mapping) else {}
+            for name in {*named, *self._columns}:
+                self._columns.setdefault(name, [None] * step).append(named.get(name))
             try:
                 score = float(self._score(step))
             except (TypeError, ValueError):

@@ -37,14 +37,14 @@ def explain(
     units = "clusters" if clusters else "examples"
 
     def error(why: str, ways: str, needed: int | None = None) -> Unreachable:
-        reach = "that the missing labels could give" if lacks_labels else "within reach"
-        lower = f"lower γ to {highest:g}, the highest {reach}; " if highest else ""
+        lower = f"lower γ to {highest:g}, the highest within reach; " if highest else ""
+        lower = "lower γ, and label for that; " if highest and lacks_labels else lower
         return Unreachable(f"{head}{why}. Ways out: {lower}{ways}.", needed, highest)
 
     if sums.bounded and (fewest := _fewest(solution, sums.top)) and fewest > sums.n:
         return error(
             f": too few examples. There are {sums.n:,} {units} to calibrate on, and it takes at "
-            f"least {fewest:,} even if all are admissible",
+            f"least {fewest:,} even if none goes wrong",
             f"label more {units}",
             fewest,
         )
@@ -56,7 +56,7 @@ def explain(
         return error(f" {objection[0]}", objection[1])
     if crossing is not None or guarantee.answers_only:
         return error(
-            ": no threshold leaves answers that can be shown to be admissible that often"
+            ": no threshold leaves answers that can be shown to be right that often"
             if guarantee.answers_only
             else ": only a policy that never answers would meet it, since at that threshold every "
             "calibration example abstains or comes back empty",
@@ -74,8 +74,8 @@ def explain(
         "abstain" in rule.selector.endings and sums.bounded and not rule.selector.abstains
     )
     return error(
-        ": the generations are not good enough. Even the most cautious threshold gives an "
-        f"admissibility of {'at most ' * lacks_labels}{sums.ceiling:.4g} on these "
+        ": the generations are not good enough. Even the most cautious threshold "
+        f"reaches {'at most' if lacks_labels else 'only'} {sums.ceiling:.4g} on these "
         f"{sums.n:,} {units}",
         f"{more}generate more or better items"
         + "; let the policy abstain (exhausted='abstain')" * could_abstain,
@@ -119,8 +119,9 @@ def unsettled(samples: Samples) -> Error:
         )
     return Error(
         f"The threshold depends on labels that are missing ({len(missing):,} in all; the first is "
-        f"that of {samples.name_item(missing[0])}). Fill them in. Dropping those examples, or "
-        f"guessing, would break the promise.{overruled}"
+        f"that of {samples.name_item(missing[0])}). Fill them in: `confgen label`, with the same "
+        "flags, asks for the few that it takes. Dropping those examples, or guessing, would break "
+        f"the promise.{overruled}"
     )
 
 

@@ -6,12 +6,24 @@ would pick out the lucky calibration sets, whose policies fall short.
 
 import math
 from collections.abc import Sequence
+from string import Template
 
 from confgen.answers.kinds import EXACT
 from confgen.core.data.provenance import Provenance, staleness
 from confgen.core.guarantees import Claim, Guarantee, stated_level
-from confgen.core.rules import Rule
+from confgen.core.rules import ONE_ITEM, Rule
 from confgen.core.threshold import Cutoff
+
+_WORDS = {
+    "answers": "answer/answers/right/a wrong answer",
+    "claims": "claim/claims/true/a false claim",
+    "attempts": "attempt/attempts/a success/a failed attempt",
+    "passages": "passage/passages/important/an unimportant passage",
+    "images": "image/images/acceptable/an unacceptable image",
+    "clarify": "answer/answers/to a clear request/an answer to an unclear request",
+    None: "item/items/good/a bad item",
+}
+"""By the kind of task: an item, several, a label of 1, and an item with a label of 0."""
 
 
 def sentence(
@@ -34,7 +46,7 @@ def sentence(
         parts.append("Each cluster counts equally, whatever its size.")
     if claim.level is None and rule.monotone != "enforce":
         parts.append(
-            "This rests on admissibility rising with the threshold in expectation, which the data "
+            "This rests on the rate rising with the threshold in expectation, which the data "
             "cannot confirm."
         )
     return " ".join(filter(None, [*parts, *_conditions(rule, source)]))
@@ -66,7 +78,13 @@ def _claim(
         cases = f"the examples of a typical new cluster (by {columns.cluster!r})"
     elif columns.weight:
         cases = f"new examples from the traffic that the weights in {columns.weight!r} describe"
-    event, quantity = rule.requirement.subject(rule.selector)
+    usual = "answers" if rule.selector.stop_score else None
+    words = _WORDS.get(source.process.get("kind", usual), _WORDS[None])
+    item, items, good, bad = words.split("/")
+    subject = rule.requirement.subject(rule.selector)
+    event, quantity = (
+        Template(one).safe_substitute(item=item, items=items, good=good) for one in subject
+    )
     binary = rule.requirement.top != math.inf and all(cutoff.binary for cutoff in cutoffs)
     counts = (rule.selector.abstains or guarantee.takes_weights) and not guarantee.answers_only
     stated = None if level is None else stated_level(level)
@@ -78,6 +96,7 @@ def _claim(
         counts,
         stated,
         not rule.requirement.against_full_run,
+        bad if subject[0] == ONE_ITEM else None,
     )
 
 
@@ -99,7 +118,7 @@ def _ceiling(claim: Claim, lowest: Cutoff) -> str:
     figure = share if claim.event else "{:.3f}".format
     where = "" if lowest.group is None else f" in the lowest group, {lowest.group!r}"
     text = (
-        "The labels put the ceiling (the admissibility at the most cautious threshold) at "
+        "The labels put the ceiling (what the most cautious threshold reaches) at "
         f"{figure(lowest.ceiling)}{where}"
     )
     if lowest.ceiling_interval is None:
@@ -139,7 +158,7 @@ def _conditions(rule: Rule, source: Provenance) -> list[str | None]:
             "labelling began. If the labels decided that, the risks of all the sizes add up."
         )
     if (judge := process.get("judged_by")) and rule.requirement.needs_labels:
-        parts.append(f"Admissibility is as judged by {judge}.")
+        parts.append(f"The labels are as judged by {judge}.")
     if rule.requirement.against_full_run and source.answer and source.answer.kind != EXACT:
         parts.append(f"Answers are compared as {source.answer}.")
     return [*parts, staleness(process)]

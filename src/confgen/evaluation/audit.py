@@ -15,6 +15,7 @@ from scipy.special import logsumexp
 
 from confgen.core.curves import Curves
 from confgen.core.data import Array, Samples, Strata, blocks, provenance
+from confgen.core.data.frames import is_table, of_tables
 from confgen.core.guarantees import check_share
 from confgen.core.policy import Policy
 from confgen.core.production import draws_for, limit_of
@@ -68,8 +69,14 @@ def audit(
 
     While the level holds, the chance of ever raising an alarm is at most `false_alarm`, however
     often the audit is repeated as the results grow.
+
+    >>> policy = confgen.calibrate(confgen.Samples([[0.2, 0.9]] * 20, [[0, 1]] * 20), 0.9)
+    >>> confgen.audit(policy, confgen.Samples([[0.8, 0.1]] * 30, [[0, 1]] * 30)).alarm
+    True
     """
     check_share(false_alarm, "false_alarm")
+    if is_table(samples):
+        samples = of_tables("read")(samples, score=policy.columns.score, id=policy.columns.other_id)
     if level is None and policy.level is None:
         raise Error("This policy states no 95% level to audit. Give one with --level (level=).")
     if as_shown:

@@ -6,7 +6,7 @@ from confgen.money import amount
 
 _SHOWN = {
     "gamma": ("γ", "{:g}"),
-    "admissibility": ("admissibility", "{:.3f}"),
+    "admissibility": ("achieved", "{:.3f}"),
     "spread": ("5–95% of splits", "{}"),
     "accuracy": ("accuracy", "{:.3f}"),
     "calls": ("calls", "{:.2f}"),

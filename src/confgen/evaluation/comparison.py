@@ -38,7 +38,7 @@ class Comparison:
     def rows(self) -> pl.DataFrame:
         """One for each rule and γ, in all and by group."""
         runs = {name: trial.run(self.guarantees) for name, trial in self.trials.items()}
-        return summarise(runs, self.guarantees, self.main)
+        return summarise(runs, self.guarantees, self.trials)
 
     @property
     def table(self) -> pl.DataFrame:
@@ -49,17 +49,19 @@ class Comparison:
         if self.plan.times is None:
             return None
         runs = {name: trial.in_order.run(self.guarantees) for name, trial in self.trials.items()}
-        rows = summarise(runs, self.guarantees, self.main).filter(OVERALL)
+        rows = summarise(runs, self.guarantees, self.trials).filter(OVERALL)
         return rows.drop("group", "error", "low", "high")
 
 
 def summarise(
-    runs: Mapping[str, tuple[Array, Array]], guarantees: Sequence[Guarantee], main: Trial
+    runs: Mapping[str, tuple[Array, Array]],
+    guarantees: Sequence[Guarantee],
+    trials: Mapping[str, Trial],
 ) -> pl.DataFrame:
     """The table of what `Trial.run` returned for each rule."""
     rows = []
     for rule, (made, results) in runs.items():
-        for place, group in enumerate(main.plan.reported):
+        for place, group in enumerate(trials[rule].plan.reported):
             for number, guarantee in enumerate(guarantees):
                 seen = results[:, number, place]
                 rows.append(
@@ -67,16 +69,19 @@ def summarise(
                     | _figures(seen[~np.isnan(seen[:, 1])])
                     | {"unreachable": float((~made[:, number]).mean())}
                 )
-    samples, requirement = main.samples, main.rule.requirement
-    labelled = samples.labels is not None and not np.isnan(samples.labels).any()
     known = {
-        "cost": samples.costs is not None,
-        "accuracy": labelled and requirement.against_full_run,
+        "cost": any(one.samples.costs is not None for one in trials.values()),
+        "accuracy": any(map(_knows_accuracy, trials.values())),
     }
     measures = [name for name in MEASURES[1:] if known.get(name, True)]
     numbers = ["gamma", "admissibility", "error", "low", "high", *measures, "unreachable"]
     schema = {"rule": pl.String, "group": pl.String} | dict.fromkeys(numbers, pl.Float64)
-    return pl.DataFrame(rows, schema=schema)
+    return pl.DataFrame(rows, schema=schema).fill_nan(None)
+
+
+def _knows_accuracy(trial: Trial) -> bool:
+    labels, against = trial.samples.labels, trial.rule.requirement.against_full_run
+    return against and labels is not None and not np.isnan(labels).any()
 
 
 def _figures(seen: Array) -> dict[str, float]:

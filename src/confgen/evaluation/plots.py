@@ -80,7 +80,7 @@ def _diagonal(axes: Axes, study: Study) -> None:
     gammas = study.comparison.table["gamma"].unique().sort()
     axes.plot(gammas, gammas, color="black", linewidth=0.8, label="target")
     shown = " of answers" if study.guarantee.answers_only else ""
-    axes.set_ylabel(f"achieved admissibility{shown}")
+    axes.set_ylabel(f"achieved rate{shown}")
 
 
 def _admissibility(axes: Axes, study: Study) -> None:
@@ -148,7 +148,7 @@ def _curve(axes: Axes, study: Study) -> None:
         label = f"threshold {threshold:.5g}" if len(thresholds) == 1 else "each group's threshold"
         shown = None if number else label
         axes.axvline(np.clip(threshold, left, right), color=COLOURS[1], linestyle="--", label=shown)
-    axes.set(xlabel="λ (more cautious to the right)", ylabel="mean admissibility")
+    axes.set(xlabel="λ (more cautious to the right)", ylabel="mean rate")
 
 
 def _scores(axes: Axes, study: Study) -> None:
@@ -158,8 +158,8 @@ def _scores(axes: Axes, study: Study) -> None:
     low, high = np.quantile(everything, [0.005, 0.995])
     edges = np.histogram_bin_edges([], min(30, 2 * len(np.unique(everything))), (low, high))
     looks: tuple[dict[str, Any], ...] = (
-        {"label": "admissible", "color": COLOURS[0], "fill": True, "alpha": 0.45},
-        {"label": "not admissible", "color": COLOURS[1], "linewidth": 1.6},
+        {"label": "good items", "color": COLOURS[0], "fill": True, "alpha": 0.45},
+        {"label": "bad items", "color": COLOURS[1], "linewidth": 1.6},
     )
     for scores, look in zip(study.scores, looks, strict=True):
         counts = np.histogram(np.clip(scores, low, high), edges)[0]
@@ -176,7 +176,7 @@ def _examples(axes: Axes, study: Study) -> None:
     axes.axhline(study.gamma, color="black", linewidth=0.8, label=f"target {study.gamma:g}")
     axes.set_xticks(places, rows["n"])
     axes.set_xlim(-0.5, len(rows) - 0.5)
-    axes.set(xlabel="calibrated on", ylabel="achieved admissibility")
+    axes.set(xlabel="calibrated on", ylabel="achieved rate")
 
 
 _PLOTS: dict[str, Callable[[Axes, Study], None]] = {

@@ -43,7 +43,8 @@ def groups(study: Study) -> dict[str, float]:
 
 def later(study: Study) -> Later | None:
     """What the latest examples get from a policy calibrated on the others, if there is one."""
-    test, made, (outcomes, *_) = study.trial.in_order.tested(0, [study.guarantee])
+    trial = study.trial.in_order
+    test, made, (outcomes, *_) = trial.tested(*next(trial.splits()), [study.guarantee])
     first, count = Outcomes(*(one[0] for one in outcomes)), len(study.trial.samples)
     values, weights = _independent(study, first, test, np.ones(len(test), bool))
     if not made[0] or not len(values):

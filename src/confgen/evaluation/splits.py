@@ -14,20 +14,20 @@ from confgen.errors import Error, typed
 from confgen.evaluation.baselines import baselines
 from confgen.evaluation.comparison import Comparison
 from confgen.evaluation.results import Evaluation
-from confgen.evaluation.trials import Plan, Trial
+from confgen.evaluation.trials import LARGE, Plan, Trial
 
 Select = Selector | str | None
 MOST_GROUPS = 30
 """A `group` column with more values than this is not broken down unless that is asked for."""
 
-MOST_SPLITS = 100_000
+MOST_SPLITS, _USUAL_SPLITS = 100_000, 200
 
 
 def evaluate(
-    samples: Samples | Measured,
+    samples: Samples | Measured | Mapping[str, Samples],
     gammas: float | Sequence[float] | None = None,
     *,
-    splits: int = 200,
+    splits: int | None = None,
     seed: int = 0,
     test_share: float = 1 / 3,
     select: Select | Sequence[Select] | Mapping[str, Select] = None,
@@ -53,7 +53,14 @@ def evaluate(
     The options that `calibrate` has mean the same here. Beside the given rules, the result always
     has a calibrated fixed number of items as the baseline.
 
+    >>> result = confgen.evaluate(confgen.read("answers.csv"), [0.8, 0.9], splits=20)
+    >>> result.table.filter(rule="prefix (max), any")["admissibility"].round(1).to_list()
+    [0.8, 0.9]
+
     Args:
+        samples: the examples; or several sets by name, such as an old model's and a new one's,
+            which then stand beside each other in place of the baseline.
+        splits: how many; by default 200, and down to 20 above 20,000 examples.
         gammas: the targets; by default, about ten across the range that is within reach.
         test_share: the share of the examples that each split tests on.
         select: a selector, or several to compare: a list, or a dict that names them.
@@ -65,46 +72,55 @@ def evaluate(
         cost: the column of the items' costs; by default `cost`, if there is one.
     """
     check_share(test_share, "test_share")
-    if not 2 <= splits <= MOST_SPLITS:
+    if splits is not None and not 2 <= splits <= MOST_SPLITS:
         raise Error(f"It takes at least 2 splits to measure a spread, and at most {MOST_SPLITS:,}.")
     weighted = weight is not None
     promised = guarantee_of(0, confidence, among_answered, max_abstain, guarantee, weighted)
-    rules, usable = [], []
-    for name, one in _selectors(select):
-        spec = RuleSpec(select=one, require=require, monotone=monotone, floor=floor)
-        examples, rule = spec.applied_to(samples, promised.answers_only)
-        rules.append((name or str(rule), rule))
-        usable.append(examples)
-    examples = min(usable, key=len)
-    samples, strata = examples.costed_by(cost), Strata.of(examples, group, cluster, weight)
-    plan = Plan(
-        strata,
-        _together(samples, strata, split_by),
-        splits,
-        seed,
-        test_share,
-        _reported(samples, group if report_by is None else report_by),
-        None if order_by is None else _times(samples, order_by),
-    )
-    trials = {}
-    for scored in [samples.scored_by(name) for name in scores] or [samples]:
-        suffix = f" on {scored.names['score']}" if len(scores) > 1 else ""
-        for name, rule in rules:
-            if (name := name + suffix) in trials:
-                raise Error(f"Two rules are both called {name!r}. Name them: select={{name: …}}.")
-            calibration = Calibration(scored, rule, strata, seed, trust_lengths).reusable()
-            trials[name] = Trial(calibration, plan)
+    specs = [
+        (name, RuleSpec(select=one, require=require, monotone=monotone, floor=floor))
+        for name, one in _selectors(select)
+    ]
+    trials: dict[str, Trial] = {}
+    for title, given in samples.items() if isinstance(samples, Mapping) else [("", samples)]:
+        usable, rules = zip(
+            *(spec.applied_to(given, promised.answers_only) for _, spec in specs), strict=True
+        )
+        examples = min(usable, key=len).costed_by(cost)
+        strata = Strata.of(examples, group, cluster, weight)
+        together = _together(examples, strata, split_by)
+        plan = Plan(
+            strata,
+            together,
+            splits
+            or int(np.clip(_USUAL_SPLITS * LARGE // (together.max() + 1), 20, _USUAL_SPLITS)),
+            seed,
+            test_share,
+            _reported(examples, group if report_by is None else report_by),
+            None if order_by is None else _times(examples, order_by),
+        )
+        for scored in [examples.scored_by(name) for name in scores] or [examples]:
+            suffix = f" on {scored.names['score']}" if len(scores) > 1 else ""
+            for (own, _), rule in zip(specs, rules, strict=True):
+                if (name := f"{title and f'{title}: '}{own or rule}{suffix}") in trials:
+                    raise Error(
+                        f"Two rules are both called {name!r}. Name them: select={{name: …}}."
+                    )
+                trials[name] = Trial(
+                    Calibration(scored, rule, strata, seed, trust_lengths).reusable(), plan
+                )
+    if not trials:
+        raise Error("There are no examples to evaluate.")
     main, compared = next(iter(trials.values())), tuple(trials)
     sweep = main.reachable(promised) if gammas is None else np.ravel(gammas).tolist()
     if not sweep:
         raise Error("Give at least one target in `gammas`.")
     guarantees = [replace(promised, gamma=typed(one, "gamma")) for one in sorted(set(sweep))]
-    for _, rule in rules:
-        guarantees = [one.checked(rule, strata) for one in guarantees]
+    for trial in trials.values():
+        guarantees = [one.checked(trial.rule, trial.plan.strata) for one in guarantees]
     # A user would pick the first size whose mean agreement reaches γ, which costs less.
     steady = main.rule.requirement.against_full_run and not (promised.has_margin or weighted)
     usual = replace(main.rule, monotone="assume") if steady else main.rule
-    for name, selector in baselines(main.rule.selector).items():
+    for name, selector in ({} if title else baselines(main.rule.selector)).items():
         trials.setdefault(name, main.with_rule(replace(usual, selector=selector)))
     comparison = Comparison(trials, compared, guarantees)
     return Evaluation(comparison, comparison.table)

@@ -29,14 +29,16 @@ _KEPT = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0)
 class Study:
     comparison: Comparison
     asked: float | None = None
+    rule: str | None = None
+    """The one to look at, if not the first."""
 
     @property
     def name(self) -> str:
-        return self.comparison.compared[0]
+        return self.rule or self.comparison.compared[0]
 
     @property
     def trial(self) -> Trial:
-        return self.comparison.main
+        return self.comparison.trials[self.name]
 
     @cached_property
     def gamma(self) -> float:
@@ -146,7 +148,10 @@ class Study:
     @cached_property
     def fewer_examples(self) -> pl.DataFrame:
         """The results at the target when only part of the calibration examples is used."""
-        plan = replace(self.trial.plan, splits=min(self.trial.plan.splits, 100))
+        plan = replace(
+            self.trial.plan,
+            splits=min(self.trial.plan.splits, 20 if self.trial.plan.is_large else 100),
+        )
         trial = replace(self.trial, plan=plan)
         whole = plan.unit_count - plan.tested_count
         counts = {max(1, round(whole * kept)): kept for kept in _KEPT}
@@ -173,7 +178,8 @@ class Study:
         )
 
     def _overall(self, runs: Mapping[str, tuple[Array, Array]]) -> pl.DataFrame:
-        return summarise(runs, [self.guarantee], self.trial).filter(OVERALL)
+        trials = dict.fromkeys(runs, self.trial)
+        return summarise(runs, [self.guarantee], trials).filter(OVERALL)
 
     def _at(self, gamma: float) -> Guarantee:
         return replace(self.comparison.guarantees[0], gamma=typed(gamma, "gamma"))

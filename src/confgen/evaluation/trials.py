@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
@@ -14,13 +14,17 @@ import numpy as np
 from confgen.core.calibration import Calibration, Split
 from confgen.core.curves import ONE, Curves, Outcomes
 from confgen.core.data import Array, Samples, Strata, random_part
-from confgen.core.fitting.setting_aside import stand_in
+from confgen.core.fitting.setting_aside import needs_fitting, stand_in
 from confgen.core.guarantees import Guarantee, for_weights
 from confgen.core.rules import Rule, spent
 from confgen.core.unreachable import blaming_cuts
 from confgen.errors import Error, Unreachable
+from confgen.tracking import tracked
 
 MEASURES = ("admissibility", "calls", "size", "abstention", "cost", "accuracy")
+LARGE = 20_000
+"""With more examples, one split or one fit differs little from the next."""
+_FITS = 4
 
 
 class Tested(NamedTuple):
@@ -55,6 +59,10 @@ class Plan:
             np.maximum.at(ends, self.together, self.times)
             return np.argsort(np.argsort(-ends))[self.together] < self.tested_count, rng
         return rng.permutation(self.unit_count)[self.together] < self.tested_count, rng
+
+    @property
+    def is_large(self) -> bool:
+        return self.unit_count > LARGE
 
     @property
     def tested_count(self) -> int:
@@ -108,23 +116,44 @@ class Trial:
         plan = self.plan
         made = np.zeros((plan.splits, len(guarantees)), bool)
         results = np.empty((*made.shape, len(plan.reported), len(MEASURES)))
-        for number in range(plan.splits):
-            test, made[number], found = self.tested(number, guarantees, kept)
+        splits = self.splits(kept)
+        for number in tracked(range(plan.splits), f"splits for {self.rule}"):
+            test, made[number], found = self.tested(*next(splits), guarantees)
             results[number] = self._means(found, test, guarantees[0].answers_only)
         results[~made] = np.nan
         return made, results
 
+    def splits(self, kept: float = 1.0) -> Iterator[tuple[Array, Split]]:
+        """For one split after another: a mask of its test examples, and those to calibrate on.
+
+        With many examples, several splits share one fit, and deal the other examples anew.
+        """
+        plan = self.plan
+        shares_fits = needs_fitting(self.rule) and plan.is_large and not plan.in_order
+        each = math.ceil(plan.splits / _FITS) if shares_fits else 1
+        for number in range(0, plan.splits, each):
+            tested, rng = plan.split(number)
+            calibrating = ~tested
+            if kept < 1:
+                count = max(1, round((plan.unit_count - plan.tested_count) * kept))
+                calibrating[~tested] = random_part(plan.together[~tested], count, rng)
+            split = Split(calibrating, rng, kept)
+            if not shares_fits:
+                yield tested, split
+                continue
+            fit, roles = self.calibration.fitted(split), np.zeros(plan.unit_count, int)
+            roles[plan.together] = calibrating + 2 * tested
+            free = np.bincount(plan.together, fit.aside) == 0
+            for _ in range(each):
+                yield roles[plan.together] == 2, Split(roles[plan.together] == 1, rng, kept, fit)
+                roles[free] = rng.permutation(roles[free])
+
     def tested(
-        self, split: int, guarantees: Sequence[Guarantee], kept: float = 1.0
+        self, tested: Array, split: Split, guarantees: Sequence[Guarantee]
     ) -> tuple[Array, Array, Tested]:
         """A split's test examples and, by γ, whether a policy was made and what they get."""
-        tested, rng = self.plan.split(split)
-        test, calibrating, strata = np.flatnonzero(tested), ~tested, self.plan.strata
-        if kept < 1:
-            units = self.plan.together[~tested]
-            count = max(1, round(len(np.unique(units)) * kept))
-            calibrating[~tested] = random_part(units, count, rng)
-        solved = self.calibration.solved(guarantees, Split(calibrating, rng, kept))
+        test, strata = np.flatnonzero(tested), self.plan.strata
+        solved = self.calibration.solved(guarantees, split)
         one_for_all = len(strata.groups) == 1 and strata.weights is None
         thresholds = np.empty((len(guarantees), 1 if one_for_all else strata.count))
         made, own_curves = np.ones(len(guarantees), bool), []

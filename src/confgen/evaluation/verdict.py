@@ -73,7 +73,7 @@ def _in_time_order(study: Study) -> tuple[str, str]:
         shown = " among the answers" if study.guarantee.answers_only else ""
         row = study.row(study.name)
         return (
-            f"In nine splits of ten, admissibility{shown} was between {row['low']:.3f} and "
+            f"In nine splits of ten, the rate{shown} was between {row['low']:.3f} and "
             f"{row['high']:.3f}. Random splits reach the target on average by construction, so "
             "they cannot show that later traffic will: to test that, use --order-by COL."
         ), ""
@@ -85,8 +85,8 @@ def _in_time_order(study: Study) -> tuple[str, str]:
     if not drift and later.silent > 0.5 >= study.row(study.name)["abstention"]:
         drift = f"only {share(1 - later.silent)} get an answer"
     return (
-        f"Calibrated on the earlier examples, the rule gave the {later.count:,} latest an "
-        f"admissibility of {later.mean:.3f}, {judged} chance explains.{silent}"
+        f"Calibrated on the earlier examples, the rule gave the {later.count:,} latest a "
+        f"rate of {later.mean:.3f}, {judged} chance explains.{silent}"
     ), drift
 
 
@@ -95,7 +95,7 @@ def _abstentions(study: Study) -> list[str]:
     if silent <= 1e-9:
         return []
     counts = rule.selector.abstains or rule.requirement.empty_succeeds
-    counted = " They count as admissible." if counts and not study.guarantee.answers_only else ""
+    counted = " They count as successes." if counts and not study.guarantee.answers_only else ""
     return [f"{share(silent)} of the examples got nothing back.{counted}"]
 
 

@@ -81,6 +81,11 @@ def load(
 
     A policy that was calibrated with your own selector, accumulator, post-processing or answer
     function needs the same one passed in here. Your own requirement is needed only for an audit.
+
+    >>> policy = confgen.calibrate(confgen.Samples([[0.2, 0.9]] * 20, [[0, 1]] * 20), 0.9)
+    >>> policy.save("policy.json")
+    >>> confgen.load("policy.json") == policy
+    True
     """
     try:
         content = json.loads(read_text(path))

@@ -19,21 +19,25 @@ _ACCURACIES = (-0.35, -0.15, 0.03)
 """Of the simulated models, beside γ. Nobody knows the real one's before it is labelled."""
 
 
-def forecast(queue: Queue) -> str:
+def forecast(queue: Queue, in_sheets: bool) -> str:
     most = queue.remaining
     if queue.goal is None or not can_spare(queue.goal[0].rule, queue.goal[1]):
         amount = f"It takes {most:,} more labels."
     else:
-        counts = expected(*queue.goal, queue.members, queue.labels[queue.members])
-        least = min(queue.plan.sure, len(queue.open_items()))
-        low, high = (min(_rounded(max(one, least) * queue.people.needed), most) for one in counts)
+        counts = expected(*queue.goal, queue.members, queue.labels[queue.members], in_sheets)
+        items = queue.open_items()
+        least = len(items) if in_sheets else min(queue.plan.sure, len(items))
+        totals = (
+            max(one, least) * queue.people.needed - queue.counts[items].sum() for one in counts
+        )
+        low, high = (min(_rounded(max(total, 1)), most) for total in totals)
         about = f"{low:,} to {high:,}" if low < high else f"{high:,}"
         amount = f"It takes about {about} more labels, and at most {most:,}."
     return f"{amount} {_support(queue)}".strip()
 
 
 def expected(
-    whole: Calibration, guarantee: Guarantee, firsts: Array, labels: Array
+    whole: Calibration, guarantee: Guarantee, firsts: Array, labels: Array, in_sheets: bool = False
 ) -> tuple[float, float]:
     """The fewest and the most items asked for, on some of the examples, with simulated labels.
 
@@ -49,7 +53,8 @@ def expected(
     truths = [
         ease > ndtri(1 - np.clip(float(guarantee.gamma) + gap, 0.1, 0.99)) for gap in _ACCURACIES
     ]
-    counts = [_asked(trial, guarantee, known, truth, copies) for truth in truths]
+    batch = len(copies) if in_sheets else math.ceil(len(part) / _ROUNDS)
+    counts = [_asked(trial, guarantee, known, truth, copies, batch) for truth in truths]
     aside = 0.0
     if setting_aside.needs_fitting(whole.rule):
         aside = setting_aside.fitting_part(np.arange(count), count, rng).mean()
@@ -67,9 +72,9 @@ def _ease(samples: Samples, rng: np.random.Generator) -> Array:
 
 
 def _asked(
-    trial: Calibration, guarantee: Guarantee, known: Array, truth: Array, copies: Array
+    trial: Calibration, guarantee: Guarantee, known: Array, truth: Array, copies: Array, batch: int
 ) -> int:
-    labels, batch = known.copy(), math.ceil(len(trial.samples) / _ROUNDS)
+    labels = known.copy()
     while len((plan := wanted(trial.labelled(labels[copies]), guarantee)).items):
         asked = copies[plan.items[: max(plan.sure, batch)]]
         labels[asked] = truth[asked]

@@ -3,7 +3,7 @@
 import io
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from confgen.tables.stores import FIRST, Stored, first_rows
 from confgen.tables.table import Table
 
 _NOT_CARRIED = ("id", "step", "admissible", "labelled_by", SAMPLED)
+_JUDGES = "judge_label"
 _PART = 200_000_000
 """Bytes; SQLite holds no value above a gigabyte."""
 
@@ -35,6 +36,7 @@ def store_table(
     label: str | None,
     id: str | None,
     answer: Any,
+    columns: Mapping[str, str] | None = None,
     judges_inputs: bool = False,
 ) -> str | None:
     """Make the store at `path` from the table, or bring it up to date and say what that did."""
@@ -43,27 +45,35 @@ def store_table(
     known: dict[str, Any] = {
         "file": os.path.relpath(source, path.parent),
         "digest": content_digest(source),
-        "read as": digest(score, label, id, answer),
+        "read as": digest(score, label, id, answer, columns or {}),
     }
     if path.exists() and path.stat().st_size:
         with Store(path) as store:
             if known.items() <= (store.get(TABLE) or {}).items():
                 return None
-    table = Table.open(source, score, id, label).read_as(answer)
+    table = Table.open(source, score, id, label, columns=columns).read_as(answer)
     if not any(map(table.has, ("output", "answer", *["input"] * judges_inputs))):
         raise Error(
             f"There is nothing to judge: {source} has no column 'output' or 'answer' with anything "
-            f"in it. Its columns: {', '.join(map(repr, table.frame.data.columns))}. Rename the "
-            "one that holds the outputs. If raters are to judge the input, add --question TEXT."
+            f"in it. Its columns: {', '.join(map(repr, table.frame.data.columns))}. "
+            "Name the outputs with --column output=COL. If raters are to judge the input, add "
+            "--question TEXT."
         )
+    if not label and not table.has("admissible") and table.has(_JUDGES):
+        label = _JUDGES
     samples = table.samples(score, label)
-    data, told = _copy(table, samples, label), samples.process
+    data, told = _copy(table, samples, label), dict(samples.process)
+    if fold(label) == _JUDGES:
+        told["judged_by"] = f"the judge of the column {_JUDGES!r}"
     known |= {"examples": len(samples), "decimal_comma": table.frame.decimal_comma}
     with Store(path, create=True) as store, store.together():
         old = Items(Stored.of(store)) if store.get(TABLE) or store.get("table") else None
         if old is None and (store.count(done=True) or store.count(done=False)):
             raise Error(f"{path} holds a run, not the labels of a table. Choose another with -o.")
-        history = History(store)
+        history, is_edited = (
+            History(store),
+            (store.get(TABLE) or known)["digest"] != known["digest"],
+        )
         store.replace_table(_parts(data), known)
         judged = {name: told[name] for name in ("judged_by", "label_from_text") if name in told}
         store.set("process", judged or None)
@@ -73,7 +83,13 @@ def store_table(
                 f"as {min(gone)!r}. Leaving them out would break the promise. Put them back, or "
                 "start again in another store with -o."
             )
-        return _carry_over(history, old, Items(Stored.of(store)), source) if old else None
+        lost = _carry_over(history, old, Items(Stored.of(store)), source) if old else 0
+    if lost:
+        return (
+            f"Took up the changes to {source}. Of the labelled items, {lost:,} changed or went. "
+            "Their labels are set aside, and count again if the items return."
+        )
+    return f"Took up the changes to {source}." if is_edited else None
 
 
 def _copy(table: Table, samples: Samples, label: str | None) -> pl.DataFrame:
@@ -104,8 +120,8 @@ def _parts(data: pl.DataFrame) -> Iterator[bytes]:
         yield written.getvalue()
 
 
-def _carry_over(history: History, old: Items, new: Items, source: Path) -> str:
-    """A label follows its item, as long as nothing that its rater saw has changed."""
+def _carry_over(history: History, old: Items, new: Items, source: Path) -> int:
+    """A label follows its item, unless what its rater saw has changed. Returns how many have."""
     entries, store = history.everyones(), history.store
     rows = old.stored.rows([entry.place or (0, 0) for entry in entries])
     seen = [
@@ -134,7 +150,4 @@ def _carry_over(history: History, old: Items, new: Items, source: Path) -> str:
             f"{store.path} holds the labels of other items than {source}. Choose another with -o."
         )
     history.replay()
-    return f"Took up the changes to {source}." + bool(lost) * (
-        f" Of the labelled items, {len(lost):,} changed or went. Their labels are set aside, and "
-        "count again if the items return."
-    )
+    return len(lost)

@@ -15,6 +15,7 @@ Goal = Callable[[Samples, float], tuple[Calibration, Guarantee]]
 """The user's calibration of these examples, for a target."""
 Command = Callable[[str, float], str]
 """The command line for `calibrate` or `label`, with the user's flags and a target."""
+_SECOND_TRY = "A target that is chosen after seeing the labels is a second try, with its own risk."
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,10 @@ def outcome(samples: Samples, gamma: float, goal: Goal, command: Command) -> Out
         return Outcome(headline, [said], more and command("label", gamma) + more)
     try:
         supported = f"For {lower:g} the labels support this promise: {promise(lower)}"
-        return Outcome(headline, [said, supported], command("calibrate", lower))
+        return Outcome(headline, [said, supported, _SECOND_TRY], command("calibrate", lower))
     except Error:
         further = f"By the labels so far, {lower:g} may be within reach. That takes more labels."
-        return Outcome(headline, [said, further], command("label", lower))
+        return Outcome(headline, [said, further, _SECOND_TRY], command("label", lower))
 
 
 def _likely(calibration: Calibration, guarantee: Guarantee) -> float | None:

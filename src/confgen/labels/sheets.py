@@ -26,7 +26,11 @@ def export_open(queue: Queue, path: Path, rater: str | None = None) -> int:
 def import_answers(queue: Queue, path: Path, rater: str) -> int:
     """Store the sheet's labels under `rater`: all of them, or none. Empty cells stay open."""
     frame = open_frame(path, ["item", "label"])
-    labels = cells.numbers(frame, require(frame, "label"))
+    name = require(frame, "label")
+    try:
+        labels = cells.numbers(frame, name)
+    except Error as error:
+        raise Error(f"{error} A label is yes, no, or from 0 to 1.") from None
     rows = np.flatnonzero(~np.isnan(labels))
     keys = cells.texts(frame, require(frame, "item")).gather(rows).to_list()
     items = queue.items.find(keys)

@@ -11,7 +11,7 @@ from confgen.live.calls import Calls
 from confgen.live.process import Fields, Process
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Answer:
     """What a policy returned for one input, and what that took."""
 
@@ -30,6 +30,9 @@ class Answer:
     """What it is logged under."""
     in_full: bool | None = None
     """Where the task calibrates itself: whether this input ran in full."""
+
+    def __repr__(self) -> str:
+        return f"<Answer {self.outputs!r}, after {self.calls} call{'s' * (self.calls != 1)}>"
 
     @property
     def stage(self) -> str | None:

@@ -39,6 +39,13 @@ async def acollect(
     Each call is committed as it returns. Run it again after any failure or interruption, or with
     more questions, a larger budget, or a new scorer or judge: nothing stored is paid for again.
 
+    >>> task = confgen.Task(lambda messages: "Paris", budget=5, rule={"select": "vote"})
+    >>> questions = [f"Question {number}" for number in range(40)]
+    >>> confgen.collect(task, questions, "run.db").pending
+    0
+    >>> confgen.read("run.db")
+    <Samples: 40 unlabelled examples, 200 items>
+
     Args:
         task: a `Task`, or one of the processes in `confgen.tasks`.
         questions: a file, a table, or a list of texts or of dicts.

@@ -16,6 +16,7 @@ from confgen.live.collecting import prepared
 from confgen.live.models import BRIEF
 from confgen.live.process import Fields, Process
 from confgen.live.questions import read_questions
+from confgen.live.settings import Messages
 from confgen.live.stage import Stage
 from confgen.live.task import Task
 
@@ -33,6 +34,7 @@ class Estimate:
     most_calls: int = 0
     cost: float | None = None
     """With the scorers' and the judge's calls at their most; None if a price is not known."""
+    first_prompt: Messages | None = None
 
     def described(self) -> dict[str, Any]:
         return {name: one for name, one in vars(self).items() if one is not None}
@@ -66,6 +68,7 @@ def _total(
     priced = task if type(task) is Task and is_priced else None
     found = Estimate(cost=0 if priced else None)
     for fields, stored in examples:
+        found.first_prompt = found.first_prompt or task.first_prompt(fields)
         least, most = task.calls_left(fields, stored)
         found.least_calls += least
         found.most_calls += most + (task.most_items(fields) if judge else 0)

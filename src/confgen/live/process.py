@@ -16,7 +16,7 @@ from confgen.errors import Error
 from confgen.formats.store import Item
 from confgen.live.calls import Calls, Meter, Throttle
 from confgen.live.judges import Judge
-from confgen.live.settings import MOST_ITEMS
+from confgen.live.settings import MOST_ITEMS, Messages
 from confgen.live.stage import Stage
 from confgen.live.templates import column
 from confgen.tables.frames import fold
@@ -34,6 +34,8 @@ class Process(ABC):
     answer = AnswerKind()
     judge: Judge | None = None
     stages: Sequence[Stage] = ()
+    columns: Mapping[str, str] = {}
+    """What the inputs call their id, input and reference, where that is something else."""
     currency: str = "USD"
     concurrency: int = 1
     looks_ahead: bool = False
@@ -41,6 +43,10 @@ class Process(ABC):
     """Whether a sequence ends by itself, in the same place in production as in calibration."""
     seeded: bool = False
     """Whether collecting twice should draw the same samples."""
+
+    def __repr__(self) -> str:
+        models = ", then ".join(f"{len(one.steps)} of {one.settings.name}" for one in self.stages)
+        return f"<{type(self).__name__}: up to {models or self.budget}; {self.rule.build()}>"
 
     @abstractmethod
     def generator(self) -> dict[str, Any]:
@@ -61,6 +67,10 @@ class Process(ABC):
     def replies(self, calls: Calls, steps: Sequence[int]) -> tuple[Reply, ...]:
         """The model's own replies at these steps, if each item is one."""
         return ()
+
+    def first_prompt(self, fields: Fields) -> Messages | None:
+        """What is sent first for this input, if that is known beforehand."""
+        return None
 
     def depends_on(self, fields: Fields) -> Any:
         """What the outputs depend on in this input. Raises an Error if something is missing."""
@@ -145,6 +155,7 @@ class Process(ABC):
             "judged_by": self.judge and self.judge.description,
             "rule": self.rule,
         }
+        described |= {"columns": self.columns} if self.columns else {}
         if self.is_priced:
             prices = [stage.price and stage.price.described() for stage in self.stages]
             described |= {"prices": prices, "currency": self.currency}

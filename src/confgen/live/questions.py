@@ -14,7 +14,7 @@ from confgen.functions import digest
 from confgen.live.process import Fields, Process
 from confgen.live.templates import column
 from confgen.tables import cells
-from confgen.tables.frames import find, fold
+from confgen.tables.frames import find, fold, require
 from confgen.tables.sources import open_frame
 
 _RESERVED = ("step", "score", "admissible", "output", *POLICY_COLUMNS)
@@ -55,11 +55,14 @@ def _rows(source: Any, process: Process) -> Iterator[tuple[str, str | None, dict
             fields = process.fields_of(one) if isinstance(one, str) else one
             if not isinstance(fields, Mapping):
                 raise Error(f"Input {number} must be a text or a dict, not {one!r}.")
-            id = column(fields, "id", required=False)
+            id = column(fields, process.columns.get("id", "id"), required=False)
             yield f"Input {number}", None if id is None else key_text(id), dict(fields)
         return
-    frame = open_frame(source, ["id", "input", "question", "reference", *process.fields_of("")])
-    id_name = find(frame, "id")
+    usual = ["id", "input", "question", "reference", *process.fields_of("")]
+    frame = open_frame(source, [*usual, *process.columns.values()])
+    if "input" in process.columns and not find(frame, "input"):
+        require(frame, process.columns["input"])
+    id_name = find(frame, process.columns.get("id", "id")) or find(frame, "id")
     ids = cells.texts(frame, id_name) if id_name else None
     for row, fields in enumerate(frame.data.iter_rows(named=True)):
         yield frame.where(row), None if ids is None else ids[row], dict(fields)
@@ -72,6 +75,11 @@ def standard(given: Fields, process: Process) -> dict[str, Any]:
     """
     check_depth(dict(given), "The input")
     named = {fold(name): value for name, value in given.items() if fold(name) != "id"}
+    if (own := fold(process.columns.get("input", "input"))) in named:
+        named["input"] = named[own]
+    # Under its own name a scorer could see it, in calibration and never in production.
+    if (own := fold(process.columns.get("reference", "reference"))) in named:
+        named["reference"] = named.pop(own)
     fields = {
         f"input_{name}" if name in _RESERVED else name: value for name, value in named.items()
     }

@@ -43,7 +43,7 @@ def recorded_task(
     )
     for model in served:
         model |= _route(model["base_url"], given, apart)
-    sections["currency"] = recorded.get("currency", "USD")
+    sections |= {name: recorded.get(name) for name in ("currency", "columns")}
     if len(stages) > 1:
         return kinds[recorded["kind"]](stage=stages, **sections)
     return kinds[recorded["kind"]](budget=recorded.get("budget"), **stages[0], **sections)

@@ -33,6 +33,13 @@ class Runner:
     The task comes from the policy. Pass your own `task` if it has functions or a key under another
     name; it must describe the same process. A policy file never makes this import code, nor send a
     key to an address that only the file names: that takes `base_url` or OPENAI_BASE_URL.
+
+    >>> task = confgen.Task(lambda messages: "Paris", budget=5, rule={"select": "vote"})
+    >>> questions = [f"Question {number}" for number in range(40)]
+    >>> _ = confgen.collect(task, questions, "run.db")
+    >>> runner = confgen.Runner(confgen.calibrate(confgen.read("run.db"), 0.9), task)
+    >>> runner.run("The capital of France?")
+    <Answer ('Paris',), after 1 call>
     """
 
     def __init__(
@@ -56,6 +63,9 @@ class Runner:
         refuse_change(recorded, self.task.describe(), parts, why)
         self.meter = self._meter()
         self._has_old_likelihood = "answer" not in recorded
+
+    def __repr__(self) -> str:
+        return f"<Runner: {self.policy.rule} at γ = {self.policy.gamma:g}, on {self.task!r}>"
 
     def _meter(self, max_cost: float | None = None) -> Meter:
         meter, served_by = self.task.meter(max_cost), self.policy.process.get("served_by") or {}

@@ -257,6 +257,14 @@ class StageSettings(Section):
     price: Price | str | None = None
 
 
+class ColumnSettings(Section):
+    """What the table of inputs calls these columns."""
+
+    id: str | None = None
+    input: str | None = None
+    reference: str | None = None
+
+
 class TaskFile(Section):
     model: ModelSettings | None = None
     stage: list[StageSettings] = Field(default_factory=list)
@@ -267,6 +275,7 @@ class TaskFile(Section):
     scorer: ScorerSettings | None = None
     judge: JudgeSettings | None = None
     rule: Any = None
+    columns: ColumnSettings = ColumnSettings()
     currency: Annotated[str, Field(pattern="^[A-Z]{3}$")] = "USD"
 
 

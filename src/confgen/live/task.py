@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import inspect
 import operator
 import tomllib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
@@ -24,6 +25,7 @@ from confgen.functions import imported
 from confgen.live import scorers, threads
 from confgen.live.calls import Calls, Halted, Unusable
 from confgen.live.judges import ANSWER_PROMPT, Judge
+from confgen.live.misspelling import check_keys
 from confgen.live.models import Model
 from confgen.live.process import Fields, Process, Wanted, in_production
 from confgen.live.settings import (
@@ -38,6 +40,7 @@ from confgen.live.settings import (
 from confgen.live.stage import Stage
 from confgen.live.stages import stages_of
 from confgen.live.templates import column, placeholders
+from confgen.tables.frames import fold
 
 
 class Task(Process):
@@ -45,10 +48,22 @@ class Task(Process):
 
     The arguments are the sections of a task file, as dicts. A string stands for a section's name
     (or the prompt's user message), and the model, answer, scorer and judge may be functions.
-    A cascade has `stage=[…]` in place of a model.
 
-    >>> Task(lambda messages: "Paris", prompt="Answer briefly: {input}", scorer="agreement").budget
-    10
+    >>> confgen.Task("gpt-4o-mini", prompt="Briefly: {input}", budget=20, rule={"select": "vote"})
+    <Task: up to 20 of gpt-4o-mini; vote, same>
+
+    Args:
+        model: its name, its settings, or a function from messages to a reply.
+        stage: for a cascade, in place of a model: its stages, with the full run last.
+        prompt: the user message with {columns} in braces, or `system`, `examples` and `user`.
+        sampling: what is sent with each call, such as `temperature`.
+        budget: the most samples for one input; 10 by default.
+        answer: how an answer is read from a reply; "text" by default.
+        scorer: "likelihood" by default, where the rule reads scores.
+        judge: what labels the items; by default, nothing does.
+        rule: what `calibrate` uses unless it is told otherwise.
+        columns: what the inputs call their `id`, `input` and `reference`.
+        currency: that of the prices; "USD" by default.
     """
 
     kind = "answers"
@@ -57,10 +72,29 @@ class Task(Process):
     scorer_names: ClassVar[Collection[str]] = scorers.SCORERS.keys()
     judge_prompt = ANSWER_PROMPT
 
-    def __init__(self, model: Setting | None = None, **sections: Any) -> None:
-        check_depth([model, sections], "The task")
-        file = parsed(TaskFile, {"model": model, **self.defaults, **sections})
-        self._given = {"model": model, **sections}
+    def __init__(
+        self,
+        model: Setting | None = None,
+        *,
+        stage: Sequence[Mapping[str, Any]] | None = None,
+        prompt: str | Mapping[str, Any] | None = None,
+        sampling: Mapping[str, Any] | None = None,
+        budget: int | None = None,
+        answer: Setting | AnswerKind | None = None,
+        scorer: Setting | None = None,
+        judge: Setting | None = None,
+        rule: Mapping[str, Any] | None = None,
+        columns: Mapping[str, str] | None = None,
+        currency: str | None = None,
+    ) -> None:
+        given = locals()
+        self._given = {
+            name: given[name] for name in TaskFile.model_fields if given[name] is not None
+        }
+        check_depth(self._given, "The task")
+        check_keys(self._given)
+        file = parsed(TaskFile, {**self.defaults, **self._given})
+        self.columns = file.columns.described()
         if file.stage and self.kind != Task.kind:
             raise Error(f"A task of kind {self.kind!r} has one [model], and no stages.")
         usual = {"select": "cascade"} if file.stage else self.defaults.get("rule", {})
@@ -95,7 +129,8 @@ class Task(Process):
         return self.stage.scoring
 
     def with_rule(self, rule: Mapping[str, Any]) -> Self:
-        return type(self)(**self._given | {"rule": rule})
+        sections: dict[str, Any] = self._given | {"rule": rule}
+        return type(self)(**sections)
 
     def varied(self, settings: Mapping[str, Any]) -> Self:
         """With a request's settings. Its `model` is that of the full run."""
@@ -115,7 +150,8 @@ class Task(Process):
             ("prompt", file.prompt.columns),
             ("scorer's prompt", placeholders(asked)),
         ):
-            if unknown := set(names) - set(in_production(dict.fromkeys(names))):
+            hidden = {name for name in names if fold(name) == fold(file.columns.reference or "")}
+            if unknown := hidden | set(names) - set(in_production(dict.fromkeys(names))):
                 raise Error(
                     f"The {role} has {{{unknown.pop()}}}, which only a judge may see: production "
                     "does not know it."
@@ -140,11 +176,14 @@ class Task(Process):
             sections = tomllib.loads(read_text(path))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise Error(f"{path} is not valid TOML: {error}.") from None
-        if not {"model", "stage"} & set(sections):
-            raise Error(f"{path} has no [model] section.")
         try:
-            _import_functions(sections, Path(path).resolve().parent)
             check_choice("kind of task", kind := sections.pop("kind", cls.kind), kinds)
+            check_keys(
+                sections, {"kind", *inspect.signature(kinds[kind]).parameters} - {"sections"}
+            )
+            if not {"model", "stage"} & set(sections):
+                raise Error("It has no [model] section.")
+            _import_functions(sections, Path(path).resolve().parent)
             return kinds[kind](**sections)
         except Error as error:
             raise Error(f"{path}: {error}") from None
@@ -176,6 +215,9 @@ class Task(Process):
 
     def prompt(self, fields: Fields) -> Messages:
         return self.template.messages(fields)
+
+    def first_prompt(self, fields: Fields) -> Messages | None:
+        return None if self.kind == "clarify" else self.prompt(fields)
 
     def depends_on(self, fields: Fields) -> Any:
         return self.prompt(fields)

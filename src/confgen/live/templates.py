@@ -35,7 +35,9 @@ def column(fields: Mapping[str, Any], name: str, *, required: bool = True) -> An
         found = next((value for key, value in fields.items() if fold(key) == fold(name)), None)
     if found is None and required:
         given = ", ".join(repr(key) for key, value in fields.items() if value is not None)
-        raise Error(f"The task needs a column {name!r}, but the input has: {given}.")
+        is_role = name in ("input", "reference")
+        advice = f' Say which it is in the task: [columns] {name} = "…".' * is_role
+        raise Error(f"The task needs a column {name!r}, but the input has: {given}.{advice}")
     return found
 
 

@@ -62,6 +62,12 @@ async def arun_all(
 
     It needs no labels and no policy, and stops and resumes as `collect` does. Once it is finished,
     the result's `figures` have the promise and the savings.
+
+    >>> task = confgen.Task(lambda messages: "Paris", budget=5, rule={"select": "vote"})
+    >>> questions = [f"Question {number}" for number in range(40)]
+    >>> done = confgen.run_all(task, questions, "log.db", gamma=0.8)
+    >>> done.figures["calls"] < done.figures["full_calls"]
+    True
     """
     task = against_full_run(task)
     full_runs, meter = FullRuns(task), task.meter(max_cost)

@@ -43,11 +43,9 @@ class SelfCalibrating:
     calibrate and audit the threshold for the rest. The inputs must come in no particular order;
     for a file, use `run_all`.
 
-    >>> import confgen, tempfile
     >>> task = confgen.Task(lambda messages: "Paris", budget=9)
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     with confgen.SelfCalibrating(task, 0.98, f"{folder}/live.db") as model:
-    ...         model("The capital of France?").outputs, model.status()["processes"][0]["state"]
+    >>> with confgen.SelfCalibrating(task, 0.98, "live.db") as model:
+    ...     model("The capital of France?").outputs, model.status()["processes"][0]["state"]
     (('Paris',), 'learning')
 
     Args:
@@ -92,6 +90,9 @@ class SelfCalibrating:
             if not self.task.template.passthrough or _key(self.task) in self._stored:
                 self._learner(self.task, _key(self.task)).review()
             self._let_go = stack.pop_all().close
+
+    def __repr__(self) -> str:
+        return f"<SelfCalibrating at γ = {float(self._setting.guarantee.gamma):g}: {self.task!r}>"
 
     async def acall(self, question: str | Fields | Messages, /, **settings: Any) -> Answer:
         """Answer one input: a text, or a dict of the columns that the prompt uses.

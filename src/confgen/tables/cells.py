@@ -20,6 +20,9 @@ def numbers(frame: Frame, name: str) -> Array:
         return column.cast(pl.Float64).to_numpy()
     if column.dtype.is_nested() or column.dtype == pl.Object:
         raise Error(f"{frame.source}: column {name!r} must hold one number for each item.")
+    values = column.cast(pl.String).cast(pl.Float64, strict=False)
+    if not values.null_count():
+        return values.to_numpy()
     text = column.cast(pl.String).str.strip_chars().str.to_lowercase().fill_null("")
     values = text.cast(pl.Float64, strict=False)
     if values.null_count():

@@ -54,6 +54,6 @@ def refuse_references_as_answers(answers: Array, outputs: Array, lengths: Array)
     if np.mean([not overlap.contains(reply, answer) for reply, answer in said if reply] or 0) > 0.1:
         raise Error(
             "The column 'answer' is the same for all of an example's items, and many outputs do "
-            "not say it. It should hold each item's own answer. If it is the right answer, rename "
-            "it to 'reference'."
+            "not say it. It should hold each item's own answer. If it is the right answer, say "
+            "so: --column reference=answer (columns= in Python)."
         )

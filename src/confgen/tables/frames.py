@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -59,6 +59,14 @@ def lacking(frame: Frame, name: str) -> str:
     option = {"score": "score", "admissible": "label", "id": "id"}.get(name)
     advice = f" Say which one to use with --{option} ({option}= in Python)." if option else ""
     return f"There is no column {name!r} in {frame.source}. It has: {columns}.{advice}"
+
+
+def renamed(frame: Frame, columns: Mapping[str, str]) -> Frame:
+    """With each of those names given to the column beside it. One that had the name makes way."""
+    new = {require(frame, own): fold(name) for name, own in columns.items()}
+    old = (find(frame, name) for name in columns)
+    displaced = {name: f"{name} (input)" for name in old if name and name not in new}
+    return replace(frame, data=frame.data.rename(new | displaced))
 
 
 def from_columns(columns: Mapping[Any, Sequence[Any]]) -> pl.DataFrame:

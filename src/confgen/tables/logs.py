@@ -97,13 +97,16 @@ def likelihoods(logprobs: Sequence[float]) -> Row:
     )
 
 
+def reader_of(record: Any) -> Callable[[Record], Iterator[Row]] | None:
+    names = set(record) if isinstance(record, Mapping) else set()
+    return next((one for keys, one in READERS.items() if keys <= names), None)
+
+
 def from_records(
     records: Sequence[Any], lines: Sequence[int], source: str, known: Collection[str]
 ) -> list[tuple[int, Row]] | None:
     """Each item with its line, if the records are a log that is known here."""
-    first = set(records[0]) if records and isinstance(records[0], Mapping) else set()
-    reader = next((one for keys, one in READERS.items() if keys <= first), None)
-    if reader is None:
+    if not records or (reader := reader_of(records[0])) is None:
         return None
     rows: list[tuple[int, Row]] = []
     documents: dict[str, Any] = {}

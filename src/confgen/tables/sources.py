@@ -1,6 +1,5 @@
 """Any file or data frame, opened as a `Frame`."""
 
-import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -11,22 +10,25 @@ import numpy as np
 import polars as pl
 
 from confgen.errors import Error
-from confgen.files import TABLE_FORMATS, read_text
+from confgen.files import TABLE_FORMATS, decoded, read_bytes
 from confgen.formats import store
 from confgen.formats.store_file import SUFFIXES
-from confgen.tables import delimited, logs, stores
+from confgen.tables import delimited, json_lines, logs, stores
 from confgen.tables.frames import Frame, from_columns, from_records
 
 FORMATS = TABLE_FORMATS | {".eval": "inspect"} | dict.fromkeys(SUFFIXES, "store")
+FORMATS |= dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook")
 
 
 def format_of(path: Path) -> str:
-    if path.suffix.lower() not in FORMATS:
+    is_packed = path.suffix.lower() == ".gz"
+    kind = FORMATS.get((Path(path.stem) if is_packed else path).suffix.lower())
+    if kind is None or (is_packed and kind not in ("csv", "tsv", "json", "jsonl")):
         raise Error(
-            f"Cannot tell the format of {path} from its name. Use .csv, .tsv, .json, .jsonl, "
-            ".parquet or .db; save a spreadsheet as CSV."
+            f"Cannot tell the format of {path} from its name. Use .csv, .tsv, .json or .jsonl, "
+            "each also with .gz; or .xlsx, .parquet or .db."
         )
-    return FORMATS[path.suffix.lower()]
+    return kind
 
 
 def shard_files(folder: Path) -> list[Path]:
@@ -71,9 +73,13 @@ def _file(path: Path, expected: Collection[str], known: Collection[str]) -> Fram
         case "inspect":
             return _log(logs.inspect(path), str(path), "sample")
         case "json" | "jsonl":
-            return _json(read_text(path), str(path), known)
+            return _json(read_bytes(path), str(path), known)
+        case "workbook":
+            from confgen.tables import workbooks
+
+            return workbooks.read(path, expected)
         case _:
-            return delimited.read(read_text(path), str(path), expected)
+            return delimited.read(read_bytes(path), str(path), expected)
 
 
 def _table(table: Any, source: str) -> Frame:
@@ -123,19 +129,11 @@ def _from_mapping(columns: Mapping[Any, Any], source: str) -> pl.DataFrame:
     return from_columns(lists)
 
 
-def _json(text: str, source: str, known: Collection[str]) -> Frame:
+def _json(raw: bytes, source: str, known: Collection[str]) -> Frame:
     """One JSON document, or one after another, as in JSON Lines."""
-    decoder, documents, lines = json.JSONDecoder(), [], []
-    at, counted, line = 0, 0, 1
-    while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
-        line += text.count("\n", counted, at)
-        counted = at
-        try:
-            document, at = decoder.raw_decode(text, at)
-        except (ValueError, RecursionError) as error:
-            raise Error(f"{source} is not valid JSON: {error}.") from None
-        documents.append(document)
-        lines.append(line)
+    if (data := json_lines.regular(raw)) is not None:
+        return Frame(data, np.arange(len(data)) + 1, source, "line")
+    documents, lines = json_lines.documents(decoded(raw, source), source)
     if (
         len(documents) == 1
         and isinstance(documents[0], dict)

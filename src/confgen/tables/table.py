@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,11 +12,11 @@ import polars as pl
 
 from confgen.answers.judges import ByReference
 from confgen.answers.kinds import PASS_IT, AnswerKind
-from confgen.core.data.columns import Array
+from confgen.core.data.columns import Array, as_objects
 from confgen.core.data.samples import Samples, answer_counts, first_answers, floored, kind_of
 from confgen.errors import Error
 from confgen.tables import cells, derived
-from confgen.tables.frames import Frame, find, fold, lacking, require
+from confgen.tables.frames import Frame, find, fold, lacking, renamed, require
 from confgen.tables.identity import refuse_merged
 from confgen.tables.nesting import lists_from_text, one_row_an_item
 from confgen.tables.sources import open_frame
@@ -31,6 +32,7 @@ def read(
     id: str | None = None,
     references: Any = None,
     answer: Any = None,
+    columns: Mapping[str, str] | None = None,
 ) -> Samples:
     """Read examples from a file, or from a pandas, Polars or Arrow table.
 
@@ -42,11 +44,12 @@ def read(
     labels "match", "contains", "f1" and "numeric" from the references. `references` is a table of
     the examples' further columns, by `id`, for a source that lacks them. `answer` is the kind of
     answer that these and `auto` compare: a name such as "number", a function or an `AnswerKind`.
+    `columns` says what the table calls any other column, as in {"reference": "answer"}.
 
-    >>> read({"id": ["a", "a", "b"], "score": [0.2, 0.9, 0.7], "admissible": ["no", "yes", "yes"]})
+    >>> confgen.read({"id": [1, 1, 2], "score": [0.2, 0.9, 0.7], "admissible": ["no", "yes", "no"]})
     <Samples: 2 labelled examples, 3 items>
     """
-    table = Table.open(source, score, id, label, references=references)
+    table = Table.open(source, score, id, label, references=references, columns=columns)
     return table.read_as(answer).samples(score, label)
 
 
@@ -73,16 +76,18 @@ class Table:
         id: str | None = None,
         *others: str | None,
         references: Any = None,
+        columns: Mapping[str, str] | None = None,
     ) -> Table:
         """Open a table in which column `lead` has a value for each item."""
-        expected = [name for name in (*STANDARD, lead, id, *others) if name]
+        expected = [
+            name for name in (*STANDARD, lead, id, *others, *(columns or {}).values()) if name
+        ]
         if references is None:
-            return cls.of(open_frame(source, expected), lead, id)
+            return cls.of(renamed(open_frame(source, expected), columns or {}), lead, id)
         given = open_frame(references, ["id", "input", "reference"])
         ids = cells.texts(given, require(given, "id"))
-        return cls.of(
-            _joined(open_frame(source, expected, ids.to_list()), given, ids, id), lead, id
-        )
+        frame = _joined(open_frame(source, expected, ids.to_list()), given, ids, id)
+        return cls.of(renamed(frame, columns or {}), lead, id)
 
     @classmethod
     def of(cls, frame: Frame, lead: str, id: str | None) -> Table:
@@ -103,18 +108,23 @@ class Table:
         ids = cells.texts(frame, id_name)
         if (blank := ids == "").any():
             raise Error(f"{frame.where(blank.arg_true()[0])}: there is no {id_name!r}.")
-        numbered = ids.to_frame("id").with_row_index("row")
-        examples = numbered.select(pl.col("row").min().over("id")).to_series().to_numpy()
+        runs = ids.rle_id().to_numpy()
+        starts = np.flatnonzero(np.diff(runs, prepend=-1))
+        heads = pl.DataFrame({"id": ids.gather(starts), "row": starts})
+        examples = heads.select(pl.col("row").first().over("id")).to_series().to_numpy()[runs]
         step_name = find(frame, "step")
         steps = _steps(frame, step_name) if step_name else np.arange(len(ids))
-        order = np.lexsort((steps, examples))
+        ahead, order = np.diff(examples), np.arange(len(ids))
+        if moved := bool(((ahead < 0) | ((ahead == 0) & (np.diff(steps) < 0))).any()):
+            order = np.lexsort((steps, examples))
         if not step_name and not listed:
             refuse_merged(frame, ids, examples, order)
-        frame = replace(frame, data=frame.data[order], rows=frame.rows[order])
-        firsts, lengths = np.unique(examples, return_counts=True)
-        moved = not listed and not frame.is_log and bool((np.diff(order) != 1).any())
-        names = ids.gather(firsts).to_numpy().astype(object)
-        table = cls(frame, names, lengths, id_name, order if moved else None)
+        if moved:
+            frame = replace(frame, data=frame.data[order], rows=frame.rows[order])
+        counts = np.bincount(examples)
+        names = ids.gather(firsts := np.flatnonzero(counts)).to_numpy().astype(object)
+        has_rows = moved and not listed and not frame.is_log
+        table = cls(frame, names, counts[firsts], id_name, order if has_rows else None)
         if step_name:
             table._check_steps(steps[order])
         return table
@@ -133,6 +143,9 @@ class Table:
         if name not in self.present:
             self.present[name] = self._has(name)
         return self.present[name]
+
+    def names(self) -> list[str]:
+        return self.frame.data.columns
 
     def _has(self, name: str) -> bool:
         column = find(self.frame, name)
@@ -184,7 +197,11 @@ class Table:
     def _is_derived(self, name: str) -> bool:
         return name in derived.NAMES and find(self.frame, name) is None
 
-    def values(self, name: str) -> Array:
+    def values(self, name: str, items: Array | None = None) -> Array:
+        if items is not None:
+            if name == "answer" or ("values", name) in self.parsed:
+                return np.asarray(self.values(name)[items])
+            return as_objects(self.frame.data[require(self.frame, name)].gather(items).to_list())
         if ("values", name) not in self.parsed:
             column = self.frame.data[require(self.frame, name)]
             self.parsed["values", name] = np.fromiter(column.to_list(), object, len(column))

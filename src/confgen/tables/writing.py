@@ -10,10 +10,10 @@ import polars as pl
 
 from confgen.core.rules import Selections, lookahead, spent
 from confgen.errors import Error
-from confgen.files import PathLike, check_output, replacing
-from confgen.tables.delimited import FORMULA
+from confgen.files import TABLE_FORMATS, PathLike, check_output, replacing
 from confgen.tables.frames import find, fold
-from confgen.tables.sources import format_of, open_frame
+from confgen.tables.headers import FORMULA
+from confgen.tables.sources import open_frame
 from confgen.tables.table import STANDARD, Table
 
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
@@ -26,8 +26,7 @@ def picked_rows(table: Table, selections: Selections) -> pl.DataFrame:
     data = table.frame.data
     if find(table.frame, "step") is None:
         data = data.with_columns(step=np.arange(len(data)) - starts[examples])
-    shown = selections.mask.copy()
-    shown[starts[selections.sizes == 0]] = True
+    shown = selections.shown
     added = {
         "picked": selections.mask[shown],
         "used": selections.used[examples[shown]],
@@ -45,7 +44,12 @@ def picked_rows(table: Table, selections: Selections) -> pl.DataFrame:
 
 
 def export(source: Any, path: PathLike) -> None:
-    """Write a run store, or any table that `read` takes, with one row an item."""
+    """Write a run store, or any table that `read` takes, with one row an item.
+
+    >>> confgen.export("answers.csv", "answers.parquet")
+    >>> len(confgen.read("answers.parquet"))
+    821
+    """
     check_output(path, "table", source)
     frame = open_frame(source, STANDARD)
     looks_ahead = {lookahead.STATED: True} if (frame.process or {}).get(lookahead.STATED) else {}
@@ -66,7 +70,7 @@ def export_picked(log: PathLike, path: PathLike) -> None:
 
 
 def written_format(path: PathLike) -> str:
-    if (kind := format_of(Path(path))) in ("store", "inspect"):
+    if (kind := TABLE_FORMATS.get(Path(path).suffix.lower())) is None:
         raise Error(f"Cannot write a table as {path}. Use .csv, .tsv, .json, .jsonl or .parquet.")
     return kind
 

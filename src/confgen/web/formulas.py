@@ -23,7 +23,11 @@ def formula(latex: str, display: bool) -> list[Any] | None:
     if len(latex) > _LONGEST:
         return None
     try:
-        root = convert_to_element(latex, display="block" if display else "inline")
+        # An `align` would have its rows numbered, and an `equation` is not known.
+        plain = re.sub(
+            r"\\(begin|end)\{(?:align(?:ed)?|equation|gather)\*?\}", r"\\\1{align*}", latex
+        )
+        root = convert_to_element(plain, display="block" if display else "inline")
         node = _node(root, 0)
     except Exception:  # The converter has a dozen errors of its own, and raises others besides.
         return None
@@ -38,6 +42,9 @@ def _node(element: Element, shrunk: int) -> list[Any]:
     attributes = {name: given[name] for name in _ATTRIBUTES & set(given)}
     if tag == "menclose" and given.get("notation") == "box":
         tag, attributes = "mrow", {"class": "boxed"}
+    elif tag == "mover" and html.unescape(element[-1].text or "") in ("\u2015", "\u00af"):
+        # Only a maths font can stretch the bar, and a short one would mean another number.
+        return ["mrow", {"class": "overlined"}, _node(element[0], shrunk)]
     elif tag == "mspace":
         attributes = {} if given.get("width", "").startswith(("-", "n")) else {"width": "0.3em"}
     elif given.get("linethickness") == "0":

@@ -22,17 +22,21 @@ _LONGEST = 30_000
 _MARKUP = re.compile(r"[\s*`~#>|:_+-]")
 _FORMULA = re.compile(
     r"\$\$(?P<block>[^$]{1,2000})\$\$|\\\[(?P<bracket>.{1,2000}?)\\\]|\\\((?P<paren>.{1,500}?)\\\)"
-    r"|\$(?P<inline>[^\s$](?:[^$\n]{0,500}[^\s$])?)\$(?!\d)"
+    r"|(?<!\d)\$(?P<inline> ?[^\s$](?:[^$\n]{0,500}[^\s$])?"
+    r"| [^$\n]{0,500}[\\^_=][^$\n]{0,500} )\$(?!\d)"
+    r"|(?P<aligned>\\begin\{(?:align|equation|gather)\*?\}.{1,2000}?"
+    r"\\end\{(?:align|equation|gather)\*?\})"
     r"|(?P<box>\\boxed\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\}){1,500}\})",
     re.DOTALL,
 )
+_DISPLAYED = ("block", "bracket", "aligned")
 _LITERAL = re.compile(r"_+|(?<=[\w)\]])\*+(?=[\w(\[])")
 """In 2*3*4 and __init__ these are no emphasis."""
 _BARE_FORMULA = re.compile(r"(?!.*(?:\$|\\[(\[]|(?<![\\\w{])[^\W\d]{3})).*\\[a-zA-Z].*")
 _CODE = re.compile(
     r"^(?:\s*(?:def \w+\(|class \w+[(:]|#include\b|function \w*\()"
     r"|import [\w.]+$|from [\w.]+ import )"
-    r"|[{;]\n {2,}\S|\A {2,}(?:return|for|if|\w+ =) ",
+    r"|[{;]\n {2,}\S|\A {2,}(?:return|for|if|\w+ =) |^# .*\n[a-z_]\w* = \S",
     re.MULTILINE,
 )
 _SUSPECT = re.compile(r"[^\n\t -~]+")
@@ -63,13 +67,15 @@ def code(text: str, caption: str = "") -> Node:
     return ["figure", {}, ["figcaption", {}, caption], ["pre", {}, visible(text)]]
 
 
-def rendered(text: str, is_code: bool = False) -> list[Node]:
+def rendered(text: str, is_code: bool = False, is_formula: bool = False) -> list[Node]:
     if "```" not in text and (is_code or _CODE.search(text)):
         return [code(text)]
     if len(text) > _LONGEST:
         return [plain(text)]
     source = visible(text).strip("\n")
-    if _BARE_FORMULA.fullmatch(source) and (drawn := formula(source, False)):
+    is_bare = _BARE_FORMULA.fullmatch(re.sub(r"\\text ?\{[^{}]*\}", "", source[:500]))
+    if (is_bare or is_formula) and (drawn := formula(source, False)):
+        drawn[1]["displaystyle"] = "true"
         return [["p", {}, drawn]]
     # On one line, "- 5", "> 5" and "42." are answers, not lists and quotations.
     one_line = "\n" not in source.strip()
@@ -112,7 +118,7 @@ def _nodes(parent: SyntaxTreeNode) -> Iterator[Node]:
                 parts = _FORMULA.match(node.content)
                 assert parts is not None
                 kind = str(parts.lastgroup)
-                yield formula(parts[kind], kind in ("block", "bracket")) or node.content
+                yield formula(parts[kind], kind in _DISPLAYED) or node.content
             case "code_inline":
                 yield ["code", {}, node.content]
             case "fence":
@@ -138,7 +144,7 @@ def _inline(state: StateInline, silent: bool) -> bool:
 def _display(state: StateBlock, line: int, last: int, silent: bool) -> bool:
     """A formula on lines of its own, which may look like a list or a table."""
     found = _FORMULA.match(state.src, state.bMarks[line] + state.tShift[line])
-    if not found or found.lastgroup not in ("block", "bracket"):
+    if not found or found.lastgroup not in _DISPLAYED:
         return False
     end = line + found[0].count("\n")
     if end >= last or state.src[found.end() : state.eMarks[end]].strip():

@@ -57,7 +57,7 @@ class Views:
         said = "" if answer is None else visible(str(answer).strip())
         if said == output.strip() or len(said) > _LONGEST_ANSWER:
             return
-        panel["answer"] = rendered(f"${said}$" if kind.kind == "math" else said) if said else []
+        panel["answer"] = rendered(said, is_formula=kind.kind == "math") if said else []
         if said:
             marked(panel["nodes"], said)
 

@@ -15,16 +15,22 @@ Array = NDArray[Any]
 class Columns(Protocol):
     """Further columns, with one value an item. Each is parsed only when it is asked for."""
 
+    def names(self) -> list[str]: ...
+
     def has(self, name: str) -> bool: ...
 
     def numbers(self, name: str) -> Array: ...
 
-    def values(self, name: str) -> Array: ...
+    def values(self, name: str, items: Array | None = None) -> Array:
+        """Of all the items, or of those."""
 
 
 @dataclass(frozen=True)
 class Given:
     arrays: Mapping[str, Array]
+
+    def names(self) -> list[str]:
+        return list(self.arrays)
 
     def has(self, name: str) -> bool:
         return name in self.arrays
@@ -32,11 +38,11 @@ class Given:
     def numbers(self, name: str) -> Array:
         return as_numbers(self.values(name), f"values of {name!r}")
 
-    def values(self, name: str) -> Array:
+    def values(self, name: str, items: Array | None = None) -> Array:
         if name not in self.arrays:
             known = ", ".join(self.arrays) or "none"
             raise Error(f"There is no column {name!r}. Columns given beside the scores: {known}.")
-        return self.arrays[name]
+        return self.arrays[name] if items is None else self.arrays[name][items]
 
 
 @dataclass(frozen=True)
@@ -45,19 +51,23 @@ class Subset:
     items: Array
     taken: dict[tuple[str, str], Array] = field(default_factory=dict)
 
+    def names(self) -> list[str]:
+        return self.whole.names()
+
     def has(self, name: str) -> bool:
         return self.whole.has(name)
 
     def numbers(self, name: str) -> Array:
-        return self._take("numbers", name)
+        if ("numbers", name) not in self.taken:
+            self.taken["numbers", name] = self.whole.numbers(name)[self.items]
+        return self.taken["numbers", name]
 
-    def values(self, name: str) -> Array:
-        return self._take("values", name)
-
-    def _take(self, kind: str, name: str) -> Array:
-        if (kind, name) not in self.taken:
-            self.taken[kind, name] = getattr(self.whole, kind)(name)[self.items]
-        return self.taken[kind, name]
+    def values(self, name: str, items: Array | None = None) -> Array:
+        if items is not None:
+            return self.whole.values(name, self.items[items])
+        if ("values", name) not in self.taken:
+            self.taken["values", name] = self.whole.values(name, self.items)
+        return self.taken["values", name]
 
 
 def flatten(nested: Any, what: str) -> tuple[Array, Array]:

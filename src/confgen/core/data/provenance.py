@@ -74,7 +74,7 @@ def repeated_inputs(samples: Samples) -> tuple[int, int] | None:
         return None
     inputs = [
         str(one)
-        for one in samples.columns.values("input")[samples.offsets[:-1]]
+        for one in samples.columns.values("input", samples.offsets[:-1])
         if one is not None and str(one)
     ]
     distinct = len(samples) - len(inputs) + len(set(inputs))

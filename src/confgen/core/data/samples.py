@@ -13,6 +13,7 @@ import numpy as np
 from confgen.answers.kinds import EXACT, AnswerKind
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.core.data.columns import Array, Columns, Given, Subset, as_numbers, as_objects, flatten
+from confgen.core.data.frames import of_tables
 from confgen.errors import Error
 
 POLICY_COLUMNS = ("picked", "used", "abstained")
@@ -34,9 +35,10 @@ class Samples:
     each item's answer as it stands, and `answer` is the kind by which to read or compare them.
     A vote needs only the answers, or the outputs.
 
-    >>> samples = Samples([[0.2, 0.9], [0.7]], [[0, 1], [1]], columns={"topic": ["art", "law"]})
-    >>> len(samples), samples.budget
-    (2, 2)
+    >>> topics = {"topic": ["art", "law"]}
+    >>> samples = confgen.Samples([[0.2, 0.9], [0.7]], [[0, 1], [1]], columns=topics)
+    >>> samples[:1], samples.summary()["first_right"], samples.to_frame().columns
+    (<Samples: 1 labelled examples, 2 items>, 0.5, ['id', 'step', 'score', 'admissible', 'topic'])
     """
 
     scores: Array
@@ -115,8 +117,35 @@ class Samples:
         return len(self.lengths)
 
     def __repr__(self) -> str:
-        labelled = "unlabelled" if self.labels is None else "labelled"
+        missing = [True] if self.labels is None else np.isnan(self.labels)
+        labelled = (
+            "unlabelled"
+            if np.all(missing)
+            else "partly labelled"
+            if np.any(missing)
+            else "labelled"
+        )
         return f"<Samples: {len(self):,} {labelled} examples, {len(self.scores):,} items>"
+
+    def __getitem__(self, examples: Any) -> Self:
+        """Those examples: by a position, a slice, several positions or a mask."""
+        return self.take([examples] if isinstance(examples, int | np.integer) else examples)
+
+    def summary(self) -> dict[str, Any]:
+        """Counts; and the mean label of all items, of the first ones, and of the best ones."""
+        found: dict[str, Any] = {"examples": len(self), "items": len(self.scores)}
+        found |= {"shortest": int(self.lengths.min()), "longest": self.budget}
+        labels = np.full(len(self.scores), np.nan) if self.labels is None else 1.0 * self.labels
+        found["unlabelled"] = int(np.isnan(labels).sum())
+        if not found["unlabelled"]:  # Labels that were spared are not a random sample.
+            best = np.maximum.reduceat(labels, self.offsets[:-1])
+            means = {"right": labels, "first_right": labels[self.offsets[:-1]], "any_right": best}
+            found |= {name: float(values.mean()) for name, values in means.items()}
+        return found
+
+    def to_frame(self, library: str = "polars") -> Any:
+        """One row an item, as `confgen.read` takes it: for "polars", "pandas" or "pyarrow"."""
+        return of_tables("to_frame")(self, library)
 
     @cached_property
     def offsets(self) -> Array:

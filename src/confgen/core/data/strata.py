@@ -74,7 +74,7 @@ def codes(texts: Array) -> Array:
 
 def random_part(units: Array, count: int, rng: np.random.Generator) -> Array:
     """A mask of the examples in `count` random units; `units` numbers each example's unit."""
-    _, members = np.unique(units, return_inverse=True)
+    members = (np.cumsum(np.bincount(units) > 0) - 1)[units]
     return np.asarray(rng.permutation(members.max() + 1)[members] < count)
 
 

@@ -40,7 +40,7 @@ def fitting_part(units: Array, whole: int, rng: np.random.Generator) -> Array:
 
     An evaluation has only part of the `whole` number at hand, and does as would be done with all.
     """
-    count = len(np.unique(units))
+    count = int(np.count_nonzero(np.bincount(units)))
     if whole < FEWEST or count < FEWEST / 4:
         return np.zeros(len(units), bool)
     # Where examples are scarce, a steady threshold saves more than a better model would.

@@ -75,7 +75,7 @@ def examples_needed(
     With this many or more, the policy's own admissibility is at least `gamma - tolerance` with
     the given confidence. Pass `binary=False` if admissibility can be a fraction.
 
-    >>> examples_needed(0.9, 0.02)
+    >>> confgen.examples_needed(0.9, 0.02)
     650
     """
     target = typed(gamma, "gamma")

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from confgen.core.rules import ONE_ITEM, percent
+from confgen.core.rules import percent
 
 
 @dataclass(frozen=True)
@@ -17,17 +17,22 @@ class Claim:
     level: float | None
     """What holds with 95% confidence, as it is stated."""
     has_ceiling: bool
+    failure: str | None = None
+    """The one item that makes the event fail, if one does."""
 
     def at(self, rate: float, each: str = "every") -> str:
-        """Such as "the picked item is admissible for at least 90% of new examples"."""
+        """Such as "the answer returned is right for at least 90% of new examples"."""
         amount = self.amount(rate)
         cases = self.cases + (f" in {each} group of {self.group!r}" if self.group else "")
         if self.event is None:
             return f"{self.quantity} averages {amount} over {cases}"
         if not self.counts_abstention:
             return f"{self.event} for {amount} of {cases}"
-        meaning = "" if self.event == ONE_ITEM else f" (an output is admissible if {self.event})"
-        return f"an inadmissible output is shown for {amount} of {cases}{meaning}"
+        if self.failure:
+            return f"{self.failure} is shown for {amount} of {cases}"
+        return (
+            f"an output that fails is shown for {amount} of {cases} (it succeeds if {self.event})"
+        )
 
     def amount(self, rate: float) -> str:
         if self.event is None:

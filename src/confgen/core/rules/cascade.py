@@ -128,6 +128,11 @@ class Cascade(Selector):
     Each step is a stage, unless a column `stage` groups them. The last one is the full run. With
     more than two, examples that are set aside choose which are worth their cost.
 
+    >>> samples = confgen.Samples([[-0.1, 0], [-3, 0]] * 20, answers=[["a", "a"], ["b", "c"]] * 20)
+    >>> policy = confgen.calibrate(samples, 0.95, select=confgen.Cascade())
+    >>> [policy.run([("Lyon", score), ("Paris", 0)]).outputs for score in (-0.05, -4)]
+    [('Lyon',), ('Paris',)]
+
     Args:
         stages: the only stages to consider, by their `stage`, their `model`, or their place from 0.
         exhausted: "abstain" if even the last stage has to be sure enough.

@@ -21,6 +21,11 @@ class Custom(Selector):
     Give either `breakpoints(scores)`, the values of λ at which the selection changes, or a `grid`
     of the values to consider. `select` is only ever called at those values (and, with breakpoints,
     at −∞), in production too, so the promise holds even if some are left out.
+
+    >>> latest = confgen.Custom(lambda scores, at: range(3 - int(at), 3), grid=[1, 2, 3])
+    >>> samples = confgen.Samples([[0, 0, 0]] * 20, [[0, 1, 0]] * 20)
+    >>> confgen.calibrate(samples, 0.9, select=latest).threshold
+    2.0
     """
 
     select: Callable[[list[float], float], Iterable[int]]
@@ -108,6 +113,11 @@ class Judgement(OwnRequirement):
     """A requirement that judges the picked outputs as a whole, with no labels on the items.
 
     `function(outputs, example)` returns the admissibility, or None if it cannot tell.
+
+    >>> samples = confgen.Samples([[0.2, 0.9]] * 20, outputs=[["Lyon", "Paris"]] * 20)
+    >>> has_paris = confgen.Judgement(lambda outputs, example: "Paris" in outputs)
+    >>> confgen.calibrate(samples, 0.9, require=has_paris).threshold
+    0.2
     """
 
     needs_labels = False
@@ -125,7 +135,7 @@ class Measured:
     A row holds from its λ until the example's next row. Below its first row, an example counts as
     `floor`. The policy has a threshold and a promise; the selecting is yours to do.
 
-    >>> Measured([("a", 0.0, 0), ("a", 0.5, 1), ("b", 0.0, 1)])
+    >>> confgen.Measured([("a", 0.0, 0), ("a", 0.5, 1), ("b", 0.0, 1)])
     <Measured: 2 examples, 3 rows>
     """
 

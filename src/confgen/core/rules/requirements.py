@@ -15,7 +15,7 @@ from confgen.errors import Error
 Scored = tuple[Segment, Array, Array]
 """A segment, with the least and the most admissibility that its missing labels allow."""
 
-ONE_ITEM = "the picked item is admissible"
+ONE_ITEM = "the $item returned is $good"
 # Ten labels of 0.1 must reach 1, although their float sum is 0.9999999999999999.
 _NEARLY = 1 - 2.0**-40
 
@@ -50,9 +50,12 @@ class Requirement(ABC):
             )
 
     def subject(self, selector: Selector) -> tuple[str, str]:
-        """What is admissible: as an event, for 0/1 admissibility, and as a quantity."""
+        """What is promised: as an event, for 0/1 admissibility, and as a quantity.
+
+        $item, $items and $good stand for the task's own words.
+        """
         name = f"the requirement {self.name!r}" if selector.selects else "the measured requirement"
-        return f"the selection meets {name}", f"the admissibility under {name}"
+        return f"the selection meets {name}", f"the value of {name}"
 
     @property
     def enough(self) -> float | None:
@@ -100,7 +103,7 @@ class OfLabels(Requirement):
 
     def subject(self, selector: Selector) -> tuple[str, str]:
         if selector.returns_one and self.bar is None and (self.enough or self.falls):
-            return ONE_ITEM, "the picked item's label"
+            return ONE_ITEM, "the label of the $item returned"
         part = "all" if self.bar in (None, 1) else f"at least {percent(self.bar or 1)}"
         quantity = self.quantity if self.bar is None else super().subject(selector)[1]
         return self.event.format(bar=self.bar, part=part), quantity
@@ -108,7 +111,7 @@ class OfLabels(Requirement):
 
 class AnyOf(OfLabels):
     kind, rises, enough = "any", True, 1
-    event, quantity = "at least one picked item is admissible", "the highest picked label"
+    event, quantity = "at least one $item returned is $good", "the highest label returned"
 
     def summary(self, segment: Segment, inside: Array, outside: Array) -> Array:
         return segment.fold(np.maximum, inside, 0)
@@ -116,7 +119,7 @@ class AnyOf(OfLabels):
 
 class AllOf(OfLabels):
     kind, falls, empty_succeeds = "all", True, True
-    event, quantity = "every picked item is admissible", "the lowest picked label"
+    event, quantity = "every $item returned is $good", "the lowest label returned"
 
     def summary(self, segment: Segment, inside: Array, outside: Array) -> Array:
         return segment.fold(np.minimum, inside, 1)
@@ -140,8 +143,8 @@ class AtLeast(Total):
 
 class Recall(OfLabels):
     kind, rises, reads_unpicked, highest_bar = "recall", True, True, 1
-    event = "the selection holds {part} of the admissible items"
-    quantity = "the share of the admissible items that is picked"
+    event = "what is returned holds {part} of the $items that are $good"
+    quantity = "the share that is returned of the $items that are $good"
 
     def summary(self, segment: Segment, inside: Array, outside: Array) -> Array:
         found, whole = segment.fold(np.add, inside, 0), scan(np.add, outside)[-1]
@@ -155,8 +158,8 @@ class Recall(OfLabels):
 
 class Precision(OfLabels):
     kind, empty_succeeds, highest_bar = "precision", True, 1
-    event = "{part} of the picked items are admissible"
-    quantity = "the share of the picked items that is admissible"
+    event = "{part} of the $items returned are $good"
+    quantity = "the share of the $items returned that is $good"
 
     def summary(self, segment: Segment, inside: Array, outside: Array) -> Array:
         return _share(segment.fold(np.add, inside, 0), segment.size)

@@ -13,7 +13,12 @@ from confgen.core.rules.selectors import Selector
 
 @dataclass(frozen=True)
 class Selection:
-    """What a policy returns for one example."""
+    """What a policy returns for one example.
+
+    >>> policy = confgen.calibrate(confgen.Samples([[0.2, 0.9]] * 20, [[0, 1]] * 20), 0.9)
+    >>> policy.select([0.1, 0.8], ["Lyon", "Paris"])
+    Selection(indices=(0, 1), used=2, abstained=False, outputs=('Lyon', 'Paris'))
+    """
 
     indices: tuple[int, ...]
     """The positions of the picked items, ascending."""
@@ -24,9 +29,15 @@ class Selection:
     """The picked outputs, if outputs were given."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Selections:
-    """What a policy returns for many examples: arrays, or one `Selection` at a time."""
+    """What a policy returns for many examples: arrays, or one `Selection` at a time.
+
+    >>> policy = confgen.calibrate(confgen.Samples([[0.2, 0.9]] * 20, [[0, 1]] * 20), 0.9)
+    >>> picks = policy.apply(confgen.Samples([[0.1, 0.8], [0.7, 0.3]]))
+    >>> picks.used.tolist(), picks[1].indices
+    ([2, 1], (0,))
+    """
 
     samples: Samples
     mask: Array
@@ -49,6 +60,20 @@ class Selections:
     def sizes(self) -> Array:
         """How many items each example gets back."""
         return np.asarray(np.add.reduceat(self.mask, self.samples.offsets[:-1], dtype=np.int64))
+
+    @property
+    def shown(self) -> Array:
+        """`mask`, with the first item of each example that gets nothing: the rows of its table."""
+        shown = self.mask.copy()
+        shown[self.samples.offsets[:-1][self.sizes == 0]] = True
+        return shown
+
+    def __repr__(self) -> str:
+        total = self.counts()
+        return (
+            f"<Selections: {total['picked']:,} items from {len(self):,} examples, using "
+            f"{total['used'] / len(self):.2f} an example; {total['empty']:,} got nothing>"
+        )
 
     def counts(self) -> dict[str, int]:
         """Totals over the examples."""

@@ -185,7 +185,13 @@ class Stopping(Selector):
 
 @dataclass(frozen=True)
 class Prefix(Stopping):
-    """Every item up to the first whose accumulated score is above λ."""
+    """Every item up to the first whose accumulated score is above λ.
+
+    >>> samples = confgen.Samples([[0.2, 0.5, 0.9]] * 20, [[0, 1, 1]] * 20)
+    >>> policy = confgen.calibrate(samples, 0.9, select=confgen.Prefix())
+    >>> policy.select([0.1, 0.6, 0.8]).indices
+    (0, 1)
+    """
 
     name, returns, endings = "prefix", "growing set", ("keep", "abstain")
 
@@ -197,7 +203,13 @@ class Prefix(Stopping):
 
 @dataclass(frozen=True)
 class First(Stopping):
-    """The first item whose accumulated score is above λ, alone."""
+    """The first item whose accumulated score is above λ, alone.
+
+    >>> samples = confgen.Samples([[0.2, 0.5, 0.9]] * 20, [[0, 1, 1]] * 20)
+    >>> policy = confgen.calibrate(samples, 0.9, select=confgen.First())
+    >>> policy.select([0.1, 0.6, 0.8]).indices
+    (1,)
+    """
 
     exhausted: str = "best"
 
@@ -213,7 +225,13 @@ class First(Stopping):
 
 @dataclass(frozen=True)
 class Top(Selector):
-    """The fewest highest-scored items whose scores sum to more than λ, else all."""
+    """The fewest highest-scored items whose scores sum to more than λ, else all.
+
+    >>> samples = confgen.Samples([[0.2, 0.5, 0.9]] * 20, [[0, 1, 1]] * 20)
+    >>> policy = confgen.calibrate(samples, 0.9, select=confgen.Top(), require="at-least:2")
+    >>> policy.select([0.1, 0.6, 0.8]).indices
+    (1, 2)
+    """
 
     name, returns, never_empty = "top", "growing set", True
 
@@ -225,7 +243,13 @@ class Top(Selector):
 
 @dataclass(frozen=True)
 class PrefixTop(Selector):
-    """`Top` of the items up to the first at which the scores sum to more than λ."""
+    """`Top` of the items up to the first at which the scores sum to more than λ.
+
+    >>> samples = confgen.Samples([[0.2, 0.5, 0.9]] * 20, [[0, 1, 1]] * 20)
+    >>> policy = confgen.calibrate(samples, 0.9, select=confgen.PrefixTop())
+    >>> policy.select([0.1, 0.6, 0.8]).indices
+    (1,)
+    """
 
     name, never_empty = "prefix-top", True
 
@@ -249,7 +273,13 @@ class PrefixTop(Selector):
 
 @dataclass(frozen=True)
 class Filter(Selector):
-    """The items whose score is above λ, which may be none."""
+    """The items whose score is above λ, which may be none.
+
+    >>> samples = confgen.Samples([[0.2, 0.5, 0.9]] * 20, [[0, 1, 1]] * 20)
+    >>> policy = confgen.calibrate(samples, 0.9, select=confgen.Filter(), require="all")
+    >>> policy.select([0.6, 0.1, 0.8]).indices
+    (0, 2)
+    """
 
     name, returns = "filter", "shrinking set"
 
@@ -261,7 +291,13 @@ class Filter(Selector):
 
 @dataclass(frozen=True)
 class Cover(Selector):
-    """The items whose score is at least −λ."""
+    """The items whose score is at least −λ.
+
+    >>> samples = confgen.Samples([[0.2, 0.5, 0.9]] * 20, [[0, 1, 1]] * 20)
+    >>> policy = confgen.calibrate(samples, 0.9, select=confgen.Cover(), require="recall")
+    >>> policy.select([0.6, 0.1, 0.8]).indices
+    (0, 2)
+    """
 
     name, returns = "cover", "growing set"
 
@@ -271,7 +307,13 @@ class Cover(Selector):
 
 @dataclass(frozen=True)
 class Span(Selector):
-    """The shortest run of consecutive items that holds all whose score is at least −λ."""
+    """The shortest run of consecutive items that holds all whose score is at least −λ.
+
+    >>> samples = confgen.Samples([[0.2, 0.5, 0.9]] * 20, [[0, 1, 1]] * 20)
+    >>> policy = confgen.calibrate(samples, 0.9, select=confgen.Span(), require="recall")
+    >>> policy.select([0.6, 0.1, 0.8]).indices
+    (0, 1, 2)
+    """
 
     name, returns = "span", "growing set"
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from confgen.core.data import Samples
+from confgen.core.data.frames import is_table, of_tables
 from confgen.core.options import configured
 from confgen.core.rules.cascade import Cascade
 from confgen.core.rules.full_run import NoWorse, Same
@@ -62,10 +63,11 @@ class RuleSpec(dict[str, Any]):
                     "Measured rows hold the admissibility already; drop `select` and `require`."
                 )
             return given.rows, RuleSpec(**self, select=Elsewhere()).build()
+        given = of_tables("read")(given) if is_table(given) else given
         if not isinstance(given, Samples):
             raise Error(
-                f"Expected Samples, not {type(given).__name__}. Use confgen.read for a file or a "
-                "table, or confgen.Samples(scores, labels) for arrays."
+                f"Expected Samples, not {type(given).__name__}. Use confgen.read for a file, "
+                "or confgen.Samples(scores, labels) for arrays."
             )
         usual = RuleSpec(**given.process.get("rule", {}))
         if "answer" not in given.process and usual.get("require") == "any":  # 0.1.0's default.

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,8 @@ class Seen:
     draw: float
     votes: list[int] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
+    carried: float = 0.0
+    """What a running stop score keeps from one item to the next."""
 
 
 class StopScore(ABC):
@@ -53,9 +57,12 @@ class StopScore(ABC):
         """Whether each example has stopped by its last item."""
         return np.asarray(self.peaks(block)[-1] > thresholds)
 
-    def latest(self, block: Block) -> float:
-        """Its value after the last item of a single sequence."""
-        return float(self.along(block)[-1, 0])
+    def latest(self, seen: Seen, block: Callable[[], Block]) -> float:
+        """Its value after the newest item of one sequence that has not stopped before.
+
+        It is asked once after each item. `block()` is the sequence so far.
+        """
+        return float(self.along(block())[-1, 0])
 
     def kept(self, block: Block) -> Array | None:
         """The items that survive pruning; None if all do."""
@@ -122,6 +129,27 @@ class Running(StopScore):
     def peaks(self, block: Block) -> Array:
         return self.along(block) if self.kind == "max" else super().peaks(block)
 
+    def latest(self, seen: Seen, block: Callable[[], Block]) -> float:
+        """In constant time, by the very operations of `along`."""
+        score, count = seen.scores[-1], len(seen.scores)
+        match self.kind, self.parameter:
+            case "max", _:
+                return score
+            case "sum" | "mean", None:
+                seen.carried += score
+                return seen.carried / (count if self.kind == "mean" else 1)
+            case "mean", int(window):
+                return float(reduce(add, seen.scores[: -window - 1 : -1]) / min(count, window))
+            case "ema", float(weight):
+                seen.carried = (
+                    seen.carried + weight * (score - seen.carried) if count > 1 else score
+                )
+                return seen.carried
+            case "max-mix", _:
+                return float(with_ties_broken(np.array(score), count - seen.draw))
+            case _:
+                return count - (seen.draw if self.kind == "mix" else 0)
+
     def along(self, block: Block) -> Array:
         scores = block.scores
         count = np.arange(1.0, block.steps + 1)[:, None]
@@ -149,6 +177,11 @@ class Auto(StopScore):
     """Asks `calibrate` to fit the stop score, on examples that it sets aside for that.
 
     `accumulate="auto"` is `Auto()`, which uses the score alone.
+
+    >>> select = confgen.Prefix(confgen.Auto(answers=True), distinct=True)
+    >>> policy = confgen.calibrate(confgen.read("answers.csv"), 0.9, select=select)
+    >>> print(policy.rule)
+    prefix (auto, distinct), any
 
     Args:
         features: further score columns to learn from. None of them may depend on later items.
@@ -187,16 +220,17 @@ class OwnStopScore(StopScore):
     def name(self) -> str:
         return function_name(self.function)
 
-    def along(self, block: Block, since: int = 0) -> Array:
+    def along(self, block: Block) -> Array:
         values = np.zeros(block.scores.shape)
         for column, scores in enumerate(block.scores.T.tolist()):
-            for step in range(since, block.steps):
+            for step in range(block.steps):
                 values[step, column] = self.function(scores[: step + 1])
         block.refuse(np.isnan(values), f"gets NaN from the accumulator {self.name}")
         return values
 
-    def latest(self, block: Block) -> float:
-        return float(self.along(block, since=block.steps - 1)[-1, 0])
+    def latest(self, seen: Seen, block: Callable[[], Block]) -> float:
+        value = float(self.function(list(seen.scores)))
+        return super().latest(seen, block) if np.isnan(value) else value  # That refuses it.
 
     def described(self) -> Any:
         return {"function": self.name}

@@ -105,7 +105,6 @@ class Vote(Stopping):
 
     It needs no scores. With `accumulate="count"` it is a vote of a calibrated fixed size.
 
-    >>> import confgen
     >>> votes = confgen.Samples(answers=[list("445444444444")] * 8 + [list("554444444444")] * 2)
     >>> picked = confgen.calibrate(votes, 0.9, select=confgen.Vote()).run("788888888888")
     >>> picked.outputs, picked.used

@@ -1,0 +1,141 @@
+"""A first task file, from a table of inputs and a job."""
+
+import json
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from confgen.answers.references import aliases
+from confgen.errors import Error, check_choice
+from confgen.files import read_text, write_text
+from confgen.live.questions import read_questions
+from confgen.tables import cells
+from confgen.tables.frames import Frame, find, require
+from confgen.tables.sources import open_frame
+from confgen.tasks.loading import KINDS
+
+JOBS = ("vote", "cascade", "one-answer", "answer-set", "claims")
+_NAMES = {
+    "id": ("id", "qid", "question_id", "task_id", "uid", "idx"),
+    "input": ("input", "question", "prompt", "query", "problem", "instruction", "text"),
+    "reference": (
+        *("reference", "answer", "answers", "gold", "gold_answer", "ground_truth"),
+        *("correct_answer", "expected", "expected_answer", "expected_output", "target"),
+    ),
+}
+_INSTRUCTIONS = {
+    "text": "Reply with the answer alone.",
+    "choice": "End your reply with 'The answer is' and the letter of your choice.",
+    "number": "End your reply with 'The answer is' and the number.",
+    "math": r"End your reply with the answer in \boxed{ }.",
+    "json": "Reply with JSON alone.",
+    "code": "Reply with one block of code.",
+}
+_LOOKS = {"choice": r"\(?[A-J]\)?", "number": r"[-$]?\d[\d,]*(\.\d+)?"}
+_SMALL, _LARGE = "gpt-4o-mini", "gpt-4o"
+
+
+@dataclass(frozen=True)
+class Start:
+    source: Path
+    job: str
+    models: Sequence[str]
+    base_url: str | None
+    answer: str
+    columns: Mapping[str, str]
+    others: Sequence[str]
+    """The table's further columns, which a prompt may use."""
+    rows: int
+
+    @classmethod
+    def of(
+        cls,
+        source: Path,
+        job: str,
+        models: Sequence[str],
+        base_url: str | None,
+        answer: str | None,
+        columns: Mapping[str, str],
+    ) -> Self:
+        check_choice("job", job, JOBS)
+        check_choice("kind of answer", answer or "text", _INSTRUCTIONS)
+        if models and (len(models) > 1) != (job == "cascade"):
+            raise Error("A cascade takes --model at least twice, and any other job once.")
+        frame = _opened(source, list(columns.values()))
+        found = _columns(frame, columns)
+        others = [name for name in frame.data.columns if name not in found.values()]
+        models = models or ([_SMALL, _LARGE] if job == "cascade" else [_SMALL])
+        kind = answer or _kind(frame, found.get("reference"))
+        return cls(source, job, models, base_url, kind, found, others, len(frame.data))
+
+    def write(self, path: Path) -> None:
+        """Only a task that can read every input is written."""
+        pages = Environment(
+            loader=PackageLoader("confgen.tasks", ""),
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            keep_trailing_newline=True,
+        )
+        pages.filters["toml"] = lambda text: json.dumps(text, ensure_ascii=False).replace(
+            "\x7f", ""
+        )
+        text = pages.get_template("task.toml.jinja").render(
+            vars(self), instruction=_INSTRUCTIONS[self.answer]
+        )
+        sections = tomllib.loads(text)
+        task = KINDS[sections.pop("kind", "answers")](**sections)
+        for _ in read_questions(self.source, task, judged=True):
+            pass
+        write_text(path, text, "task")
+
+
+def _opened(source: Path, given: list[str]) -> Frame:
+    if source.suffix.lower() == ".txt":
+        return open_frame(
+            {"input": [one for one in read_text(source).splitlines() if one.strip()]}, ()
+        )
+    return open_frame(source, [*given, *(name for names in _NAMES.values() for name in names)])
+
+
+def _columns(frame: Frame, given: Mapping[str, str]) -> dict[str, str]:
+    for role in given:
+        check_choice("column to name", role, _NAMES)
+    found = {role: require(frame, name) for role, name in given.items()}
+    for role, names in _NAMES.items():
+        own = (one for name in names if (one := find(frame, name)) and one not in found.values())
+        if role not in found and (name := next(own, None)):
+            found[role] = name
+    if (
+        "id" in found
+        and "id" not in given
+        and cells.texts(frame, found["id"]).is_duplicated().any()
+    ):
+        del found["id"]
+    texts = [
+        one.name for one in frame.data if one.dtype == pl.String and one.name not in found.values()
+    ]
+    if "input" not in found and len(texts) != 1:
+        raise Error(
+            f"Which column of {frame.source} holds the inputs? It has "
+            f"{', '.join(map(repr, frame.data.columns))}. Say so with --column input=COL."
+        )
+    return found if "input" in found else {"input": texts[0]} | found
+
+
+def _kind(frame: Frame, reference: str | None) -> str:
+    """The kind of answer that all the references have."""
+    said = [
+        one
+        for cell in (frame.data[reference].to_list() if reference else ())
+        for one in aliases(cell)
+    ]
+    fitting = (
+        kind for kind, form in _LOOKS.items() if all(re.fullmatch(form, one) for one in said)
+    )
+    return next(fitting, "text") if said else "text"

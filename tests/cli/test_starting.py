@@ -1,0 +1,135 @@
+"""From a user's own table to a task, and what the commands say on the way."""
+
+import json
+import os
+import pty
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from cases import questions
+
+import confgen
+from confgen.tasks.loading import load_task
+from confgen.tasks.starting import JOBS, Start
+
+OWN = {
+    "QID": [f"n{k}" for k in range(40)],
+    "Question": ["'-ish' is \"what\"?", *(f"What is {k}?" for k in range(39))],
+    "answer": ["none", *map(str, range(39))],
+    "topic": ["a"] * 40,
+}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_each_job_collects_from_the_table_as_it_is(job, fake, tmp_path):
+    pl.DataFrame(OWN).write_excel(table := tmp_path / "own.xlsx")
+    Start.of(table, job, [], fake.url, None, {}).write(path := tmp_path / "task.toml")
+    confgen.collect(load_task(path), table, tmp_path / "run.db")
+    run = confgen.read(tmp_path / "run.db")
+    assert run.ids.tolist() == OWN["QID"]
+    assert run.columns.values("input")[0] == OWN["Question"][0]
+    assert run.columns.values("reference")[-1] == "38"
+    assert np.isnan(run.labels).any() == (job not in ("one-answer", "answer-set"))
+
+
+@pytest.mark.slow
+def test_the_hints_lead_from_a_table_to_answers(cli, fake, tmp_path):
+    pl.DataFrame(OWN).write_csv(tmp_path / "own.csv")
+    printed = cli("init", "own.csv", "--base-url", fake.url).stdout
+    dry, real = (shlex.split(line)[1:] for line in printed.splitlines()[-2:])
+    assert f"user       {OWN['Question'][0]}" in cli(*dry).stdout
+    cli(*real)
+    assert pl.read_csv(tmp_path / "answers.csv")["id"].to_list() == OWN["QID"]
+    hint = cli("collect", "task.toml", "own.csv", "-o", "run.db").stdout.partition("Next: ")[2]
+    assert "Next: confgen run policy.json" in cli(*shlex.split(hint)[1:]).stdout
+    cli("run", "policy.json", "own.csv", "-o", "again.csv")
+    assert pl.read_csv(tmp_path / "again.csv")["id"].to_list() == OWN["QID"]
+    assert "exists already" in cli("init", "own.csv", status=2).stderr
+
+
+def test_columns_that_cannot_be_guessed_are_asked_for(tmp_path):
+    pl.DataFrame({"a": ["x"], "b": ["B"]}).write_csv(table := tmp_path / "t.csv")
+    with pytest.raises(confgen.Error, match="--column input=COL"):
+        Start.of(table, "vote", [], None, None, {})
+    start = Start.of(table, "vote", [], None, None, {"reference": "B"})
+    assert (start.columns, start.answer) == ({"input": "a", "reference": "b"}, "choice")
+
+
+def test_a_mapped_reference_is_kept_from_the_prompt():
+    with pytest.raises(confgen.Error, match="only a judge may see"):
+        confgen.Task("m", prompt="{input} {Answer}", columns={"reference": "answer"})
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("[sampling]\ntemprature = 1", "Did you mean 'temperature'?"),
+        ("temperature = 1", "Did you mean 'temperature' under [sampling]?"),
+        ('[rule]\nselect = "vote"\nbudget = 20', "'budget' at the top, above the first"),
+        ('[scorrer]\nname = "agreement"', "Did you mean 'scorer'?"),
+        ('[judge]\nname = "mach"', "Did you mean 'match'?"),
+        ('api_key = "sk-secret"', "Did you mean 'api_key_env'?"),
+    ],
+)
+def test_did_you_mean(tmp_path, text, advice):
+    (tmp_path / "t.toml").write_text(f'[model]\nname = "m"\n{text}', "utf-8")
+    with pytest.raises(confgen.Error) as error:
+        load_task(tmp_path / "t.toml")
+    assert advice in str(error.value)
+    assert "sk-secret" not in str(error.value)
+
+
+def test_a_table_of_outputs_keeps_its_own_names(cli, tmp_path):
+    table = {"id": range(30), "reply": ["Paris"] * 30, "answer": ["Paris", "Rome"] * 15}
+    pl.DataFrame(table).write_csv(tmp_path / "t.csv")
+    flags = ["--column", "output=reply", "--column", "reference=answer"]
+    scored = ["--score", "agreement", "--label", "match", "-o", "p.json", "--json"]
+    found = json.loads(cli("calibrate", "t.csv", "--gamma", 0.4, *flags, *scored).stdout)
+    assert found["cutoffs"][0]["ceiling"] == 0.5
+    assert "Picked 30" in cli("apply", "p.json", "t.csv", *flags, "-o", "o.csv").stdout
+
+
+def test_auto_is_suggested_only_where_it_is_much_cheaper(cli, tmp_path):
+    _, labels = questions(np.random.default_rng(0), 600)
+    tied = confgen.Samples(np.ones(labels.shape), labels).to_frame()
+    tied.write_parquet(tmp_path / "tied.parquet")
+    tied.with_columns(score="admissible").write_parquet(tmp_path / "known.parquet")
+    assert "--accumulate auto" in cli("calibrate", "tied.parquet", "--gamma", 0.75).stdout
+    assert "auto" not in cli("calibrate", "known.parquet", "--gamma", 0.3).stdout
+
+
+def test_several_files_stand_side_by_side_as_each_would_alone(cli, tmp_path):
+    for seed, name in enumerate(("old.csv", "new.csv")):
+        made = confgen.Samples(*questions(np.random.default_rng(seed), 100 + 50 * seed))
+        made.to_frame().write_csv(tmp_path / name)
+    flags = ["--gamma", 0.7, "--splits", 20]
+    both = json.loads(cli("evaluate", "old.csv", "new.csv", *flags, "--json").stdout)["results"]
+    alone = json.loads(cli("evaluate", "new.csv", *flags, "--json").stdout)["results"][0]
+    assert both[1] == alone | {"rule": "new.csv: prefix (max), any"}
+    printed = cli("evaluate", "old.csv", "new.csv", *flags, "--report", "r.html").stdout
+    assert printed.count("is within reach") == 2
+
+
+def test_long_work_shows_on_a_terminal():
+    code = """
+import time
+from confgen.cli.waiting import waiting
+from confgen.tracking import tracked
+with waiting("reading"):
+    for _ in tracked(range(25), "[bold]splits"):
+        time.sleep(0.1)
+"""
+    reader, terminal = pty.openpty()
+    subprocess.run(
+        [sys.executable, "-c", code],
+        stderr=terminal,
+        env=os.environ | {"TERM": "xterm"},
+        check=True,
+    )
+    os.close(terminal)
+    with os.fdopen(reader, "rb", 0) as screen:
+        assert b"[bold]splits" in screen.read(1 << 16)
