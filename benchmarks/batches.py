@@ -21,20 +21,25 @@ SEEDS = 30
 
 @cache
 def recorded(name):
-    """By row: whether the two models agree, the small one's log-probability, and both costs."""
+    """By row: whether the two models agree, the small one's log-probability, costs and labels."""
     samples = samples_of(name)
-    answers, scores, costs = (
+    answers, scores, costs, labels = (
         one.reshape(len(samples), -1)[:, [MINI, LARGE]]
-        for one in (samples.answers, samples.scores, samples.columns.numbers("cost"))
+        for one in (
+            samples.answers,
+            samples.scores,
+            samples.columns.numbers("cost"),
+            samples.labels,
+        )
     )
-    return answers[:, 0] == answers[:, 1], scores[:, 0], costs
+    return answers[:, 0] == answers[:, 1], scores[:, 0], costs, labels
 
 
 class Replay:
     """Both models for either tool. It notes the rows for which each was called."""
 
     def __init__(self, name):
-        self.name, (self.same, self.scores, self.costs) = name, recorded(name)
+        self.name, (self.same, self.scores, self.costs, self.labels) = name, recorded(name)
         self.called = np.zeros(self.costs.shape, bool)
 
     def proxy_func(self, row):
@@ -83,17 +88,21 @@ def measure(job):
     name, gamma, tool, seed = job
     replay = Replay(name)
     outputs = TOOLS[tool](replay, [*map(str, range(len(replay.same)))], gamma, seed)
-    share = np.mean(np.array(outputs) == "same")
-    return name, gamma, tool, replay.costs[replay.called].sum() / replay.costs[:, 1].sum(), share
+    same = np.array(outputs) == "same"
+    assert same[replay.same].all()  # The outputs are in the order of the rows.
+    lost = 100 * np.mean(~same * (replay.labels[:, 1] - replay.labels[:, 0]))
+    cost = replay.costs[replay.called].sum() / replay.costs[:, 1].sum()
+    return name, gamma, tool, cost, same.mean(), lost
 
 
 def sections(docs):
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         rows = list(pool.map(measure, product(FILES, GAMMAS, TOOLS, range(SEEDS))))
-    table = pl.DataFrame(rows, ["file", "gamma", "tool", "cost", "share"], orient="row")
+    table = pl.DataFrame(rows, ["file", "gamma", "tool", "cost", "share", "lost"], orient="row")
     means = table.group_by("file", "gamma", "tool").agg(
         less=1 / pl.col("cost").mean(),
         share=pl.col("share").mean(),
+        lost=pl.col("lost").mean(),
         short=(pl.col("share") < pl.col("gamma")).mean(),
     )
 
@@ -101,11 +110,11 @@ def sections(docs):
         for tool in TOOLS:
             own = means.filter(tool=tool, **among)
             less = np.exp(own["less"].log().mean())
-            yield f"**{less:.2f}** / {own['share'].mean():.3f} / {own['short'].mean():.0%}"
+            share, short, lost = own["share", "short", "lost"].mean().row(0)
+            yield f"**{less:.2f}** / {share:.3f} / {short:.0%} / {lost:.2f}"
 
-    lines = [
-        [f"`cascade_{name}`", gamma, *cells(file=name, gamma=gamma)]
-        for gamma, name in product(GAMMAS, FILES)
-    ]
-    last = [f"**mean,** over {SEEDS} seeds", "", *cells()]
-    return {"batches": markdown([["file", "γ", *TOOLS], *lines, last])}
+    lines = [["file", "γ", *TOOLS]]
+    for gamma in GAMMAS:
+        lines += [[f"`cascade_{name}`", gamma, *cells(file=name, gamma=gamma)] for name in FILES]
+        lines.append(["**mean**", gamma, *cells(gamma=gamma)])
+    return {"batches": markdown(lines)}

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from tables import markdown, public
 
 import confgen
-from confgen import Auto, Prefix, demo
+from confgen import Auto, Prefix
 from confgen.evaluation import plots
 from confgen.evaluation.baselines import FIXED, MIX
 
@@ -27,14 +27,13 @@ class Case:
     """What else `auto` may use. Columns that look ahead are left out."""
 
     def samples(self):
-        return demo.answers() if self.name == "demo" else public(self.name, self.score)
+        return public(self.name, self.score)
 
 
 CASES = [
     Case("triviaqa_llama13b", "count_so_far", (0.6, 0.7), Auto(answers=True)),
     Case("nq_gpt35", "logprob", (0.5, 0.55, 0.58), Auto(["mean_logprob"])),
     Case("triviaqa_gpt35_scores", "verbalized_confidence", (0.83, 0.86), None),
-    Case("demo", "score", (0.8, 0.9), Auto(answers=True)),
 ]
 COLUMNS = ["rule", "gamma", "admissibility", "calls", "size", "unreachable"]
 
@@ -123,18 +122,18 @@ def cell(row):
 
 
 def ratios(table):
-    def calls(rule, on_demo):
-        return table.filter((pl.col("data") == "demo") == on_demo, rule=rule)["calls"].to_numpy()
+    def calls(rule):
+        return table.filter(rule=rule)["calls"].to_numpy()
 
-    lines = [["times fewer calls than", "seven public rows", "worst of them", "demo's two rows"]]
-    for rule in ("running max", FIXED, MIX):
-        public_rows, own = (calls(rule, flag) / calls("auto", flag) for flag in (False, True))
-        figures = (
-            np.exp(np.log(public_rows).mean()),
-            public_rows.min(),
-            np.exp(np.log(own).mean()),
-        )
-        lines.append([rule, *(f"{figure:.3f}" for figure in figures)])
+    clm_best = np.min([calls(f"CLM, {stop}") for stop in clm.STOPS], axis=0)
+    rows = {
+        rule: calls(rule) / calls("auto") for rule in ("running max", "running sum", FIXED, MIX)
+    }
+    rows["CLM's best rule for each row"] = clm_best / calls("auto")
+    rows["the same, with `confidence=0.95`"] = clm_best / calls("auto, confidence 0.95")
+    lines = [["times fewer calls than", "over the seven rows", "in the worst"]]
+    for rule, ratio in rows.items():
+        lines.append([rule, f"{np.exp(np.log(ratio).mean()):.2f}", f"{ratio.min():.2f}"])
     return markdown(lines)
 
 
@@ -183,18 +182,18 @@ def small_sets():
 
 
 def plot(path):
-    ranges = [(0.5, 0.76), (0.47, 0.59), (0.8, 0.865), (0.65, 0.92)]
+    ranges = [(0.5, 0.76), (0.47, 0.59), (0.8, 0.865)]
     looks = {
         "running max": {"color": plots.COLOURS[1], "marker": "s"},
         FIXED: {"color": plots.GREY, "linestyle": "--"},
         MIX: {"color": plots.GREY, "linestyle": ":"},
         "auto": {"color": plots.COLOURS[0], "marker": "o"},
     }
-    titles = ["TriviaQA, LLaMA-13B", "NQ, GPT-3.5", "TriviaQA, GPT-3.5", "demo, SmolLM2-360M"]
+    titles = ["TriviaQA, LLaMA-13B", "NQ, GPT-3.5", "TriviaQA, GPT-3.5"]
     with rc_context(plots.STYLE):
-        figure = Figure(figsize=(10, 3), layout="constrained")
+        figure = Figure(figsize=(9, 3), layout="constrained")
         for axes, case, ends, title in zip(
-            figure.subplots(1, 4), CASES, ranges, titles, strict=True
+            figure.subplots(1, 3), CASES, ranges, titles, strict=True
         ):
             select = {"auto": Prefix("auto"), "running max": Prefix()}
             gammas = np.linspace(*ends, 9).round(3)

@@ -43,7 +43,7 @@ def sections(docs):
     rows = pl.concat([table, means], how="diagonal").iter_rows(named=True)
     cells = {
         (one["file"], one["gamma"], one["rule"]): (
-            f"**{one['less']:.2f}** / {one['admissibility']:.3f} / {one['lost']:z.1f}"
+            f"**{one['less']:.2f}** / {one['admissibility']:.3f} / {one['lost']:z.2f}"
         )
         for one in rows
     }

@@ -4,7 +4,6 @@ import numpy as np
 from tables import markdown, public
 
 import confgen
-from confgen import demo
 
 SPLITS = 2000
 CASES = [
@@ -45,16 +44,6 @@ def real_data():
             lines.append(
                 [f"`{name}`{group}: {rule}", row["gamma"], *figures.split(), *shares.split()]
             )
-    return markdown(lines)
-
-
-def among_answered():
-    options = {"select": confgen.First(exhausted="abstain"), "among_answered": True}
-    result = confgen.evaluate(demo.answers(), [0.8, 0.85, 0.9, 0.93, 0.95, 0.97], **options)
-    lines = [["γ", "right when it answers", "abstains", "calls", "unreachable"]]
-    for row in result.table.filter(rule=result.comparison.compared[0]).iter_rows(named=True):
-        figures = f"{row['admissibility']:.3f} {row['abstention']:.1%} {row['calls']:.2f}"
-        lines.append([row["gamma"], *figures.split(), f"{row['unreachable']:.0%}"])
     return markdown(lines)
 
 
@@ -99,6 +88,5 @@ def sections(docs):
     return {
         "betting": betting(),
         "real-data": real_data(),
-        "among-answered": among_answered(),
         "audit": audit(),
     }

@@ -24,7 +24,16 @@ def write_in(name, text):
 
 
 if __name__ == "__main__":
-    modules = sys.argv[1:] or ["votes", "cascades", "calls", "speed", "peer", "throughput"]
+    modules = sys.argv[1:] or [
+        "votes",
+        "cascades",
+        "calls",
+        "right_answers",
+        "commands",
+        "speed",
+        "peer",
+        "throughput",
+    ]
     if len(modules) > 1:
         # A process for each, since the commands that one starts inherit its peak memory.
         for module in modules:

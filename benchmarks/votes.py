@@ -108,7 +108,7 @@ def summary(table):
     for row in means.filter(pl.col("rule") != MIX).iter_rows(named=True):
         figures = (
             f"{row['calls']:.1f}|{BUDGET / row['calls']:.2f}|{row['admissibility']:.3f}|"
-            f"{row['lost']:z.1f}|{row['rounds']:.1f}|{row['fewer']:.1f} / {row['tokens']:.1f}"
+            f"{row['lost']:z.2f}|{row['rounds']:.1f}|{row['fewer']:.1f} / {row['tokens']:.1f}"
         )
         lines.append([named(row["rule"], row["gamma"]), *figures.split("|")])
     return markdown(lines)

@@ -15,7 +15,7 @@ from conftest import ROOT
 from confgen import demo
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-LIVE = ("live.md", "one-answer.md", "self-calibrating.md")
+LIVE = ("answer-sets.md", "same-answer.md", "self-calibrating.md")
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 

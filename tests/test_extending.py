@@ -42,7 +42,7 @@ def test_they_are_saved_loaded_worded_and_served(cli, server, tmp_path):
     assert "best (step 2.5), any" in said
     saved = json.loads((tmp_path / "p.json").read_text("utf-8"))
     assert (saved["rule"]["step"], saved["guarantee"]) == (2.5, {"name": "margin", "margin": 0.02})
-    assert saved["promise"].startswith("With 95% confidence, at least one picked item is")
+    assert saved["promise"].startswith("With 95% confidence, at least one answer returned is")
     assert "It aims 0.02 higher." in saved["promise"]
     body = {"messages": [{"role": "user", "content": "Hi"}], "n": 3}
     status, reply = post(f"{server('serve', 'p.json')[1]}/v1/chat/completions", body)

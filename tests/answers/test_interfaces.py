@@ -83,7 +83,7 @@ def test_an_answer_column_is_taken_as_it_stands():
 
 def test_a_column_of_right_answers_is_not_taken_for_the_models():
     table = {"id": np.arange(60) // 2, "output": ["4", "5"] * 30, "answer": ["4"] * 60}
-    with pytest.raises(confgen.Error, match="rename it to 'reference'"):
+    with pytest.raises(confgen.Error, match="--column reference=answer"):
         confgen.read(table | {"reference": ["4"] * 60}, score="agreement", label="match")
 
 
@@ -227,7 +227,7 @@ def test_a_pathological_expression_does_not_hang_a_run(tmp_path, needs, monkeypa
         ("pattern:(", "not a regular expression"),
         ({"kind": "pattern"}, "needs its `pattern`"),
         ({"kind": "number", "fields": ["a"]}, "kind 'json'"),
-        ({"kinds": "number"}, "Unknown setting"),
+        ({"kinds": "number"}, "setting.* 'kinds'.*Did you mean 'kind'"),
     ],
 )
 def test_a_bad_kind_is_named(answer, message):

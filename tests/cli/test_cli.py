@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import subprocess
 import sys
 
@@ -22,11 +23,19 @@ def test_the_demo_fits_one_screen(cli):
     lines = cli("demo").stdout.splitlines()
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 100
-    target, reached, own, fixed, _ = next(
-        line for line in lines if line.startswith("     90%")
-    ).split()
-    assert float(reached[:-1]) == pytest.approx(float(target[:-1]), abs=1)
-    assert float(own) < float(fixed)
+    mix, own = (
+        [float(one) for one in re.findall(r"([\d.]+)%", line)]
+        for line in lines
+        if line.startswith(("  a random mix", "  confgen"))
+    )
+    assert own[0] == pytest.approx(100 * demo.GAMMA, abs=0.7)
+    assert own[2] < 0.7 * mix[2]
+    assert any("always the small model" in line for line in lines)
+    cli("demo", "--save", "two.csv", "--cascade")
+    assert (
+        "stages reached"
+        in cli("calibrate", "two.csv", "--gamma", 0.9, "--select", "cascade").stdout
+    )
 
 
 def test_the_demo_data_is_pitched_as_described():

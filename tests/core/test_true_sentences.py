@@ -356,8 +356,7 @@ def test_picked_follows_the_rows_of_a_shuffled_frame():
     )
     assert one.equals(other.sort("id", "step"))
     for frame in (table, table.to_pandas(), table.to_arrow()):
-        with pytest.raises(confgen.Error, match=r"confgen\.read"):
-            policy.apply(frame)
+        assert len(policy.apply(frame)) == len(one)
 
 
 def test_the_advice_fits_the_rule():

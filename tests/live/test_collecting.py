@@ -52,7 +52,7 @@ def test_faults_and_kills_leave_exactly_a_clean_runs_store(fake, tmp_path, cli):
 def test_more_questions_budget_scorers_and_judges_reuse_the_generations(fake, db):
     def calls(questions, **sections):
         task, before = fake_task(fake, **sections), len(fake.requests)
-        least, most, _ = astuple(estimate(task, questions, db))
+        least, most, *_ = astuple(estimate(task, questions, db))
         assert len(fake.requests) == before
         made = confgen.collect(task, questions, db).calls
         assert least <= made == len(fake.requests) - before <= most
@@ -285,7 +285,7 @@ def test_bad_questions_cost_nothing(fake, db, questions, message):
     [
         ("budget = 3", r"no \[model\]"),
         ("[model", "not valid TOML"),
-        ('model.name = "m"\nsampling.temprature = 1', "'sampling.temprature'"),
+        ('model.name = "m"\nsampling.temprature = 1', "Did you mean 'temperature'"),
         ('model.name = "m"\nscorer.name = "best"', "Choose one of: likelihood"),
         ('model = {name = "m", api_key_env = "sk-secret"}', "NAME of an environment variable"),
         ('model = {name = "m", base_url = "http://me:secret@127.0.0.1"}', "no password"),

@@ -159,7 +159,7 @@ def test_a_dry_run_of_a_batch_gives_the_cost_of_the_full_run(fake, cli, tmp_path
     assert "500 calls ($5.00)" in cli("run", "qa.toml", "q.csv", "-o", "o.csv", *arguments).stdout
     found = json.loads(cli("run", "qa.toml", "q.csv", *arguments, "--json").stdout)
     assert (found["most_calls"], found["cost"]) == (500, pytest.approx(5))
-    assert "for a file" in cli("run", "qa.toml", "Say 7", *arguments, status=2).stderr
+    assert "5 calls" in cli("run", "qa.toml", "Say 7", *arguments).stdout
     assert (fake.requests, {*tmp_path.iterdir()}) == ([], before)
 
 

@@ -16,8 +16,14 @@ if TYPE_CHECKING:
 
 def demo(
     save: Annotated[
-        Path | None, Option(metavar="CSV", help="Only write the demo's data to this new file.")
+        Path | None,
+        Option(
+            metavar="CSV", help="Only write a table of sampled answers, for the docs' examples."
+        ),
     ] = None,
+    cascade: Annotated[
+        bool, Option("--cascade", help="With --save: write the two models' answers instead.")
+    ] = False,
 ) -> None:
     """See the whole idea on one screen."""
     from confgen import demo as recorded
@@ -25,62 +31,56 @@ def demo(
     if save:
         if save.exists():
             raise Error(f"{save} exists already. Choose another name.")
-        write_text(save, recorded.ANSWERS.read_text(encoding="utf-8"), "table")
+        source = recorded.CASCADE if cascade else recorded.ANSWERS
+        write_text(save, source.read_text(encoding="utf-8"), "table")
         say(f"Saved to {save}.")
         return
     shown = recorded.run()
-    samples, count = shown.samples, len(shown.samples)
-    assert samples.labels is not None
+    count, (small, large) = len(shown.samples), shown.samples.columns.values("model")[:2]
     paragraph(
-        f"{recorded.MODEL} answered {count} questions {samples.budget} times each. Its first "
-        f"answer is right {samples.labels[samples.offsets[:-1]].mean():.0%} of the time. From "
-        f"{count - len(shown.held_out)} of them, confgen learns when to stop asking, and promises:"
+        f"You ship {large}; {small} is a fifth of its size. Both answered {count} questions. From "
+        f"{count - len(shown.held_out)} of them, with no labels, confgen learns when to trust the "
+        "small one, and promises:"
     )
     paragraph(shown.policy.promise, "  ")
-    say(f"\n{'Questions it has not seen':<38}calls  answers returned (✓ right)")
     _questions(shown)
-    say(
-        f"\nWhat does it cost? Means over {recorded.SPLITS} random splits, and calls for the "
-        "same promise:"
-    )
-    say("  target  achieved  calls: confgen  fixed number  random mix of two numbers")
-    for gamma in shown.evaluation.table["gamma"].unique().sort():
-        own, fixed, mixed = shown.evaluation.table.filter(gamma=gamma).iter_rows(named=True)
-        say(
-            f"  {gamma:6.0%}  {own['admissibility']:8.1%}  {own['calls']:14.2f}  "
-            f"{fixed['calls']:12.2f}  {mixed['calls']:25.2f}"
-        )
+    _costs(shown)
     command = _command()
-    say(f"\nNext:  {command} demo --save answers.csv")
-    say(f"       {command} evaluate answers.csv --gamma 0.9 --report report.html")
+    say(f"\nNext:  {command} init YOUR_QUESTIONS.csv --job cascade")
+    say(f"       {command} demo --save answers.csv   (for the README's examples)")
 
 
 def _questions(shown: "Demo") -> None:
-    """The first held-out question with brief answers of each kind: easy, harder, hard, a miss."""
+    """The first held-out question of each kind: kept, passed on, and a miss."""
     import numpy as np
 
-    picks = shown.held_out
-    samples = picks.samples
-    assert samples.labels is not None
-    right = np.add.reduceat(samples.labels * picks.mask, samples.offsets[:-1]) > 0
-    kinds = (
-        right & (picks.used == 1),
-        right & (picks.sizes == 2),
-        right & (picks.sizes == 4),
-        ~right,
-    )
-    brief = np.array([all(len(text) < 10 for text in pick.outputs or ()) for pick in picks])
-    for example in (int((kind & brief).argmax()) for kind in kinds if (kind & brief).any()):
-        pick, first = picks[example], samples.offsets[example]
-        answers = [
-            f"{output}{' ✓' if samples.labels[first + step] else ''}"
-            for step, output in zip(pick.indices, pick.outputs or (), strict=True)
-        ]
-        miss = "" if right[example] else "   (a miss; 1 in 10 may be)"
-        say(
-            f"  {samples.columns.values('input')[first]:<36}{pick.used:5}  "
-            f"{', '.join(answers)}{miss}"
-        )
+    samples, kept = shown.held_out.samples, shown.held_out.used == 1
+    agree, outputs = samples.answers[1::2] == 0, samples.columns.values("output").reshape(-1, 2)
+    say(f"\n{'Questions it has not seen':<35}{'the small model':<20}what is returned")
+    for kind, returned in (
+        (kept & agree, "{0}; the large model is not called"),
+        (~kept & ~agree, "{1}, from the large model"),
+        (kept & ~agree, "{0}: a miss, since the large one says {1}"),
+    ):
+        for example in np.flatnonzero(kind)[:1]:
+            said = f"{outputs[example, 0]} ({np.exp(samples.scores[2 * example]):.0%} sure)"
+            question = samples.cell("input", 2 * example)
+            say(f"  {question:<33}{said:<20}{returned.format(*outputs[example])}")
+
+
+def _costs(shown: "Demo") -> None:
+    assert shown.evaluation.alternatives is not None
+    small, large, mix = shown.evaluation.alternatives.iter_rows(named=True)
+    rows = {
+        "always the large model": large,
+        "a random mix of the two": mix,
+        "confgen, on unseen questions": shown.evaluation.table.row(0, named=True),
+        "always the small model": small,
+    }
+    say(f"\n{'':<32}the large model's answer   right   cost, by model size")
+    for name, row in rows.items():
+        cost = row["cost"] / large["cost"]
+        say(f"  {name:<30}{row['admissibility']:>24.1%}{row['accuracy']:>8.1%}{cost:>7.0%}")
 
 
 def _command() -> str:

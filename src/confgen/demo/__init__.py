@@ -1,4 +1,4 @@
-"""The demo: recorded answers of a small model, and what a calibrated policy makes of them."""
+"""The demo: a small and a large model's recorded answers, and a policy that picks from them."""
 
 from dataclasses import dataclass
 from importlib.resources import as_file, files
@@ -8,15 +8,15 @@ import numpy as np
 from confgen.core.calibration import calibrate
 from confgen.core.data import Samples
 from confgen.core.policy import Policy
-from confgen.core.rules import Auto, Prefix, Selections
+from confgen.core.rules import Selections
 from confgen.evaluation.results import Evaluation
 from confgen.evaluation.splits import evaluate
 from confgen.tables.table import read
 
-MODEL = "SmolLM2-360M-Instruct"
+CASCADE = files("confgen.demo") / "cascade.csv"
 ANSWERS = files("confgen.demo") / "answers.csv"
-GAMMA, SPLITS = 0.9, 60
-SELECTOR = Prefix(Auto(answers=True), distinct=True)
+"""For the docs' examples: ten samples of the small model for each question."""
+GAMMA = 0.98
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,14 @@ class Demo:
 
 
 def answers() -> Samples:
-    """The recorded answers: ten for each question, scored by log-probability."""
     with as_file(ANSWERS) as path:
         return read(path)
 
 
 def run() -> Demo:
-    samples = answers()
+    with as_file(CASCADE) as path:
+        samples = read(path)
     tested = np.arange(len(samples)) % 3 == 0
-    policy = calibrate(samples.take(~tested), GAMMA, select=SELECTOR)
-    held_out = samples.take(tested)
-    evaluation = evaluate(samples, [0.8, 0.85, GAMMA], splits=SPLITS, select={"auto": SELECTOR})
-    return Demo(samples, policy, policy.apply(held_out, keys=held_out.ids), evaluation)
+    policy = calibrate(samples[~tested], GAMMA, select="cascade")
+    picks = policy.apply(held_out := samples[tested], keys=held_out.ids)
+    return Demo(samples, policy, picks, evaluate(samples, GAMMA, select="cascade"))

@@ -7,6 +7,7 @@ from scipy.special import ndtri
 
 from confgen.core.calibration import Calibration
 from confgen.core.data import Array, Samples, Strata
+from confgen.core.data.samples import answer_counts
 from confgen.core.fitting import setting_aside
 from confgen.core.guarantees import Guarantee, stated_level
 from confgen.core.needed_labels import can_spare, wanted
@@ -15,7 +16,7 @@ from confgen.labels.queue import Queue
 
 _TRIED_ON = 300
 _ROUNDS = 12
-_ACCURACIES = (-0.35, -0.15, 0.03)
+_ACCURACIES = (-0.3, -0.1, 0.15)
 """Of the simulated models, beside γ. Nobody knows the real one's before it is labelled."""
 
 
@@ -49,10 +50,10 @@ def expected(
     rows = np.repeat(chosen, whole.samples.lengths)
     trial = Calibration(part, rule, Strata.of(part), whole.seed, whole.trust_lengths)
     _, first, copies = np.unique(firsts[rows], return_index=True, return_inverse=True)
-    ease, known = _ease(part, rng)[first], labels[rows][first]
-    truths = [
-        ease > ndtri(1 - np.clip(float(guarantee.gamma) + gap, 0.1, 0.99)) for gap in _ACCURACIES
-    ]
+    ease, known = _ease(part, not rule.selector.reads_scores, rng)[first], labels[rows][first]
+    # Against the full run, γ says nothing of how often the model is right.
+    usual = 0.7 if rule.requirement.against_full_run else float(guarantee.gamma)
+    truths = [ease > ndtri(1 - np.clip(usual + gap, 0.1, 0.99)) for gap in _ACCURACIES]
     batch = len(copies) if in_sheets else math.ceil(len(part) / _ROUNDS)
     counts = [_asked(trial, guarantee, known, truth, copies, batch) for truth in truths]
     aside = 0.0
@@ -62,10 +63,11 @@ def expected(
     return low * count / len(part), high * count / len(part)
 
 
-def _ease(samples: Samples, rng: np.random.Generator) -> Array:
-    """A standard normal for each item, from its score, its example and luck."""
-    _, own, ties = np.unique(samples.scores, return_inverse=True, return_counts=True)
-    by_score = ndtri((np.cumsum(ties) - ties / 2) / len(own))[own]
+def _ease(samples: Samples, is_vote: bool, rng: np.random.Generator) -> Array:
+    """A standard normal for each item, from its example, luck, and its score or its votes."""
+    telling = answer_counts(samples.answers, samples.lengths)[1] if is_vote else samples.scores
+    _, own, ties = np.unique(telling, return_inverse=True, return_counts=True)
+    by_score = 2 * ndtri((np.cumsum(ties) - ties / 2) / len(own))[own]
     by_example = np.repeat(rng.normal(size=len(samples)), samples.lengths)
     ease = by_score + by_example + 0.7 * rng.normal(size=len(own))
     return np.asarray((ease - ease.mean()) / (ease.std() or 1))
