@@ -81,8 +81,14 @@ def test_only_what_was_seen_is_labelled(join, start, labels):
     ana.sees("Is this answer right?", "#question")
     page.locator("#yes").dblclick(delay=60)
     ana.sees("Rome")
+    # The same key again, in the very moment in which the next item shows.
+    page.evaluate(
+        """new MutationObserver((_, watcher) => {
+            watcher.disconnect();
+            document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "n", bubbles: true}));
+        }).observe($("panels"), {childList: true})"""
+    )
     ana.press("n", "Lima")
-    page.keyboard.press("n")
     page.locator("#yes").click()
     expect(page.locator("#later")).to_be_enabled()
     expect(page.locator("#reveal")).to_be_visible()
@@ -107,6 +113,9 @@ def test_space_does_not_press_the_last_button_again(join, start, labels):
     ana.sees("Rome")
     expect(page.locator("#yes")).to_be_enabled()
     page.keyboard.press("Space")
+    page.locator("#raw").click()
+    page.keyboard.press("Space")
+    expect(page.locator("#raw")).to_have_attribute("aria-pressed", "true")
     ana.press("n", "Lima")
     assert labels() == [1, 0, -1, -1]
 
