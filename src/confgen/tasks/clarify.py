@@ -13,11 +13,20 @@ from confgen.live import scorers, threads
 from confgen.live.calls import Calls
 from confgen.live.process import Fields, Process, Wanted, in_production
 from confgen.live.running import Runner
-from confgen.live.settings import Messages, Setting
+from confgen.live.settings import Messages, ScorerSettings, Setting, rule_of
 from confgen.live.task import Task
 from confgen.live.templates import fill, listed
 
-_CLEAR = "{conversation}\n\nIs it clear exactly what the user wants? Reply with Yes or No."
+_QUESTIONS = {
+    "clarity": (
+        "Has the user said exactly what they want to know about the topic, and not only named the "
+        "topic? Reply with Yes or No.\n\n{conversation}"
+    ),
+    "self-assessment": (
+        "{conversation}\n\nIs it clear exactly what the user wants? Reply with Yes or No."
+    ),
+}
+"""By scorer. A policy records only the name, so another question needs another name."""
 _ASK = "{conversation}\n\nAsk the user one short question that would make the request clearer."
 
 
@@ -26,15 +35,17 @@ class Clarifier(Task):
 
     To collect, each input needs its `exchanges`, as [question, reply] pairs, or else the model asks
     and `user(example, messages)` replies. `budget` counts the request and the exchanges.
+
+    The scorer "clarity" is added up over the turns, and any other is taken at its maximum.
     """
 
     kind = "clarify"
     defaults: ClassVar[Mapping[str, Any]] = {
         "budget": 4,
-        "scorer": "self-assessment",
+        "scorer": "clarity",
         "rule": {"select": "first", "exhausted": "keep"},
     }
-    scorer_names = ("self-assessment",)
+    scorer_names = _QUESTIONS.keys()
     judge_prompt = (
         "{input}\n\nWhat the user really wants: {reference}\n"
         "Could that be told from the conversation alone? Reply with Yes or No."
@@ -49,6 +60,16 @@ class Clarifier(Task):
     ) -> None:
         super().__init__(model, **sections)
         self.user = user
+        if self.scoring.name == "clarity" and not self.scoring.code:
+            # A sum of chances grows with each turn, so a score that says nothing counts the turns.
+            self.rule = rule_of(sections.get("rule"), **self.defaults["rule"], accumulate="sum")
+
+    def scored_as(self, policy: Policy) -> "Clarifier":
+        """Itself, or if it names no scorer, with the earlier default where the policy has that."""
+        earlier = ScorerSettings(name="self-assessment").described()
+        if "scorer" in self._given or policy.process.get("scorer") != earlier:
+            return self
+        return type(self)(user=self.user, **self._given | {"scorer": earlier})
 
     def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
         return 0, 2 * self.budget - 1
@@ -82,7 +103,8 @@ class Clarifier(Task):
         if self.scoring.code:
             return await scorers.own_score(self.scoring, calls, in_production(fields), list(turns))
         known = {**in_production(fields), "conversation": transcript(turns)}
-        messages = [{"role": "user", "content": fill(self.scoring.prompt or _CLEAR, known)}]
+        question = fill(self.scoring.prompt or _QUESTIONS[self.scoring.name], known)
+        messages = [{"role": "user", "content": question}]
         return await scorers.chance_of_yes(self.stage, calls, messages, self.scoring)
 
     async def question(self, turns: Messages, calls: Calls) -> str:
@@ -120,7 +142,8 @@ class Chat:
             raise Error(
                 "A past turn cannot be returned to. Calibrate `first` with keep or abstain."
             )
-        self.task, self.runner = task, Runner(policy, task)
+        self.task = task.scored_as(policy)
+        self.runner = Runner(policy, self.task)
 
     async def areply(self, text: str | Fields, state: Mapping[str, Any] | None = None) -> Turn:
         """The bot's next turn. Without `state`, `text` is a new request."""
