@@ -5,6 +5,7 @@ import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
+from confgen.errors import Error
 from confgen.formats.store import Item
 from confgen.functions import function_name
 from confgen.identity import bound_digest
@@ -20,7 +21,8 @@ class Retrying(Process):
 
     Args:
         attempt: from the example to a trajectory, as text or anything that JSON can hold.
-        scorer: from (example, trajectory) to a verdict; higher is better.
+        scorer: from (example, trajectory) to a verdict; higher is better. Without one, the number
+            of attempts is calibrated, as a random mix of two neighbouring numbers.
         judge: from (example, trajectory as text) to a label, or a built-in judge's name.
         timeout: seconds. An attempt that overruns or raises is an item with label 0 and the score
             `lowest`. A blocking function cannot be stopped, and is left to end by itself.
@@ -34,7 +36,7 @@ class Retrying(Process):
     def __init__(
         self,
         attempt: Callable[[dict[str, Any]], Any],
-        scorer: Callable[[dict[str, Any], Any], Any],
+        scorer: Callable[[dict[str, Any], Any], Any] | None = None,
         judge: Setting | None = None,
         *,
         budget: int = 4,
@@ -43,18 +45,23 @@ class Retrying(Process):
         concurrency: int = 1,
         rule: Mapping[str, Any] | None = None,
     ) -> None:
-        self.attempt, self.scoring = attempt, parsed(ScorerSettings, scorer)
+        self.attempt = attempt
+        self.scoring = None if scorer is None else parsed(ScorerSettings, scorer)
         self.judge = Judge.of(judge)
         self.budget, self.concurrency = checked_budget(budget), concurrency
         self.timeout, self.lowest = timeout, lowest
-        self.rule = rule_of(rule)
+        # Verdicts tie often, and the plain maximum then retries all the tied tasks or none.
+        self.rule = rule_of(rule, accumulate="max-mix" if self.scoring else "mix")
+        if not self.scoring and self.rule.build().selector.returns_one:
+            raise Error("It takes a `scorer` to pick one attempt. Give one, or select `prefix`.")
         self._bound = {"bound": bound} if (bound := bound_digest(attempt)) else {}
 
     def generator(self) -> dict[str, Any]:
         return {"attempt": function_name(self.attempt), "timeout": self.timeout} | self._bound
 
     def scorer(self) -> dict[str, Any]:
-        return self.scoring.described() | {"lowest": self.lowest}
+        described = self.scoring.described() if self.scoring else {"name": "none"}
+        return described | {"lowest": self.lowest}
 
     def depends_on(self, fields: Fields) -> Any:
         return in_production(fields)
@@ -72,8 +79,9 @@ class Retrying(Process):
             if "crash" in result:
                 yield Item("", self.lowest, {"failed": True, "crash": result["crash"]})
                 continue
-            trajectory = result["trajectory"]
-            score = await scorers.own_score(self.scoring, calls, example, trajectory)
+            trajectory, score = result["trajectory"], 0.0
+            if self.scoring:
+                score = await scorers.own_score(self.scoring, calls, example, trajectory)
             yield Item(trajectory if isinstance(trajectory, str) else json.dumps(trajectory), score)
 
     async def _try(self, example: Mapping[str, Any]) -> dict[str, Any]:
