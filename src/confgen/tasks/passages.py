@@ -1,7 +1,9 @@
 """Summaries, retrieval and finding an error: picking among the parts that an input already has."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from confgen.answers.sentences import sentences
 from confgen.errors import Error, check_choice
@@ -27,6 +29,7 @@ class Passages(Process):
         judge: "given" takes the labels from each input's `labels`, one for each passage.
         rule: `calibrate`'s defaults; `cover` with `recall` unless given.
         budget: the most passages that an input may have.
+        ranked: score by rank within the input, so that a calibrated number of the best is kept.
     """
 
     kind = "passages"
@@ -40,8 +43,9 @@ class Passages(Process):
         model: Setting | None = None,
         rule: Mapping[str, Any] | None = None,
         budget: int = 2000,
+        ranked: bool = False,
     ) -> None:
-        self.scoring, self.budget = parsed(ScorerSettings, scorer), budget
+        self.scoring, self.budget, self.ranked = parsed(ScorerSettings, scorer), budget, ranked
         self.stage = None if model is None else Stage(parsed(ModelSettings, model), Sampling())
         self.stages = [self.stage] if self.stage else []
         if not self.scoring.code:
@@ -55,7 +59,8 @@ class Passages(Process):
         return {}
 
     def scorer(self) -> dict[str, Any]:
-        return self.scoring.described() | {"by": self.stage and self.stage.settings.identity}
+        by = {"by": self.stage and self.stage.settings.identity}
+        return self.scoring.described() | by | ({"ranked": True} if self.ranked else {})
 
     def passages(self, fields: Fields) -> list[str]:
         found = listed(fields, "passages", required=False) or sentences(column(fields, "input"))
@@ -89,5 +94,12 @@ class Passages(Process):
                 scores.append(await scorers.chance_of_yes(self.stage, calls, asked, self.scoring))
         else:
             scores = await scorers.by_meaning(self.scoring, str(self.input_of(fields)), passages)
+        if self.ranked:
+            scores = by_rank(scores)
         for position, (passage, score) in enumerate(zip(passages, scores, strict=True)):
             yield Item(passage, score, {"position": position})
+
+
+def by_rank(scores: Sequence[float]) -> list[float]:
+    """−1 for the highest score, −2 for the next, and so on. Equal scores go in their order."""
+    return [-1.0 - int(rank) for rank in np.argsort(np.negative(scores), stable=True).argsort()]
