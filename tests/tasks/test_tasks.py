@@ -12,6 +12,7 @@ import pytest
 from conftest import ROOT, excerpt
 
 import confgen
+from confgen.completions import Reply
 from confgen.live.calls import Calls, Meter
 from confgen.tasks.agents import Retrying
 from confgen.tasks.claims import Claims
@@ -107,6 +108,54 @@ def test_the_answer_is_generated_only_at_the_turn_that_stops(tmp_path, exhausted
         Chat(confgen.calibrate(data, 0.9, select=confgen.First()), task)
 
 
+def reading_model(asked):
+    """A model whose chance of "Yes" is the same for every conversation."""
+
+    def model(messages):
+        asked.append(messages[-1]["content"])
+        return Reply("Yes", first_tokens={"Yes": -0.5, "No": -1.0})
+
+    return model
+
+
+TALKS = [{"input": "Hi", "exchanges": [["?", "this"]] * 3, "labels": [0, 1, 1, 1]}] * 20
+
+
+def test_a_clarity_score_that_says_nothing_counts_the_turns(tmp_path):
+    task = Clarifier(reading_model([]), judge="given")
+    confgen.collect(task, TALKS, tmp_path / "run.db")
+    chat = Chat(confgen.calibrate(confgen.read(tmp_path / "run.db"), 0.9), task)
+    assert chat.reply("this", chat.reply("Hi").state).kind == "answer"
+    assert Clarifier(str, rule={"accumulate": "max"}).rule["accumulate"] == "max"
+    assert "accumulate" not in Clarifier(str, scorer=max).rule  # Its scores may be negative.
+
+
+def test_a_policy_of_the_earlier_default_scorer_keeps_its_question(tmp_path):
+    model = {"function": reading_model(asked := []), "name": "reader"}
+    task = Clarifier(model, scorer="self-assessment", judge="given")
+    confgen.collect(task, TALKS, tmp_path / "run.db")
+    policy = confgen.calibrate(confgen.read(tmp_path / "run.db"), 0.9)
+    asked.clear()
+    Chat(policy, Clarifier(model)).reply("Hi")
+    assert asked[0] == "User: Hi\n\nIs it clear exactly what the user wants? Reply with Yes or No."
+    with pytest.raises(confgen.Error, match="another scorer"):
+        Chat(policy, Clarifier(model, scorer="clarity"))
+
+
+@pytest.mark.parametrize("scorer", [None, lambda *_: 1])
+def test_attempts_that_cannot_be_told_apart_are_not_all_spent(tmp_path, scorer):
+    tries = itertools.count()
+    task = Retrying(lambda _: f"try {next(tries) % 4}", scorer, lambda _, text: text == "try 1")
+    confgen.collect(task, [f"task {k}" for k in range(40)], tmp_path / "run.db")
+    runner = confgen.Runner(confgen.calibrate(confgen.read(tmp_path / "run.db"), 0.5), task)
+    assert {len(runner.run("go").items) for _ in range(60)} == {1, 2}
+
+
+def test_one_attempt_is_not_picked_without_a_scorer():
+    with pytest.raises(confgen.Error, match="takes a `scorer`"):
+        Retrying(str, rule={"select": "first"})
+
+
 @pytest.mark.model
 def test_an_agent_with_a_real_model(example, needs):
     needs("torch")
@@ -159,7 +208,7 @@ def test_forest(example):
         np.column_stack([tree.predict(x) for tree in forest.estimators_]) == y[:, None]
     ) & picked
     assert np.mean(right.sum(axis=1) >= 30) > 0.84
-    assert picked.sum(axis=1).mean() < 80
+    assert set(picked.sum(axis=1)) == {30}
     carried = (right.sum(axis=1) >= 30) & (picked.sum(axis=1) <= 59)
     assert carried.any()
     assert (pruned.predict(x) == y)[carried].all()
@@ -167,6 +216,13 @@ def test_forest(example):
         made["x_calibrate"], made["y_calibrate"]
     )
     assert again.policy_ == pruned.policy_
+    by_leaf = again.set_params(scorer="leaf").fit(made["x_calibrate"], made["y_calibrate"])
+    picked = by_leaf.select_trees(x)
+    assert 30 < picked.sum(axis=1).mean() < 80
+    del by_leaf.scorer, by_leaf.scorer_  # As an earlier release pickled it.
+    assert (by_leaf.select_trees(x) == picked).all()
+    with pytest.raises(confgen.Error, match="agreement"):
+        again.set_params(scorer="depth").fit(x, y)
 
 
 @pytest.mark.model
@@ -220,6 +276,20 @@ def test_retrieval_with_a_real_model(example):
     assert "Penguins cannot fly." not in made["kept"].outputs
     picks = made["policy"].apply(confgen.read("passages.db"))
     assert picks.sizes.mean() < 3
+
+
+def test_ranked_passages_are_the_best_few_whatever_their_scores(tmp_path):
+    def length(_, passage):
+        return len(passage)
+
+    task = Passages(length, ranked=True)
+    text = {"input": "?", "passages": ["a", "bbb", "cc", "dd"], "labels": [0, 1, 1, 0]}
+    confgen.collect(task, [text] * 20, tmp_path / "run.db")
+    policy = confgen.calibrate(confgen.read(tmp_path / "run.db"), 0.9)
+    tied = {"input": "?", "passages": ["x", "y", "z"]}
+    assert confgen.Runner(policy, task).run(tied).outputs == ("x", "y")
+    with pytest.raises(confgen.Error, match="ranked"):
+        confgen.Runner(policy, Passages(length))
 
 
 def test_a_span_locates_an_error_even_among_repeated_steps(tmp_path):
