@@ -109,7 +109,7 @@ def images():
 
 def blind(samples, task):
     """Against replacing words without a look at any score, which starts only one image."""
-    lines = [["rule", "γ", "admissibility", "words replaced", "denoising steps"]]
+    lines = [["rule", "γ", "achieved", "words replaced", "denoising steps"]]
     whole, words = task.options["num_inference_steps"], len(samples.per_example("input")[0].split())
     labels = samples.labels.reshape(len(samples), -1)
     # Enforcing would have the baseline overshoot, since one more word can bring a copy back.
@@ -229,8 +229,8 @@ def claims():
 def passages():
     papers = public("summ_scitldr", "gemini20_flash_lite")
     rules = {
-        "cover (default)": (papers, {}),
-        "cover, ranked": (ranked(papers), {}),
+        "cover, ranked (default)": (ranked(papers), {}),
+        "cover, by score": (papers, {}),
         "best k, random mix": (mix_of_best(papers), {}),
     }
     return shown("summaries", rules, [0.7, 0.8, 0.9], "size", select="cover", require="recall")

@@ -219,8 +219,6 @@ def test_forest(example):
     by_leaf = again.set_params(scorer="leaf").fit(made["x_calibrate"], made["y_calibrate"])
     picked = by_leaf.select_trees(x)
     assert 30 < picked.sum(axis=1).mean() < 80
-    del by_leaf.scorer, by_leaf.scorer_  # As an earlier release pickled it.
-    assert (by_leaf.select_trees(x) == picked).all()
     with pytest.raises(confgen.Error, match="agreement"):
         again.set_params(scorer="depth").fit(x, y)
 
@@ -282,14 +280,17 @@ def test_ranked_passages_are_the_best_few_whatever_their_scores(tmp_path):
     def length(_, passage):
         return len(passage)
 
-    task = Passages(length, ranked=True)
+    task = Passages(length)
     text = {"input": "?", "passages": ["a", "bbb", "cc", "dd"], "labels": [0, 1, 1, 0]}
     confgen.collect(task, [text] * 20, tmp_path / "run.db")
     policy = confgen.calibrate(confgen.read(tmp_path / "run.db"), 0.9)
     tied = {"input": "?", "passages": ["x", "y", "z"]}
     assert confgen.Runner(policy, task).run(tied).outputs == ("x", "y")
     with pytest.raises(confgen.Error, match="ranked"):
-        confgen.Runner(policy, Passages(length))
+        confgen.Runner(policy, Passages(length, ranked=False))
+    confgen.collect(Passages(length, ranked=False), [text] * 20, tmp_path / "run.db")
+    by_score = confgen.calibrate(confgen.read(tmp_path / "run.db"), 0.9)
+    assert confgen.Runner(by_score, task).run(tied).outputs == ()
 
 
 def test_a_span_locates_an_error_even_among_repeated_steps(tmp_path):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 from confgen.answers.kinds import AnswerKind
 from confgen.completions import Reply
@@ -63,6 +63,10 @@ class Process(ABC):
         `wanted()` are the steps that will be pulled next, and so may be made at once; any before
         them are to be skipped. Without it, all will be pulled.
         """
+
+    def as_recorded(self, recorded: Mapping[str, Any]) -> Self:
+        """Itself, with a policy's settings for those that were left to a default."""
+        return self
 
     def replies(self, calls: Calls, steps: Sequence[int]) -> tuple[Reply, ...]:
         """The model's own replies at these steps, if each item is one."""

@@ -57,7 +57,8 @@ class Runner:
         if type(task) is Task and not task.rule and not policy.selector.reads_scores:
             task = task.with_rule(recorded["rule"])  # Which scorer it has may follow from that.
         self.policy, self.promise = policy, policy.promise
-        self.task = task or recorded_task(recorded, base_url, {Task.kind: Task})
+        task = task or recorded_task(recorded, base_url, {Task.kind: Task})
+        self.task = task.as_recorded(recorded)
         why = "The policy was calibrated with another {}, so its promise would not hold."
         parts = ["kind", "generator", "scorer", "budget", *["answer"] * ("answer" in recorded)]
         refuse_change(recorded, self.task.describe(), parts, why)

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from confgen.core.policy import Policy
 from confgen.errors import Error
@@ -64,10 +64,9 @@ class Clarifier(Task):
             # A sum of chances grows with each turn, so a score that says nothing counts the turns.
             self.rule = rule_of(sections.get("rule"), **self.defaults["rule"], accumulate="sum")
 
-    def scored_as(self, policy: Policy) -> "Clarifier":
-        """Itself, or if it names no scorer, with the earlier default where the policy has that."""
+    def as_recorded(self, recorded: Mapping[str, Any]) -> Self:
         earlier = ScorerSettings(name="self-assessment").described()
-        if "scorer" in self._given or policy.process.get("scorer") != earlier:
+        if "scorer" in self._given or recorded.get("scorer") != earlier:
             return self
         return type(self)(user=self.user, **self._given | {"scorer": earlier})
 
@@ -142,7 +141,7 @@ class Chat:
             raise Error(
                 "A past turn cannot be returned to. Calibrate `first` with keep or abstain."
             )
-        self.task = task.scored_as(policy)
+        self.task = task.as_recorded(policy.process)
         self.runner = Runner(policy, self.task)
 
     async def areply(self, text: str | Fields, state: Mapping[str, Any] | None = None) -> Turn:

@@ -22,8 +22,6 @@ class PrunedForestClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mi
     for `forest_samples`.
     """
 
-    scorer = scorer_ = "leaf"  # For one that was pickled when there was no other.
-
     def __init__(
         self, estimator: Any, k: int = 30, gamma: float = 0.9, scorer: str = "agreement"
     ) -> None:

@@ -1,7 +1,8 @@
 """Summaries, retrieval and finding an error: picking among the parts that an input already has."""
 
+import copy
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Passages(Process):
         rule: `calibrate`'s defaults; `cover` with `recall` unless given.
         budget: the most passages that an input may have.
         ranked: score by rank within the input, so that a calibrated number of the best is kept.
+            That is the default with `cover`.
     """
 
     kind = "passages"
@@ -43,9 +45,9 @@ class Passages(Process):
         model: Setting | None = None,
         rule: Mapping[str, Any] | None = None,
         budget: int = 2000,
-        ranked: bool = False,
+        ranked: bool | None = None,
     ) -> None:
-        self.scoring, self.budget, self.ranked = parsed(ScorerSettings, scorer), budget, ranked
+        self.scoring, self.budget = parsed(ScorerSettings, scorer), budget
         self.stage = None if model is None else Stage(parsed(ModelSettings, model), Sampling())
         self.stages = [self.stage] if self.stage else []
         if not self.scoring.code:
@@ -54,6 +56,13 @@ class Passages(Process):
                 raise Error("The scorer 'self-assessment' needs a `model`.")
         self.judge = Judge.of(judge, self.stage, _IMPORTANT)
         self.rule = rule_of(rule, select="cover", require="recall")
+        self.ranked = self.rule["select"] == "cover" if ranked is None else ranked
+        self._is_told = ranked is not None
+
+    def as_recorded(self, recorded: Mapping[str, Any]) -> Self:
+        other = copy.copy(self)
+        other.ranked = self.ranked if self._is_told else "ranked" in (recorded.get("scorer") or {})
+        return other
 
     def generator(self) -> dict[str, Any]:
         return {}
