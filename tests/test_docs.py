@@ -8,7 +8,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import polars as pl
 import pytest
 from conftest import ROOT
 
@@ -34,9 +33,6 @@ def name(page):
 )
 def test_examples_run(page, tmp_path, request, monkeypatch):
     (tmp_path / "answers.csv").write_bytes(demo.ANSWERS.read_bytes())
-    answers = pl.read_csv(tmp_path / "answers.csv", infer_schema=False)
-    answers.drop("admissible").write_csv(tmp_path / "unlabelled.csv")
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     if page.name in LIVE:
         monkeypatch.setenv("OPENAI_BASE_URL", request.getfixturevalue("llama"))
     steps = [

@@ -31,7 +31,7 @@ def test_the_demo_fits_one_screen(cli):
     assert own[0] == pytest.approx(100 * demo.GAMMA, abs=0.7)
     assert own[2] < 0.7 * mix[2]
     assert any("always the small model" in line for line in lines)
-    cli("demo", "--save", "two.csv", "--cascade")
+    cli("demo", "--save", "two.csv", "--data", "cascade")
     assert (
         "stages reached"
         in cli("calibrate", "two.csv", "--gamma", 0.9, "--select", "cascade").stdout

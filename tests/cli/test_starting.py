@@ -43,7 +43,7 @@ def test_the_hints_lead_from_a_table_to_answers(cli, fake, tmp_path):
     dry, real = (shlex.split(line)[1:] for line in printed.splitlines()[-2:])
     assert f"user       {OWN['Question'][0]}" in cli(*dry).stdout
     cli(*real)
-    assert pl.read_csv(tmp_path / "answers.csv")["id"].to_list() == OWN["QID"]
+    assert pl.read_csv(tmp_path / "out.csv")["id"].to_list() == OWN["QID"]
     hint = cli("collect", "task.toml", "own.csv", "-o", "run.db").stdout.partition("Next: ")[2]
     assert "Next: confgen run policy.json" in cli(*shlex.split(hint)[1:]).stdout
     cli("run", "policy.json", "own.csv", "-o", "again.csv")
@@ -133,3 +133,43 @@ with waiting("reading"):
     os.close(terminal)
     with os.fdopen(reader, "rb", 0) as screen:
         assert b"[bold]splits" in screen.read(1 << 16)
+
+
+def test_a_column_with_a_space_is_offered_as_a_prompt_takes_it(tmp_path):
+    table = {"Ticket No": ["a"], "Customer Question": ["Why?"]}
+    pl.DataFrame(table).write_csv(tmp_path / "t.csv")
+    assert Start.of(tmp_path / "t.csv", "vote", [], None, None, {}).others == ["{ticket_no}"]
+    with pytest.raises(confgen.Error, match=r"as \{ticket_no\}"):
+        confgen.collect(
+            confgen.Task(str, prompt="{customer_question} {Ticket No}"), table, tmp_path / "r.db"
+        )
+
+
+def test_a_run_in_which_nothing_worked_does_not_block_the_corrected_one(tmp_path):
+    def mistyped(_):
+        raise LookupError
+
+    inputs, log = [f"q{k}" for k in range(20)], tmp_path / "log.db"
+    with pytest.raises(confgen.CallFailed):
+        confgen.run_all(
+            confgen.Task({"function": mistyped, "retries": 0}, rule={"select": "vote"}),
+            inputs,
+            log,
+            gamma=0.8,
+        )
+    assert not confgen.run_all(
+        confgen.Task(lambda _: "a", budget=3), inputs, log, gamma=0.8
+    ).pending
+    with pytest.raises(confgen.Error, match="another run"):
+        confgen.run_all(confgen.Task(lambda _: "a", budget=5), inputs, log, gamma=0.8)
+
+
+def test_a_runner_closes_the_connections_that_it_made(fake, tmp_path):
+    task = confgen.Task({"name": "m", "base_url": fake.url}, budget=3, rule={"select": "vote"})
+    confgen.collect(task, OWN["Question"][1:11], tmp_path / "run.db")
+    confgen.calibrate(confgen.read(tmp_path / "run.db"), 0.5).save(tmp_path / "p.json")
+    code = "import confgen; kept = confgen.Runner(confgen.load('p.json')); kept.run('What is 1?')"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")

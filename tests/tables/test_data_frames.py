@@ -37,7 +37,8 @@ def test_pandas_keeps_its_index_and_types():
 
 def test_an_abstention_keeps_its_id_and_shows_no_output():
     policy = confgen.calibrate(SAMPLES, 0.9, select=confgen.First(exhausted="abstain"))
-    result = policy.apply(pd.DataFrame(NEW | {"score": [0.1, 0.8, 0.1, 0.9]}))
+    result = policy.apply(pd.DataFrame(NEW | {"score": [0.1, 0.8, 0.1, 0.9], "n": [2**53 + 1] * 4}))
+    assert result["n"].tolist() == [pd.NA, 2**53 + 1]
     assert (result["id"].tolist(), result["abstained"].tolist()) == ([7, 3], [True, False])
     assert result["output"].isna().tolist() == [True, False]
 

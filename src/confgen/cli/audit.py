@@ -68,8 +68,8 @@ def _describe(watch: "Watch", units: str) -> str:
     if watch.alarm_at is None:
         return (
             f"No alarm{where}. The rate is {watch.admissibility:.3f} over {watch.n:,} "
-            f"{units}, against the level of {level:.3f}. The evidence of a fall has reached "
-            f"{watch.evidence:.0%} of what raises the alarm."
+            f"{units}, against the level of {level:.3f}. The evidence of a fall stands at "
+            f"{watch.evidence:.0%}; the alarm is at 100%."
         )
     return (
         f"ALARM{where}, at example {watch.alarm_at!r}: the rate has fallen below the level of "

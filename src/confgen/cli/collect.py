@@ -10,7 +10,7 @@ import confgen
 from confgen.cli import hints
 from confgen.cli import options as o
 from confgen.cli.printing import as_json, say
-from confgen.cli.progress import finish, progress_bar, reporting, show_prompt
+from confgen.cli.progress import NO_PRICE, finish, progress_bar, reporting, show_prompt
 from confgen.money import amount
 
 
@@ -65,6 +65,8 @@ def collect(
                 f"That is about {amount(found.cost, task.currency)}, if replies are as long as the "
                 "stored ones or, with none, as their limit."
             )
+        elif not task.is_priced:
+            say(NO_PRICE)
         return
     placed = confgen.on_ray(task, ray, workers) if ray else nullcontext(task)
     with placed as process, reporting(json), progress_bar() as watch:

@@ -16,14 +16,16 @@ if TYPE_CHECKING:
 
 def demo(
     save: Annotated[
-        Path | None,
-        Option(
-            metavar="CSV", help="Only write a table of sampled answers, for the docs' examples."
-        ),
+        Path | None, Option(metavar="CSV", help="Only write a table for the docs' examples.")
     ] = None,
-    cascade: Annotated[
-        bool, Option("--cascade", help="With --save: write the two models' answers instead.")
-    ] = False,
+    data: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="With --save: answers (ten samples a question), unlabelled (the same without "
+            "labels), cascade (two models' answers) or questions.",
+        ),
+    ] = "answers",
 ) -> None:
     """See the whole idea on one screen."""
     from confgen import demo as recorded
@@ -31,8 +33,7 @@ def demo(
     if save:
         if save.exists():
             raise Error(f"{save} exists already. Choose another name.")
-        source = recorded.CASCADE if cascade else recorded.ANSWERS
-        write_text(save, source.read_text(encoding="utf-8"), "table")
+        write_text(save, recorded.table(data), "table")
         say(f"Saved to {save}.")
         return
     shown = recorded.run()

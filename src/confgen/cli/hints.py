@@ -26,8 +26,8 @@ def target(rule: "Rule", examples: int) -> float:
 def after_collecting(task: "Process", store: Path, examples: int, gamma: float | None) -> str:
     rule = task.rule.build()
     flags: list[object] = ["--gamma", gamma or target(rule, examples)]
-    # With fewer examples no test can pass, and a judge that was spared has labelled for γ alone.
-    flags += ["--among-answered"] * (rule.selector.abstains and examples >= 100 and not gamma)
+    # A judge that was spared has labelled for the plain promise alone.
+    flags += ["--among-answered"] * (rule.selector.abstains and not gamma)
     if task.judge or not rule.requirement.needs_labels:
         return command("calibrate", store, *flags, "-o", "policy.json")
     return command(

@@ -58,5 +58,5 @@ def init(
         words: list[object] = ["collect", output, questions, "-o", "run.db"]
     else:
         gamma = hints.target(rule, start.rows // 4)
-        words = ["run", output, questions, "--gamma", gamma, "-o", "answers.csv"]
+        words = ["run", output, questions, "--gamma", gamma, "-o", "out.csv"]
     say(f"  {hints.command(*words, '--dry-run')}\n  {hints.command(*words)}")

@@ -11,6 +11,8 @@ from confgen.money import amount, ratio
 if TYPE_CHECKING:
     from confgen.live.progress import Progress
 
+NO_PRICE = "For the cost, give each model a `price` in the task."
+
 
 def finish(done: "Progress", json: bool, closing: str) -> None:
     unfinished = done.pending or done.unjudged
@@ -57,6 +59,8 @@ def _savings(figures: dict[str, Any]) -> None:
         lines["cost"] += ratio(own, full)
     elif not figures["reached"]:
         lines["calls"] += ratio(figures["calls"], figures["full_calls"])
+    else:
+        lines["cost"] = f"not known, and a cascade saves money, not calls. {NO_PRICE}"
     if reached := figures["reached"].items():
         lines["stages reached"] = ", ".join(f"{name} {share(n / rows)}" for name, n in reached)
     say()

@@ -12,7 +12,15 @@ from typer import Argument, Option
 import confgen
 from confgen.cli import options as o
 from confgen.cli.printing import as_json, complain, say
-from confgen.cli.progress import counted, finish, money, progress_bar, reporting, show_prompt
+from confgen.cli.progress import (
+    NO_PRICE,
+    counted,
+    finish,
+    money,
+    progress_bar,
+    reporting,
+    show_prompt,
+)
 from confgen.files import check_output
 
 if TYPE_CHECKING:
@@ -45,7 +53,9 @@ def run(
     json: o.Json = False,
 ) -> None:
     """Answer with a policy, or with a task that calibrates itself, and stop at its threshold."""
+    from confgen.formats.store_file import SUFFIXES
     from confgen.tables.sources import FORMATS
+    from confgen.tables.writing import written_format
     from confgen.tasks.loading import load_task, task_for
 
     runner, of_task = None, {"confidence": confidence, "store": store}
@@ -61,6 +71,8 @@ def run(
     if Path(question.lower().removesuffix(".gz")).suffix in FORMATS and (
         " " not in question or Path(question[:250]).is_file()
     ):
+        if output and output.suffix.lower() not in SUFFIXES:
+            written_format(output)
         if dry_run:
             _estimate(process, Path(question), json)
             return
@@ -128,7 +140,8 @@ def _estimate(process: "Process", questions: object, json: bool) -> None:
     cost = money(found.cost, process.currency)
     say(
         f"If no row stopped early, this would make {counted(found.most_calls, 'call')}{cost}. That "
-        "counts what is stored too, and takes replies to be as long as their limit."
+        "counts what is stored too"
+        + (", and takes replies to be as long as their limit." if cost else f". {NO_PRICE}")
     )
 
 
@@ -140,13 +153,11 @@ def _run_file(
     json: bool,
 ) -> None:
     from confgen.tables.sources import format_of
-    from confgen.tables.writing import export_picked, written_format
+    from confgen.tables.writing import export_picked
 
     keeps_log = format_of(output) == "store"
     check_output(output, "run store" if keeps_log else "table", questions)
-    if not keeps_log:
-        written_format(output)
-    elif store:
+    if keeps_log and store:
         raise confgen.Error("The output is a store already. Leave --store out, or write a table.")
     check_output(store, "run store", questions)
     log = output if keeps_log else store or output.with_name(f"{output.name}.unfinished.db")

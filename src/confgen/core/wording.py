@@ -118,7 +118,7 @@ def _ceiling(claim: Claim, lowest: Cutoff) -> str:
     figure = share if claim.event else "{:.3f}".format
     where = "" if lowest.group is None else f" in the lowest group, {lowest.group!r}"
     text = (
-        "The labels put the ceiling (what the most cautious threshold reaches) at "
+        "The labels put the ceiling (the rate at the strictest threshold) at "
         f"{figure(lowest.ceiling)}{where}"
     )
     if lowest.ceiling_interval is None:

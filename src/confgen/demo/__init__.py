@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from importlib.resources import as_file, files
 
 import numpy as np
+import polars as pl
 
 from confgen.core.calibration import calibrate
 from confgen.core.data import Samples
 from confgen.core.policy import Policy
 from confgen.core.rules import Selections
+from confgen.errors import check_choice
 from confgen.evaluation.results import Evaluation
 from confgen.evaluation.splits import evaluate
 from confgen.tables.table import read
@@ -30,6 +32,18 @@ class Demo:
 def answers() -> Samples:
     with as_file(ANSWERS) as path:
         return read(path)
+
+
+def table(name: str) -> str:
+    """The text of a CSV file."""
+    check_choice("data", name, ("answers", "unlabelled", "cascade", "questions"))
+    text = (CASCADE if name == "cascade" else ANSWERS).read_text("utf-8")
+    rows = pl.read_csv(text.encode(), infer_schema=False)
+    if name == "questions":
+        return (
+            rows.filter(step="0").select(question="input", answer="reference").head(50).write_csv()
+        )
+    return rows.drop("admissible").write_csv() if name == "unlabelled" else text
 
 
 def run() -> Demo:

@@ -15,11 +15,12 @@ from scipy.special import logsumexp
 
 from confgen.core.curves import Curves
 from confgen.core.data import Array, Samples, Strata, blocks, provenance
-from confgen.core.data.frames import is_table, of_tables
+from confgen.core.data.frames import is_table
 from confgen.core.guarantees import check_share
 from confgen.core.policy import Policy
 from confgen.core.production import draws_for, limit_of
 from confgen.errors import Error
+from confgen.tables.results import read_results
 
 _FALLS = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 """The falls that are bet on, as shares of the level."""
@@ -76,7 +77,7 @@ def audit(
     """
     check_share(false_alarm, "false_alarm")
     if is_table(samples):
-        samples = of_tables("read")(samples, score=policy.columns.score, id=policy.columns.other_id)
+        samples, as_shown = read_results(samples, policy, None, None)
     if level is None and policy.level is None:
         raise Error("This policy states no 95% level to audit. Give one with --level (level=).")
     if as_shown:

@@ -127,4 +127,4 @@ def _savings(study: Study) -> list[str]:
     if study.savings is None or not (facts := study.savings.facts()):
         return []
     said = " ".join(f"{name.capitalize()}: {fact}." for name, fact in facts.items())
-    return [f"One policy from all the examples gives them this. {said}"]
+    return [f"Calibrated on all the examples, and applied to them: {said}"]

@@ -79,6 +79,9 @@ class Store(StoreFile):
         """Leave the unfinished examples out until they are added again. Their calls stay."""
         self.db.execute("UPDATE examples SET done = ? WHERE done = 0", (_WITHDRAWN,))
 
+    def drop_pending(self) -> None:
+        self.db.execute("DELETE FROM examples WHERE done = 0")
+
     def count_calls(self) -> int:
         return int(self._one("SELECT count(*) FROM calls"))
 

@@ -17,9 +17,15 @@ from confgen.live.runs import calls_of, salt_of
 def open_log(path: PathLike, task: Process, owner: Mapping[str, Any]) -> Store:
     """A store that holds nothing, or what the same `owner` has logged."""
     store = Store(path, create=True)
-    if store.get("log") != owner and (store.count(done=True) or store.count(done=False)):
-        store.close()
-        raise Error(f"{path} holds another run, or another policy's log. Use a new file.")
+    if (old := store.get("log")) != owner:
+        # A log in which nothing has worked, as after a mistyped model, has nothing to lose.
+        if store.count(done=True) or store.has_calls() or (store.count(done=False) and not old):
+            store.close()
+            raise Error(
+                f"{path} holds another run, or another policy's log. Choose another name, or "
+                "delete that file if you do not need what it has paid for."
+            )
+        store.drop_pending()
     store.set("process", task.describe() | {"judged_by": None})
     store.set("log", owner)
     return store

@@ -14,13 +14,14 @@ from confgen.live.settings import TaskFile
 Section = tuple[str, ...]
 _FILLED_IN = ("budget", "spans")
 """Of a selector: calibration sets these."""
-_OTHER_WORDS = {"api_key": "api_key_env", "n": "budget", "samples": "budget", "url": "base_url"}
+_OTHER_WORDS = {"scoring": "scorer", "judging": "judge", "endpoint": "base_url"}
+_OTHER_WORDS |= {"api_key": "api_key_env", "n": "budget", "samples": "budget", "url": "base_url"}
 
 
 def check_keys(given: Mapping[str, Any], more: Collection[str] = ()) -> None:
     """`more` are further keys that may stand at the top."""
     known = dict(_sections(TaskFile, ()))
-    known[()] += more
+    known[()] = list(dict.fromkeys([*known[()], *more]))
     options = {one.name for kind in SELECTORS.values() for one in fields(kind)} - {*_FILLED_IN}
     known[("rule",)] = ["select", "require", "monotone", "floor", *sorted(options)]
     known[("answer",)] = ["kind", "fields", "pattern", "function", "name", "in_column"]

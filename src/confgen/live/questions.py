@@ -35,6 +35,8 @@ def read_questions(
             if isinstance(fields["input"], str) and not fields["input"].strip():
                 raise Error("The input is empty.")
             if judged and process.judge:
+                if "reference" in process.columns and "reference" not in fields:
+                    column(given, process.columns["reference"])
                 process.judge.check(fields)
         except Error as error:
             raise Error(f"{where}: {error}") from None

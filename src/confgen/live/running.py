@@ -3,6 +3,7 @@
 import contextlib
 import math
 import secrets
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -40,6 +41,7 @@ class Runner:
     >>> runner = confgen.Runner(confgen.calibrate(confgen.read("run.db"), 0.9), task)
     >>> runner.run("The capital of France?")
     <Answer ('Paris',), after 1 call>
+    >>> runner.close()
     """
 
     def __init__(
@@ -57,7 +59,9 @@ class Runner:
         if type(task) is Task and not task.rule and not policy.selector.reads_scores:
             task = task.with_rule(recorded["rule"])  # Which scorer it has may follow from that.
         self.policy, self.promise = policy, policy.promise
-        task = task or recorded_task(recorded, base_url, {Task.kind: Task})
+        if task is None:
+            task = recorded_task(recorded, base_url, {Task.kind: Task})
+            weakref.finalize(self, threads.tidy, task.close)  # Nobody else could close it.
         self.task = task.as_recorded(recorded)
         why = "The policy was calibrated with another {}, so its promise would not hold."
         parts = ["kind", "generator", "scorer", "budget", *["answer"] * ("answer" in recorded)]

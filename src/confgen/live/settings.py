@@ -284,6 +284,10 @@ def parsed(section: type[M], given: Any) -> M:
     try:
         return section.model_validate(given)
     except pydantic.ValidationError as error:
+        *within, key = error.errors()[0]["loc"] or [""]
+        if error.errors()[0]["type"] == "missing" and within:
+            place = " ".join(str(one + 1 if isinstance(one, int) else one) for one in within)
+            raise Error(f"The task is not valid: its {place} needs a {key!r}.") from None
         raise Error(f"The task is not valid: {first_problem(error)}.") from None
 
 

@@ -25,6 +25,9 @@ def fill(template: str, fields: Mapping[str, Any]) -> str:
         found = column(fields, match[1])
         return "\n".join(map(str, found)) if isinstance(found, list) else str(found)
 
+    for spaced in re.findall(r"(?<!\{)\{(\w+[ -][\w -]*)\}", template):
+        if fold(spaced) in map(fold, fields):
+            raise Error(f"Write {{{spaced}}} in the prompt as {{{fold(spaced)}}}.")
     return PLACEHOLDER.sub(value, template)
 
 

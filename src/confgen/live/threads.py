@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
@@ -61,6 +61,13 @@ def blocking(work: Coroutine[Any, Any, T]) -> T:
             cancel(2)
         raise
     return tasks[0].result()
+
+
+def tidy(close: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Run `close` from a finalizer, which may be on any thread, or at the program's end."""
+    if _loop.cache_info().currsize:
+        ended = asyncio.run_coroutine_threadsafe(close(), _loop())
+        wait([ended], 0 if threading.current_thread().name == "confgen" else 2)
 
 
 def waiting(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:

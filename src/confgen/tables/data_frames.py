@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from confgen.core.data import Column, Samples
+from confgen.core.data import POLICY_COLUMNS, Array, Column, Samples
 from confgen.core.policy import Policy
 from confgen.errors import check_choice
 from confgen.tables.frames import fold, series
@@ -27,17 +27,19 @@ def applied(policy: Policy, given: Any, **options: Column | None) -> Any:
         return rows.lazy() if isinstance(given, pl.LazyFrame) else _converted(rows, library)
     own, result = given.iloc[table.frame.rows[chosen.shown] - 1], _converted(rows, library)
     result.index, was_nested = own.index, len(table.frame.data) > len(given)
-    for name in result.columns.intersection(own.columns).difference(
-        ["picked", "used", "abstained", "spent"]
-    ):
-        # The caller's own types come back, wherever a column is as it was.
-        if rows[name].null_count() == own[name].isna().sum() and not (
-            was_nested and own[name].dtype == object
-        ):
-            result[name] = own[name].array
+    for name in set(result.columns) & set(own.columns) - {*POLICY_COLUMNS, "spent"}:
+        if not (was_nested and own[name].dtype == object):
+            result[name] = _blanked(own[name], rows[name].is_null().to_numpy()).array
     return result.drop(
         columns=[name for name in own.index.names if name in result and name not in own]
     )
+
+
+def _blanked(column: Any, blank: Array) -> Any:
+    """A pandas column in its own type, or in the form of that which can hold a gap."""
+    if not blank.any():
+        return column
+    return (column.convert_dtypes() if column.dtype.kind in "biu" else column).mask(blank)
 
 
 def to_frame(samples: Samples, library: str) -> Any:

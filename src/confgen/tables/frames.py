@@ -57,7 +57,11 @@ def require(frame: Frame, name: str) -> str:
 def lacking(frame: Frame, name: str) -> str:
     columns = ", ".join(repr(column[:60]) for column in frame.data.columns)
     option = {"score": "score", "admissible": "label", "id": "id"}.get(name)
-    advice = f" Say which one to use with --{option} ({option}= in Python)." if option else ""
+    advice = (
+        f" Say which one to use with --{option} (in Python, {option}= to confgen.read)."
+        if option
+        else ""
+    )
     return f"There is no column {name!r} in {frame.source}. It has: {columns}.{advice}"
 
 

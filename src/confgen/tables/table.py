@@ -12,6 +12,7 @@ import polars as pl
 
 from confgen.answers.judges import ByReference
 from confgen.answers.kinds import PASS_IT, AnswerKind
+from confgen.core.data import POLICY_COLUMNS
 from confgen.core.data.columns import Array, as_objects
 from confgen.core.data.samples import Samples, answer_counts, first_answers, floored, kind_of
 from confgen.errors import Error
@@ -22,6 +23,7 @@ from confgen.tables.nesting import lists_from_text, one_row_an_item
 from confgen.tables.sources import open_frame
 
 STANDARD = ("id", "step", "score", "admissible", "input", "output", "answer", "reference")
+_PICKED = " This table holds what a policy picked, and this needs whole sequences."
 
 
 def read(
@@ -272,7 +274,7 @@ class Table:
                 problem = f"there is a gap in the steps: step {expected[item]} is missing"
             raise Error(
                 f"{self.where(item)}: {problem}. Each example's steps must count up by one, all "
-                "from 0 or all from 1."
+                f"from 0 or all from 1.{_PICKED * all(map(self.has, POLICY_COLUMNS))}"
             )
 
 
@@ -293,9 +295,9 @@ def _joined(frame: Frame, given: Frame, ids: pl.Series, id: str | None) -> Frame
 def _steps(frame: Frame, name: str) -> Array:
     steps = cells.numbers(frame, name)
     if (bad := ~((steps >= 0) & (steps < 2**53) & (steps == np.floor(steps)))).any():
-        row = int(bad.argmax())
+        row, is_picked = int(bad.argmax()), all(find(frame, one) for one in POLICY_COLUMNS)
         raise Error(
             f"{frame.where(row)}: {name!r} is {frame.data[name][row]!r}, but a step must be a "
-            "whole number, 0 or more."
+            f"whole number, 0 or more.{_PICKED * is_picked}"
         )
     return steps.astype(np.int64)

@@ -16,7 +16,7 @@ from confgen.errors import Error, check_choice
 from confgen.files import read_text, write_text
 from confgen.live.questions import read_questions
 from confgen.tables import cells
-from confgen.tables.frames import Frame, find, require
+from confgen.tables.frames import Frame, find, fold, require
 from confgen.tables.sources import open_frame
 from confgen.tasks.loading import KINDS
 
@@ -50,7 +50,7 @@ class Start:
     answer: str
     columns: Mapping[str, str]
     others: Sequence[str]
-    """The table's further columns, which a prompt may use."""
+    """The table's further columns, as a prompt names them."""
     rows: int
 
     @classmethod
@@ -69,7 +69,8 @@ class Start:
             raise Error("A cascade takes --model at least twice, and any other job once.")
         frame = _opened(source, list(columns.values()))
         found = _columns(frame, columns)
-        others = [name for name in frame.data.columns if name not in found.values()]
+        rest = (fold(name) for name in frame.data.columns if name not in found.values())
+        others = [f"{{{name}}}" for name in rest if name.isidentifier()]
         models = models or ([_SMALL, _LARGE] if job == "cascade" else [_SMALL])
         kind = answer or _kind(frame, found.get("reference"))
         return cls(source, job, models, base_url, kind, found, others, len(frame.data))
@@ -120,6 +121,7 @@ def _columns(frame: Frame, given: Mapping[str, str]) -> dict[str, str]:
     texts = [
         one.name for one in frame.data if one.dtype == pl.String and one.name not in found.values()
     ]
+    texts = [name for name in texts if set(fold(name).split("_")) & set(_NAMES["input"])] or texts
     if "input" not in found and len(texts) != 1:
         raise Error(
             f"Which column of {frame.source} holds the inputs? It has "

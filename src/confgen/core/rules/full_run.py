@@ -49,7 +49,7 @@ class AgainstFullRun(Requirement):
     def notes(self, selector: Selector, empties_count: bool) -> list[str]:
         return [
             f"The full run is {selector.full_run}, and may itself be wrong. Accuracy falls below "
-            "the full run's by no more than the share that is left."
+            "the full run's by at most the share of the other cases."
         ]
 
 
