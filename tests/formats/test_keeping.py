@@ -187,3 +187,10 @@ def test_the_secrets_that_an_old_store_holds_go_no_further(fake, db):
     assert "SECRET" not in confgen.calibrate(confgen.read(db), 0.7).provenance.process_json
     assert confgen.collect(task, numbers(30), db).calls == 0
     assert b"SECRET" not in db.read_bytes()
+
+
+def test_a_long_store_reads_as_a_short_one_does(fake, db, monkeypatch):
+    confgen.collect(fake_task(fake), numbers(30), db)
+    short = confgen.read(db).to_frame()
+    monkeypatch.setattr("confgen.tables.json_lines._START", 20)
+    assert confgen.read(db).to_frame().equals(short)

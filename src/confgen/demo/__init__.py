@@ -41,7 +41,10 @@ def table(name: str) -> str:
     rows = pl.read_csv(text.encode(), infer_schema=False)
     if name == "questions":
         return (
-            rows.filter(step="0").select(question="input", answer="reference").head(50).write_csv()
+            rows.filter(step="0", kind="facts")
+            .select(question="input", answer="reference")
+            .head(50)
+            .write_csv()
         )
     return rows.drop("admissible").write_csv() if name == "unlabelled" else text
 

@@ -174,6 +174,11 @@ class Store(StoreFile):
             WHERE example NOT IN (SELECT number FROM examples WHERE done != 1) ORDER BY 1, 2"""
         return self.db.execute(sql).fetchall()
 
+    def all_examples(self) -> list[tuple[int, str, str]]:
+        """The finished ones: (number, id, fields), as stored."""
+        sql = "SELECT number, id, fields FROM examples WHERE done = 1 ORDER BY number"
+        return self.db.execute(sql).fetchall()
+
     def table_parts(self) -> list[bytes]:
         sql = "SELECT parquet FROM table_parts ORDER BY number"
         return [part for (part,) in self.db.execute(sql)]

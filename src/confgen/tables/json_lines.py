@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
@@ -31,12 +32,18 @@ def documents(text: str, source: str) -> tuple[list[Any], list[int]]:
     return found, lines
 
 
+def of_objects(lines: Sequence[str]) -> pl.DataFrame:
+    """The table of JSON objects that are known to be valid, each on one line."""
+    data = regular("\n".join(lines).encode())
+    return from_records(json.loads(f"[{','.join(lines)}]")) if data is None else data
+
+
 def regular(raw: bytes) -> pl.DataFrame | None:
     """The table, if every line is a record with the fields and types of the first ones."""
     lines = list(islice(io.BytesIO(raw), _START))
     try:
         start = [json.loads(line) for line in lines] if len(lines) == _START else [None]
-        if not all(isinstance(one, dict) and "items" not in one for one in start):
+        if not all(isinstance(one, dict) and one and "items" not in one for one in start):
             return None
         if logs.reader_of(start[0]):
             return None

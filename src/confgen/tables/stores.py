@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from confgen.errors import Error
 from confgen.files import content_digest
 from confgen.formats.labels import Labels
 from confgen.formats.store import TABLE, Store, judge_name
-from confgen.tables.frames import Frame, find, from_columns, from_records, series
+from confgen.tables import json_lines
+from confgen.tables.frames import Frame, find, from_columns, series
 
 FIRST = "first copy"
 """In a table's copy: the row of the first item that looks the same."""
@@ -71,17 +73,13 @@ class Stored:
 def _from_rows(store: Store) -> Stored:
     if not (rows := store.all_items()):
         raise Error(f"There are no rows in {store.path}.")
-    numbers, steps, outputs, scores, columns = zip(*rows, strict=True)
+    numbers, steps, outputs, scores, columns = (list(map(itemgetter(k), rows)) for k in range(5))
     del rows
-    questions = list(store.questions(done=True))
-    owners = np.searchsorted([one.number for one in questions], numbers)
-    own = from_records(json.loads(f"[{','.join(columns)}]"))
-    fields = from_records([one.fields for one in questions]).drop(_ITEM_LISTS, strict=False)
+    known, ids, inputs = zip(*store.all_examples(), strict=True)
+    owners, own = np.searchsorted(known, numbers), json_lines.of_objects(columns)
+    fields = json_lines.of_objects(inputs).drop(_ITEM_LISTS, strict=False)
     made = {"output": json.loads(f"[{','.join(outputs)}]"), "score": scores}
-    place = {
-        "id": series("id", [one.id for one in questions]).gather(owners),
-        "step": np.array(steps),
-    }
+    place = {"id": series("id", ids).gather(owners), "step": np.array(steps)}
     data = pl.DataFrame(place).with_columns(
         column.gather(owners).alias("input_answer" if column.name == "answer" else column.name)
         for column in fields.drop(place, strict=False)
