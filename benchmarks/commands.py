@@ -105,9 +105,11 @@ def running():
             policy = confgen.calibrate(
                 confgen.Samples(scores, labels), 0.95, select=confgen.Prefix(accumulate)
             )
-            pairs = list(enumerate(scores[0].tolist()))
-            assert policy.run(pairs).used == length
-            lines[-1].append(f"{1000 * seconds(partial(policy.run, pairs)):.1f} ms")
+            keys = range(len(scores))
+            key = int(policy.apply(scores, keys=keys).used.argmax())
+            run = partial(policy.run, list(enumerate(scores[key].tolist())), key=key)
+            assert run().used == length
+            lines[-1].append(f"{1000 * seconds(run):.1f} ms")
     return markdown(lines)
 
 

@@ -19,8 +19,8 @@ from conftest import ROOT
 from fake_endpoint import Fake
 
 import confgen
+from confgen.formats.store_file import locked
 from confgen.live.estimates import estimate
-from confgen.live.runs import locked
 
 
 @pytest.mark.slow

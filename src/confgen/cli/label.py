@@ -76,10 +76,9 @@ def label(
     """
     from confgen.cli.labelling import Job
     from confgen.formats.store import TABLE, Store
-    from confgen.formats.store_file import SUFFIXES
+    from confgen.formats.store_file import SUFFIXES, locked
     from confgen.labels.images import Images
     from confgen.labels.importing import store_table
-    from confgen.live.runs import locked
 
     is_store = file.suffix.lower() in SUFFIXES
     if is_store and output:

@@ -91,7 +91,7 @@ class Job:
 
     def _samples(self, store: Store, stored: Stored) -> Samples:
         score = o.only(self.table.scores)
-        table = Table.of(as_frame(store, stored), score, None)
+        table = Table.of(as_frame(store, stored, self.file != self.store), score, None)
         return table.read_as(o.answer_of(self.table.answer)).samples(score)
 
     def _goal(self, samples: Samples, gamma: float) -> tuple[Calibration, Guarantee]:

@@ -184,6 +184,24 @@ class StoreFile:
             self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
 
+@contextmanager
+def locked(path: PathLike) -> Iterator[None]:
+    """Two runs on one store would pay for the same calls."""
+    import filelock
+
+    if not Path(path).resolve().parent.is_dir():
+        raise Error(f"Cannot write {path}: there is no such folder.")
+    try:
+        with filelock.FileLock(lock := Path(f"{Path(path).resolve()}.lock"), timeout=0):
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    lock.unlink()
+    except filelock.Timeout:
+        raise Error(f"Another run is working on {path}. Wait for it to end.") from None
+
+
 def log_of(path: PathLike) -> Path:
     return Path(f"{Path(path).resolve()}-wal")
 

@@ -25,7 +25,7 @@ from confgen.tables.table import Table
 
 _NOT_CARRIED = ("id", "step", "admissible", "labelled_by", SAMPLED)
 _JUDGES = "judge_label"
-_PART = 200_000_000
+_PART = 20_000_000
 """Bytes; SQLite holds no value above a gigabyte."""
 
 

@@ -1,9 +1,9 @@
 """A store's items as raters see them: never with a score, nor with anyone's label."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from typing import Any
+from zlib import adler32, crc32
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ from confgen.tables.frames import Frame, find
 from confgen.tables.stores import Stored
 
 NO_ANSWER = "(no answer)"
+_AT_ONCE = 20_000
 _KEY = re.compile(r"item(\d{1,12})x([0-9a-f]+)")
 
 
@@ -84,8 +85,13 @@ class Items:
 
     def _digests(self, rows: pl.Series) -> pl.Series:
         joined = pl.concat_str(pl.all().fill_null(""), separator="\x1f").cast(pl.Binary)
-        texts = self.looks[rows].select(joined).to_series().to_list()
-        made = [hashlib.blake2s(text).digest()[:6] for text in texts]
+        sums = np.empty((len(rows), 2), ">u4")
+        for at in range(0, len(rows), _AT_ONCE):
+            texts = self.looks[rows[at : at + _AT_ONCE]].select(joined).to_series().to_list()
+            # Two checksums tell a changed item as surely as a hash, in a fraction of the time.
+            for column, checksum in enumerate((crc32, adler32)):
+                sums[at : at + _AT_ONCE, column] = np.fromiter(map(checksum, texts), np.uint32)
+        made = sums.view("V8").ravel().tolist()
         return pl.Series(made, dtype=pl.Binary).bin.encode("hex")
 
     def _rows_by_digest(self) -> dict[str, int]:

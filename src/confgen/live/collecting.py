@@ -11,6 +11,7 @@ from typing import Any
 from confgen.errors import Error
 from confgen.files import PathLike
 from confgen.formats.store import Item, Question, Store, first_copies, judge_name
+from confgen.formats.store_file import locked
 from confgen.functions import digest
 from confgen.live import threads
 from confgen.live.calls import Calls
@@ -19,7 +20,7 @@ from confgen.live.process import Process, refuse_change
 from confgen.live.progress import Progress
 from confgen.live.questions import read_questions
 from confgen.live.readable import MIN_READABLE, Readability
-from confgen.live.runs import calls_of, locked, salt_of
+from confgen.live.runs import calls_of, salt_of
 
 
 async def acollect(

@@ -13,6 +13,7 @@ from confgen.core.policy import Policy
 from confgen.errors import Error
 from confgen.files import PathLike
 from confgen.formats.store import Item, Store
+from confgen.formats.store_file import locked
 from confgen.functions import digest
 from confgen.live import threads
 from confgen.live.answering import Answer, grown
@@ -23,7 +24,6 @@ from confgen.live.progress import Progress
 from confgen.live.questions import read_questions, standard
 from confgen.live.readable import MIN_READABLE
 from confgen.live.recorded import recorded_task
-from confgen.live.runs import locked
 from confgen.live.task import Task
 from confgen.live.templates import column
 

@@ -15,6 +15,7 @@ from confgen.errors import Error, Unreachable
 from confgen.files import PathLike
 from confgen.formats.live_store import FullRun
 from confgen.formats.store import Question, Store
+from confgen.formats.store_file import locked
 from confgen.functions import digest
 from confgen.live import threads
 from confgen.live.answering import Answer, grown
@@ -24,7 +25,6 @@ from confgen.live.process import Process
 from confgen.live.progress import Progress
 from confgen.live.questions import read_questions
 from confgen.live.readable import MIN_READABLE
-from confgen.live.runs import locked
 from confgen.online.figures import Figures
 from confgen.online.full_runs import FullRuns, against_full_run
 from confgen.online.self_calibrating import OF_THE_PROCESS

@@ -16,14 +16,13 @@ from confgen.errors import CallFailed, Error, check_depth
 from confgen.files import PathLike, check_output
 from confgen.formats.live_store import FullRun, LiveStore
 from confgen.formats.store import Item
-from confgen.formats.store_file import LIVE, as_json
+from confgen.formats.store_file import LIVE, as_json, locked
 from confgen.functions import digest
 from confgen.live import threads
 from confgen.live.answering import Answer, grown
 from confgen.live.calls import Calls, Meter
 from confgen.live.process import Fields, Process, refuse_change
 from confgen.live.questions import standard
-from confgen.live.runs import locked
 from confgen.live.settings import LIMITS, Messages
 from confgen.live.task import Task
 from confgen.online.figures import Figures

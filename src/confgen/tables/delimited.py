@@ -91,18 +91,20 @@ def _regular(raw: bytes, layout: Layout) -> pl.DataFrame | None:
 def _is_well_quoted(raw: bytes, separator: str) -> bool:
     """Whether quotes stand only around whole cells that begin with no space, or doubled inside."""
     mark = len(codecs.BOM_UTF8) * raw.startswith(codecs.BOM_UTF8)
-    codes, step = np.frombuffer(raw, np.uint8, offset=mark), 1 << 22
-    parts = (
-        at + np.flatnonzero(codes[at : at + step] == ord('"')) for at in range(0, len(codes), step)
-    )
-    opens, closes = (quotes := np.concatenate(list(parts)))[::2], quotes[1::2]
-    # At either end of the file, clipping makes a quote its own neighbour.
-    before, first, after = (
-        codes.take(at, mode="clip") for at in (opens - 1, opens + 1, closes + 1)
-    )
+    codes, count = np.frombuffer(raw, np.uint8, offset=mark), 0
     bounds = np.isin(np.arange(256), list(f'{separator}\r\n"'.encode()))
-    is_padded = (first == ord(" ")) & ((before != ord('"')) | (opens == 0))
-    return len(opens) == len(closes) and bool((bounds[before] & bounds[after] & ~is_padded).all())
+    for at in range(0, len(codes), _START):
+        quotes = at + np.flatnonzero(codes[at : at + _START] == ord('"'))
+        opens, closes = quotes[count % 2 :: 2], quotes[1 - count % 2 :: 2]
+        count += len(quotes)
+        # At either end of the file, clipping makes a quote its own neighbour.
+        before, first, after = (
+            codes.take(one, mode="clip") for one in (opens - 1, opens + 1, closes + 1)
+        )
+        is_padded = (first == ord(" ")) & ((before != ord('"')) | (opens == 0))
+        if is_padded.any() or not (bounds[before].all() and bounds[after].all()):
+            return False
+    return count % 2 == 0
 
 
 def _reader(

@@ -36,7 +36,8 @@ def under(header: Sequence[str], cells: pl.DataFrame, skipped: int, source: str)
         name = cell.strip() or f"column {place}"
         names.append(name + " " * sum(earlier.rstrip() == name for earlier in names))
     data = pl.DataFrame(
-        one.fill_null("").alias(name) for one, name in zip(cells, names, strict=True)
+        (one.fill_null("") if one.null_count() else one).alias(name)
+        for one, name in zip(cells, names, strict=True)
     )
     rows = np.arange(len(data)) + skipped + 1
     # Only a row that begins like a blank one, or like the header again, needs a closer look.

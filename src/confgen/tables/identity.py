@@ -20,16 +20,17 @@ def refuse_merged(frame: Frame, ids: pl.Series, examples: Array, order: Array) -
     later, earlier = later[together], earlier[together]
     columns = [name for role in ("input", "reference") if (name := find(frame, role))]
     for name in columns:
-        new, old = frame.data[name].gather(later), frame.data[name].gather(earlier)
-        differs = new != old
+        column = frame.data[name]
+        changes = (column.gather(later) != column.gather(earlier)).fill_null(False).arg_true()
+        new, old = column.gather(later[changes]), column.gather(earlier[changes])
         if new.dtype == pl.String:
             # A conversation's input grows, and a sheet may give an input in the first row only.
             grown = pl.select(
                 pl.lit(new).str.starts_with(pl.lit(old).str.strip_chars_end("]"))
             ).to_series() & (name == find(frame, "input"))
-            differs &= (new != "") & (old != "") & ~grown
-        if (rows := differs.fill_null(False).arg_true()).len():
-            row, other = int(later[rows[0]]), int(earlier[rows[0]])
+            changes = changes.filter((new != "") & (old != "") & ~grown)
+        if len(changes):
+            row, other = int(later[changes[0]]), int(earlier[changes[0]])
             raise Error(
                 f"{frame.where(row)}: the id {ids[row]!r} has another {name!r} here than in "
                 f"{frame.unit} {frame.rows[other]}. {_ADVICE}"

@@ -99,15 +99,23 @@ def _from_rows(store: Store) -> Stored:
 
 
 def first_rows(looks: pl.DataFrame, apart: Any = False) -> Array:
-    """For each row the first that equals it; itself if it is `apart`, or has no output."""
+    """For each row the first that equals it; itself if it is `apart`, or has no output.
+
+    The first column numbers the examples.
+    """
     row = pl.col("row")
-    is_alone = pl.col("output").is_null() | apart
-    first = pl.when(is_alone).then(row).otherwise(row.first().over(looks.columns))
-    return looks.with_row_index("row").select(first).to_series().to_numpy().astype(np.int64)
+    # A hash of 64 bits stands for the texts, and is compared only within an example.
+    brief = looks.select(pl.nth(0).alias("example"), alone=pl.col("output").is_null() | apart)
+    brief = brief.with_columns(hash=looks.hash_rows()).with_row_index("row")
+    first = pl.when("alone").then(row).otherwise(row.first().over("example", "hash"))
+    return brief.select(first).to_series().to_numpy().astype(np.int64)
 
 
-def as_frame(store: Store, stored: Stored | None = None) -> Frame:
-    """A finished run with one row an item, and the process that made it."""
+def as_frame(store: Store, stored: Stored | None = None, is_current: bool = False) -> Frame:
+    """A finished run with one row an item, and the process that made it.
+
+    `is_current` says that its table, if it has one, has just been compared with it.
+    """
     stored, people = stored or Stored.of(store), Labels(store)
     data, judged, raters = stored.data, stored.judged, people.raters
     labels = judged.copy() if people.keeps_judged or not raters else np.full(len(data), np.nan)
@@ -137,7 +145,7 @@ def as_frame(store: Store, stored: Stored | None = None) -> Frame:
         "judged_by": raters
         and _judged_by(raters, int((by > 1).sum()), int((by == 1).sum()), process),
         "sample": sample,
-        "changed_table": _changed_table(store),
+        "changed_table": not is_current and _changed_table(store),
     }
     if any(told.values()):
         process = (process or {}) | {name: value for name, value in told.items() if value}

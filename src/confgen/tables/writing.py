@@ -115,5 +115,7 @@ def _cells(column: pl.Series, numbers_too: bool) -> pl.Series:
 
 
 def _as_text(text: pl.Series, numbers_too: bool = False) -> pl.Series:
-    risky = text.str.contains(f"^{FORMULA}") & (~text.str.contains(_NUMBER) | numbers_too)
+    if not (risky := text.str.contains(f"^{FORMULA}")).any():
+        return text
+    risky &= ~text.str.contains(_NUMBER) | numbers_too
     return ("'" + text).zip_with(risky.fill_null(False), text)
