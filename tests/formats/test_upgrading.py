@@ -101,3 +101,9 @@ def test_a_store_of_version_1_is_changed_only_when_it_is_written_to(stored):
     Store(db).close()
     assert state() == (2, [(f"simulated: {key}", result) for key, result in calls])
     assert confgen.read(db).labels.tolist() == before.labels.tolist()
+
+
+def test_a_policy_of_version_2_opens():
+    policy = confgen.load(STORED / "cascade-policy-2.json")
+    used = [policy.run([("a", score), ("b", 0)]).used for score in (-0.01, -3)]
+    assert (policy.n, used) == (500, [1, 2])

@@ -365,3 +365,12 @@ def test_a_tables_judge_counts_only_if_it_is_kept_and_the_promise_says_so(cli, t
     assert "Wrote 4 items" in cli("label", "t.csv", "--export", "s.csv").stdout
     printed = cli("label", "t.csv", "--gamma", 0.5, "--keep-judged", "--export", "u.csv").stdout
     assert "as judged by the judge of the column" in " ".join(printed.split())
+
+
+def test_what_0_2_0_stored_and_exported_still_counts(cli, tmp_path):
+    """Three of its four examples were drawn, and two of those are labelled."""
+    kept = ROOT / "tests" / "stored"
+    with closing(sqlite3.connect(path := tmp_path / "t.labels.db")) as db:
+        db.executescript((kept / "labels-2.sql").read_text("utf-8"))
+    cli("label", path, "--import", kept / "sheet-2.csv", "--rater", "ana")
+    assert (len(confgen.read(path)), confgen.read(path).sampled().labels.tolist()) == (4, [1, 1, 0])
