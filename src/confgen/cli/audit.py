@@ -98,7 +98,7 @@ def plan(
         as_json({"n": n, "gamma": gamma, "tolerance": tolerance, "confidence": confidence})
         return
     paragraph(
-        f"{n:,} examples. With that many or more, a policy calibrated for γ = {gamma:g} has an "
+        f"{n:,} examples. With that many or more, a policy calibrated for γ = {gamma:g} has a "
         f"rate of at least {gamma - tolerance:.6g}, with {confidence * 100:g}% "
         "confidence. Count them for each group, count clusters as one, and add those that auto "
         "sets aside."
