@@ -126,9 +126,8 @@ def llama():
 
 
 @pytest.fixture
-def server(tmp_path, needs):
+def server(tmp_path):
     """Start a confgen command that listens on loopback, and return its process and address."""
-    needs("fastapi", "uvicorn")
     started = []
 
     def start(*arguments, port=0):

@@ -14,7 +14,6 @@ from confgen.cli import options as o
 from confgen.cli.printing import page_link, paragraph, say
 from confgen.cli.progress import counted
 from confgen.cli.waiting import waiting
-from confgen.errors import needing
 
 if TYPE_CHECKING:
     from confgen.core.rules import Rule
@@ -112,10 +111,10 @@ def label(
             if export:
                 _export(queue, export, rater)
             elif not sheet:
-                with needing("web"):
-                    from confgen.web.labelling import labelling_app
-                    from confgen.web.server import listen
-                    from confgen.web.views import Views
+                from confgen.http_server import listen
+                from confgen.labels.page.app import labelling_app
+                from confgen.labels.page.views import Views
+
                 say(f"Labels are saved in {path} as they are given. Stop with Ctrl-C.")
                 views = Views(queue.items, queue.samples, images)
                 app = labelling_app(queue, views, question, lambda: job.finish(queue))

@@ -10,7 +10,6 @@ from typer import Option
 import confgen
 from confgen.cli import options as o
 from confgen.cli.printing import page_link, paragraph, say
-from confgen.errors import needing
 
 AT_ONCE = 256
 
@@ -55,13 +54,11 @@ def serve(
     allow_host: o.Hosts = None,
 ) -> None:
     """Put a policy, or a task that calibrates itself, behind an OpenAI-compatible address."""
+    from confgen.gateway.app import gateway_app, selecting_app
+    from confgen.http_server import listen
     from confgen.online.fixed import Fixed
     from confgen.online.learner import SHARE
     from confgen.tasks.loading import load_task, task_for
-
-    with needing("web"):
-        from confgen.web.gateway import gateway_app, selecting_app
-        from confgen.web.server import listen
 
     own = {"confidence": confidence, "share": share, "max_processes": max_processes}
     of_policy = {"task": task, "base_url": base_url, "log": log, "log_share": log_share}

@@ -1,1 +1,1 @@
-"""Labelling by people: what to ask, whom, and what they said. The page is in `web`."""
+"""Labelling by people: what to ask, whom, and what they said."""

@@ -14,7 +14,7 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.tree import SyntaxTreeNode
 
-from confgen.web.formulas import formula
+from confgen.labels.page.formulas import formula
 
 Node = str | list[Any]
 

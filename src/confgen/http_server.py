@@ -72,10 +72,10 @@ def new_app() -> FastAPI:
     return app
 
 
-def add_page(app: FastAPI, name: str) -> None:
-    """Serve that page at /, with its style and its script, and let it load nothing else."""
+def add_page(app: FastAPI, package: str, name: str) -> None:
+    """Serve a package's page at /, with its style and its script, and let it load nothing else."""
     for path, (suffix, kind) in _PAGE.items():
-        content = (files("confgen.web") / "page" / f"{name}.{suffix}").read_bytes()
+        content = (files(package) / f"{name}.{suffix}").read_bytes()
         app.add_route(path, Response(content, media_type=kind, headers=_HEADERS))  # type: ignore[arg-type]
 
 

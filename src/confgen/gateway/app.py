@@ -13,15 +13,15 @@ from pydantic import BaseModel, ConfigDict
 
 from confgen.core.policy import Policy
 from confgen.errors import CallFailed, Error
+from confgen.gateway import completions, responses
+from confgen.gateway.admission import admit, check_calibrated, passed_on
+from confgen.gateway.metrics import metrics
+from confgen.http_server import add_page, new_app, refusal
 from confgen.live import threads
 from confgen.live.answering import Answer
 from confgen.live.calls import Replaced, TooLong
 from confgen.online.fixed import Fixed
 from confgen.online.self_calibrating import SelfCalibrating
-from confgen.web import completions, responses
-from confgen.web.admission import admit, check_calibrated, passed_on
-from confgen.web.metrics import metrics
-from confgen.web.server import add_page, new_app, refusal
 
 _LOGGER = logging.getLogger("confgen")
 _CLIENT_LEFT = 499
@@ -68,7 +68,7 @@ def gateway_app(model: Fixed | SelfCalibrating) -> FastAPI:
     app.router.lifespan_context = lifespan
     if task.template.passthrough:
         app.state.largest_body = _LARGEST_CONVERSATION
-    add_page(app, "status")
+    add_page(app, "confgen.gateway", "status")
 
     @app.get("/status")
     async def status() -> dict[str, Any]:

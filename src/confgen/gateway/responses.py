@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from confgen.web.admission import Outside
+from confgen.gateway.admission import Outside
 
 _STATEFUL = ("previous_response_id", "conversation", "background", "prompt")
 _OF_NO_USE = ("include", "truncation", "max_tool_calls", "stream_options")

@@ -13,12 +13,12 @@ from pydantic import BaseModel
 from confgen.answers.replies import without_reasoning
 from confgen.errors import Error
 from confgen.formats.history import Entry
+from confgen.http_server import add_page, new_app
 from confgen.labels import agreement
 from confgen.labels.outcome import Outcome
+from confgen.labels.page.markup import visible
+from confgen.labels.page.views import Views
 from confgen.labels.queue import Queue
-from confgen.web.markup import visible
-from confgen.web.server import add_page, new_app
-from confgen.web.views import Views
 
 QUESTIONS = {
     "claims": "Is this claim true?",
@@ -55,7 +55,7 @@ def labelling_app(
         queue.samples.process.get("kind", ""), "Is this answer right?"
     )
     outcome = lru_cache(1)(lambda _changes: asdict(finish()))
-    add_page(app, "page")
+    add_page(app, "confgen.labels.page", "page")
 
     @app.post("/act")
     async def act(given: Action) -> JSONResponse:

@@ -13,7 +13,7 @@ from confgen.answers.structured import UNREADABLE, calls_tools, decode
 from confgen.core.data import Samples
 from confgen.labels.images import Images
 from confgen.labels.items import Items
-from confgen.web.markup import Node, code, marked, plain, rendered, visible
+from confgen.labels.page.markup import Node, code, marked, plain, rendered, visible
 
 _SPEAKER = re.compile(r"^(User|Assistant|System): ", re.MULTILINE)
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "thinking")

@@ -8,15 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-pytest.importorskip("latex2mathml")
-
 import confgen
 from confgen.formats.store import Store
 from confgen.labels.images import Images
 from confgen.labels.importing import store_table
+from confgen.labels.page.markup import rendered
+from confgen.labels.page.views import Views
 from confgen.labels.queue import Queue
-from confgen.web.markup import rendered
-from confgen.web.views import Views
 
 
 def walk(nodes):

@@ -1,1 +1,0 @@
-"""The labelling page and the gateway. They need the extra `web`."""
