@@ -24,6 +24,7 @@ TABLE_FORMATS = {
     ".ndjson": "jsonl",
     ".parquet": "parquet",
     ".pq": "parquet",
+    ".xlsx": "workbook",
 }
 _ENCODINGS = ["utf_16", "cp1252"]
 _MARKS = {
@@ -118,6 +119,14 @@ def _kind_of(path: Path) -> str | None:
             start = file.read(1 << 20)
     except OSError as error:
         raise Error(f"Cannot write {path}: {error.strerror}.") from None
+    if start.startswith(b"PK") and path.suffix.lower() == ".xlsx":
+        from python_calamine import CalamineError, load_workbook
+
+        with suppress(CalamineError), load_workbook(path) as book:
+            rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python(nrows=1)
+            start = ",".join(str(cell) for row in rows for cell in row).encode()
+    elif path.suffix.lower() == ".xlsx":
+        return None
     text = start.replace(b"\0", b"").decode("ascii", "ignore").lstrip().lower()  # Any encoding's.
     if found := next((kind for kind, mark in _MARKS.items() if re.match(mark, text)), None):
         return found

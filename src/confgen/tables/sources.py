@@ -17,7 +17,7 @@ from confgen.tables import delimited, json_lines, logs, stores
 from confgen.tables.frames import Frame, from_columns, from_records
 
 FORMATS = TABLE_FORMATS | {".eval": "inspect"} | dict.fromkeys(SUFFIXES, "store")
-FORMATS |= dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook")
+FORMATS |= dict.fromkeys((".xlsm", ".xls", ".ods"), "workbook")
 
 
 def format_of(path: Path) -> str:

@@ -71,7 +71,9 @@ def export_picked(log: PathLike, path: PathLike) -> None:
 
 def written_format(path: PathLike) -> str:
     if (kind := TABLE_FORMATS.get(Path(path).suffix.lower())) is None:
-        raise Error(f"Cannot write a table as {path}. Use .csv, .tsv, .json, .jsonl or .parquet.")
+        raise Error(
+            f"Cannot write a table as {path}. Use .csv, .tsv, .json, .jsonl, .xlsx or .parquet."
+        )
     return kind
 
 
@@ -85,6 +87,10 @@ def write(data: pl.DataFrame, path: PathLike, *, for_people: bool = False) -> No
             data.write_json(scratch)
         elif kind == "jsonl":
             data.write_ndjson(scratch)
+        elif kind == "workbook":
+            from confgen.tables.xlsx import write_xlsx
+
+            write_xlsx(pl.DataFrame([_flat(one).alias(one.name) for one in data]), scratch, path)
         else:
             safe, separator = for_spreadsheets(data, for_people), "\t" if kind == "tsv" else ","
             # A sheet for people gets the mark by which spreadsheets know UTF-8.
@@ -95,11 +101,13 @@ def for_spreadsheets(data: pl.DataFrame, numbers_too: bool = False) -> pl.DataFr
     """The table with lists as JSON, and an apostrophe before text that would run as a formula."""
     names = _as_text(pl.Series(data.columns))
     return pl.DataFrame(
-        [_cells(column, numbers_too).alias(name) for column, name in zip(data, names, strict=True)]
+        (_as_text(column, numbers_too) if column.dtype == pl.String else column).alias(name)
+        for column, name in zip(map(_flat, data), names, strict=True)
     )
 
 
-def _cells(column: pl.Series, numbers_too: bool) -> pl.Series:
+def _flat(column: pl.Series) -> pl.Series:
+    """The column, as text if a cell cannot hold its values."""
     if column.dtype.is_nested():
         cells = (
             None if cell is None else json.dumps(cell, ensure_ascii=False, default=str)
@@ -107,11 +115,10 @@ def _cells(column: pl.Series, numbers_too: bool) -> pl.Series:
         )
         return pl.Series(list(cells), dtype=pl.String)
     if column.dtype == pl.Binary:
-        return _as_text(column.bin.encode("base64"))
+        return column.bin.encode("base64")
     if column.dtype == pl.Duration:
         return column.dt.to_string()
-    is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum)
-    return _as_text(column.cast(pl.String), numbers_too) if is_text else column
+    return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else column
 
 
 def _as_text(text: pl.Series, numbers_too: bool = False) -> pl.Series:
