@@ -1,8 +1,8 @@
 """The method, read straight from its definitions in exact fractions. No code is shared."""
 
 from fractions import Fraction
-from itertools import accumulate, combinations
-from math import inf
+from itertools import accumulate, combinations, product
+from math import comb, inf
 
 
 def accumulated(name, scores):
@@ -110,4 +110,78 @@ def threshold(rule, require, examples, gamma, monotone="enforce", floor=0):
     for k, at in enumerate(points):
         if all(reached[k:]) if monotone == "average" else reached[k]:
             return at if any(select(rule, s, o, at)[0] for s, _, o in examples) else None
+    return None
+
+
+# One answer: a vote, a cascade or the best of n. A stop score is (its value, its tie-break).
+NEVER, AT_ONCE = (inf, 0), (-inf, 0)
+
+
+def leader(answers):
+    voted = [one for one in answers if one is not None]
+    return answers.index(max(voted, key=voted.count)) if voted else 0
+
+
+def lead(answers):
+    """P(Beta(a + 1, b + 1) > ½), as a binomial sum."""
+    a, b, *_ = *sorted(map(answers.count, set(answers) - {None}), reverse=True), 0, 0
+    return Fraction(sum(comb(a + b + 1, k) for k in range(a + 1)), 2 ** (a + b + 1))
+
+
+def is_final(answers, budget):
+    endings = product(["a", "b", "c", "new", None], repeat=budget - len(answers))
+    return all(leader([*answers, *more]) == leader(answers) for more in endings) and (
+        len(answers) == budget or any(answers)
+    )
+
+
+def stops(kind, sizes, example, draw, abstains):
+    """Each point at which the rule may stop: (its stop score, the item, the items used)."""
+    answers, scores, _ = example
+    points, start = [], 0
+    if kind == "first":
+        records = [t for t in range(len(scores)) if scores[t] > max(scores[:t], default=-inf)]
+        points = [((scores[t], t + 1 - draw), t, t + 1) for t in records]
+        return [*points, (NEVER, scores.index(max(scores)), len(scores))]
+    for place, size in enumerate(sizes, 1):
+        for t in range(1, size + 1):
+            own = answers[start : start + t]
+            item = start + leader(own)
+            if place == len(sizes) and not abstains and is_final(own, size):
+                return [*points, (NEVER, item, start + t)]
+            if kind == "vote":
+                points.append(((lead(own), t - draw), item, t))
+            elif t == size and answers[item] is not None and (abstains or place < len(sizes)):
+                points.append(
+                    ((scores[item] if size == 1 else lead(own), place - draw), item, start + t)
+                )
+        start += size
+    return [*points, (NEVER, None, start)]
+
+
+def selection(points, at):
+    return next((item, used) for score, item, used in points if score > at or score == NEVER)
+
+
+def against_full_run(require, example, item, full):
+    answers, _, labels = example
+    if require == "any":
+        return 1 if item is None else labels[item]
+    if item == full or (answers[item] is not None and answers[item] == answers[full]):
+        return 1
+    return 0 if require == "same" else 1 - max(0, labels[full] - labels[item])
+
+
+def one_answer_threshold(paths, examples, require, gamma):
+    candidates = sorted({AT_ONCE, *(score for points in paths for score, _, _ in points)} - {NEVER})
+    rows = [
+        [
+            against_full_run(require, one, selection(points, at)[0], points[-1][1])
+            for at in candidates
+        ]
+        for points, one in zip(paths, examples, strict=True)
+    ]
+    for k, at in enumerate(candidates):
+        if sum(min(row[k:]) for row in rows) >= (len(rows) + 1) * gamma:
+            return at if any(selection(points, at)[0] is not None for points in paths) else None
     return None

@@ -2,9 +2,9 @@
 
 import asyncio
 import re
-from fractions import Fraction
 from itertools import product
-from math import comb, inf
+from math import inf
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ import pytest
 from cases import GAMMAS, LABELS, calibration, threshold_or_none
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reference import one_answer_threshold, selection, stops
 from scipy.special import expit
 
 import confgen
@@ -20,75 +21,9 @@ from confgen.core.calibration import seeded
 from confgen.core.guarantees import guarantee_of
 from confgen.core.needed_labels import wanted
 from confgen.core.rules import RuleSpec, select_all
+from confgen.evaluation.savings import Savings
 
 ANSWERS = st.sampled_from(["a", "a", "b", "c", None])
-NEVER, AT_ONCE = (inf, 0), (-inf, 0)
-
-
-def leader(answers):
-    voted = [one for one in answers if one is not None]
-    return answers.index(max(voted, key=voted.count)) if voted else 0
-
-
-def lead(answers):
-    """P(Beta(a + 1, b + 1) > ½), as a binomial sum."""
-    a, b, *_ = *sorted(map(answers.count, set(answers) - {None}), reverse=True), 0, 0
-    return Fraction(sum(comb(a + b + 1, k) for k in range(a + 1)), 2 ** (a + b + 1))
-
-
-def is_final(answers, budget):
-    endings = product(["a", "b", "c", "new", None], repeat=budget - len(answers))
-    return all(leader([*answers, *more]) == leader(answers) for more in endings) and (
-        len(answers) == budget or any(answers)
-    )
-
-
-def stops(kind, sizes, example, draw, abstains):
-    """Each point at which the rule may stop: (its stop score, the item, the items used)."""
-    answers, scores, _ = example
-    points, start = [], 0
-    if kind == "first":
-        points = [((max(scores[: t + 1]), 0), t, t + 1) for t in range(len(scores))]
-        return [*points, (NEVER, scores.index(max(scores)), len(scores))]
-    for place, size in enumerate(sizes, 1):
-        for t in range(1, size + 1):
-            own = answers[start : start + t]
-            item = start + leader(own)
-            if place == len(sizes) and not abstains and is_final(own, size):
-                return [*points, (NEVER, item, start + t)]
-            if kind == "vote":
-                points.append(((lead(own), t - draw), item, t))
-            elif t == size and answers[item] is not None and (abstains or place < len(sizes)):
-                points.append(
-                    ((scores[item] if size == 1 else lead(own), place - draw), item, start + t)
-                )
-        start += size
-    return [*points, (NEVER, None, start)]
-
-
-def selection(points, at):
-    return next((item, used) for score, item, used in points if score > at or score == NEVER)
-
-
-def admissibility(require, example, item, full):
-    answers, _, labels = example
-    if require == "any":
-        return 1 if item is None else labels[item]
-    if answers[item] == answers[full]:
-        return 1
-    return 0 if require == "same" else 1 - max(0, labels[full] - labels[item])
-
-
-def expected_threshold(paths, examples, require, gamma):
-    candidates = sorted({AT_ONCE, *(score for points in paths for score, _, _ in points)} - {NEVER})
-    rows = [
-        [admissibility(require, one, selection(points, at)[0], points[-1][1]) for at in candidates]
-        for points, one in zip(paths, examples, strict=True)
-    ]
-    for k, at in enumerate(candidates):
-        if sum(min(row[k:]) for row in rows) >= (len(rows) + 1) * gamma:
-            return at if any(selection(points, at)[0] is not None for points in paths) else None
-    return None
 
 
 @st.composite
@@ -129,12 +64,12 @@ def rule_of(kind, require, exhausted):
 def test_the_policy_selects_as_the_definitions_do(kind, require, exhausted, data, gamma):
     sizes, examples, samples = data.draw(cases(kind))
     rule = RuleSpec(**rule_of(kind, require, exhausted)).build()
-    draws = np.zeros(len(examples)) if kind == "first" else seeded(samples, rule, 0)[0]
+    draws = seeded(samples, rule, 0)[0]
     paths = [
         stops(kind, sizes, one, u, exhausted == "abstain")
         for one, u in zip(examples, draws, strict=True)
     ]
-    at = expected_threshold(paths, examples, require, gamma)
+    at = one_answer_threshold(paths, examples, require, gamma)
     try:
         policy = calibrate(samples, float(gamma), **rule_of(kind, require, exhausted))
     except confgen.Unreachable:
@@ -215,6 +150,19 @@ def stages(rng, n, skills=(0.5, 3), costs=(1, 20)):
     )
 
 
+def often_unreadable(rng, n):
+    """Simulated best of six: on half of the questions, no reply has an answer."""
+    answers = np.where(rng.random((n, 1)) < 0.5, None, rng.choice(list("aaaab"), (n, 6)))
+    return Samples(rng.random((n, 6)), rng.random((n, 6)) < 0.5, answers=answers)
+
+
+def is_same(samples, own, full):
+    """For two masks with one item an example."""
+    answers = samples.columns.values("answer")
+    pairs = zip(np.flatnonzero(own), np.flatnonzero(full), strict=True)
+    return np.array([a == b or answers[a] == answers[b] is not None for a, b in pairs])
+
+
 FOUR = {"skills": (-2, 1.5, 0, 3), "costs": (1, 1.5, 15, 20)}
 
 
@@ -226,8 +174,9 @@ FOUR = {"skills": (-2, 1.5, 0, 3), "costs": (1, 1.5, 15, 20)}
         (stages, "cascade", 99),
         (lambda rng, n: stages(rng, n, **FOUR), "cascade", 249),
         (lambda rng, n: stages(rng, n, (1,) * 6, (1,) * 6), "first", 99),
+        (often_unreadable, "first", 99),
     ],
-    ids=["vote", "two stages", "four stages", "best of n"],
+    ids=["vote", "two stages", "four stages", "best of n", "unreadable replies"],
 )
 def test_the_sentence_holds_as_it_is_printed(simulate, select, n, require):
     rng, true, levels, fresh = (
@@ -243,7 +192,7 @@ def test_the_sentence_holds_as_it_is_printed(simulate, select, n, require):
         own = select_all(
             fresh, policy.selector, np.full(8000, policy.threshold), rng.random(8000)
         ).mask
-        kept = fresh.answers[own] == fresh.answers[full]
+        kept = is_same(fresh, own, full)
         if require == "no-worse":
             kept |= fresh.labels[own] >= fresh.labels[full]
         assert fresh.labels[own].mean() >= fresh.labels[full].mean() - (1 - kept.mean()) - 1e-9
@@ -258,7 +207,7 @@ def test_the_sentence_holds_as_it_is_printed(simulate, select, n, require):
         in policy.promise
     )
     assert "ceiling" not in policy.promise
-    assert 0.9 - 0.009 < np.mean(true) < (0.975 if select == "first" else 0.945)
+    assert 0.9 - 0.009 < np.mean(true) < 0.945
     assert np.mean(np.less(true, levels)) <= 0.09
 
 
@@ -359,7 +308,8 @@ def test_the_alternatives_are_each_model_and_their_best_mix():
         "best random mix",
     ]
     answers = data.columns.values("answer").reshape(-1, 4)
-    same = (answers == answers[:, 3:]).mean(axis=0)
+    read = np.not_equal(answers, None)
+    same = [*((answers == answers[:, 3:]) & read).mean(axis=0)[:3], 1]
     assert table["admissibility"].to_list() == pytest.approx([*same, 0.9])
     assert table["cost"][4] == pytest.approx(20 - 18.5 * 0.1 / (1 - same[1]))
 
@@ -371,6 +321,58 @@ def test_an_audit_needs_no_labels_and_sees_harder_traffic():
     assert not confgen.audit(policy, Samples(answers=steady)).alarm
     assert confgen.audit(policy, Samples(answers=rng.choice(list("ab"), (2000, 15)))).alarm
     assert confgen.audit(policy, Samples(answers=steady[:, :2])).alarm
+
+
+def test_two_replies_with_no_answer_differ_in_every_figure():
+    data = Samples([[0, 1]] * 30 + [[0, 1]] * 30, answers=[[None, None]] * 30 + [["a", "a"]] * 30)
+    result = confgen.evaluate(data, 0.3, select="first", require="same", splits=20)
+    assert result.alternatives["admissibility"].to_list() == pytest.approx([0.5, 1])
+    assert result.table.filter(rule="fixed k")["admissibility"][0] == pytest.approx(0.5, abs=0.1)
+    policy = calibrate(data, 0.3, select="first", require="same")
+    assert Savings.of(policy, policy.apply(data)).agreement == 0.5
+    assert confgen.audit(policy, data).watches[0].admissibility == 0.5
+
+
+def tied(rng, n):
+    """Simulated best of ten, by a verifier with three grades."""
+    right = rng.random((n, 10)) < rng.beta(2, 2, (n, 1))
+    scores = (rng.normal(size=right.shape) + 1.5 * right).round().clip(0, 2)
+    return Samples(scores, right, answers=np.where(right, "0", rng.choice(list("123"), (n, 10))))
+
+
+@pytest.mark.parametrize("require", ["same", "no-worse"])
+def test_best_of_n_breaks_ties_unless_max_is_asked_for(require, tmp_path):
+    data = tied(np.random.default_rng(0), 900)
+    rules = {"name": "first", "object": confgen.First(), "max": confgen.First("max")}
+    table = confgen.evaluate(data, 0.98, select=rules, require=require, splits=30).table
+    assert table["admissibility"][:3].to_list() == pytest.approx([0.98, 0.98, 1], abs=0.005)
+    assert table["calls"][0] == table["calls"][1] < 0.97 * table["calls"][2]
+    for select in rules.values():
+        policy = calibrate(data, 0.98, select=select, require=require)
+        policy.save(tmp_path / "p.json")
+        assert confgen.load(tmp_path / "p.json") == policy
+    assert not policy.selector.random
+    assert not calibrate(data, 0.6, select="first").selector.random
+
+
+def test_a_stored_best_of_n_policy_selects_as_it_did():
+    policy = confgen.load(Path(__file__).parents[1] / "stored" / "first-same-policy-2.json")
+    sequences = [2, 0, 0, 0], [1, 1, 1, 2], [0, 1, 1, 0], [0, 0, 1, 2]
+    picks = [policy.step(scores, list("abcd")) for scores in sequences]
+    assert [(*one.indices, one.used) for one in picks] == [(0, 1), (3, 4), (1, 4), (3, 4)]
+    assert not policy.selector.random
+
+
+def test_best_of_n_steps_without_a_key_as_the_most_cautious_draw_would():
+    data = tied(np.random.default_rng(0), 900)
+    policy = calibrate(data, 0.9, select="first", require="same")
+    used = np.array([policy.apply(data, keys=np.arange(900) + 900 * k).used for k in range(60)])
+    differ = np.flatnonzero(np.ptp(used, axis=0))
+    assert len(differ) > 5
+    for example in differ[:20]:
+        scores = data.scores.reshape(-1, 10)[example]
+        steps = (policy.step(scores[:count]) for count in range(11))
+        assert next(filter(None, steps)).used == used[:, example].max()
 
 
 DATA = stages(np.random.default_rng(0), 300, **FOUR)

@@ -151,7 +151,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "accumulate", ["max", "sum", "mean", "mean:3", "ema:0.3", "mix", "max-mix"]
+    "accumulate", ["max", "sum", "mean", "mean:3", "ema:0.3", "mix", "max-mix", "record"]
 )
 def test_a_long_run_stops_where_select_does_without_starting_over(accumulate, monkeypatch):
     scores = np.random.default_rng(0).random((30, 200)) * np.linspace(0.1, 1, 200)

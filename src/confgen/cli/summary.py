@@ -96,7 +96,10 @@ def _meaning(selector: Selector, at: float) -> str:
         return f"stop once the leading answer is {share(at)} sure"
     return {
         "max": f"stop at the first score above {at:.4g}",
-        "max-mix": f"stop at the first score above {at:.4g}",
+        **dict.fromkeys(
+            ("max-mix", "record"),
+            f"stop at the first score above {at:.4g}, or on some ties with it",
+        ),
         "sum": f"stop once the scores add up to more than {at:.4g}",
         "mean": f"stop once the mean score is above {at:.4g}",
         "ema": f"stop once the smoothed score is above {at:.4g}",

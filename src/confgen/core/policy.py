@@ -153,12 +153,18 @@ class Policy:
         """Given the sequence so far, return the selection, or None if another item is needed."""
         if self.selector.stop_score is None:
             raise Error(f"{self.selector.name} needs the whole sequence. Use `select`.")
-        if self.selector.random and key is None:
+        if not self.selector.random or key is not None:
+            growing = self.start(group, weight, key)
+        elif self.selector.stop_score.name == "record" and self.rule.monotone == "enforce":
+            # A draw of 1 selects as any other does at a higher λ, which enforced curves cover.
+            threshold = self.threshold_for(group, weight)
+            growing = Growing(self.selector, self.provenance, threshold, np.ones(1))
+        else:
             raise Error(
                 "This policy breaks ties with one draw for each example, so `step` needs a `key` "
                 "that stays the same throughout an example and differs between examples."
             )
-        growing = self.start(group, weight, key).holding(scores, outputs)
+        growing = growing.holding(scores, outputs)
         return growing.finish() if growing.has_stopped() else None
 
     def run(

@@ -38,7 +38,8 @@ class Savings:
             full = select_all(samples, selector, np.full(len(samples), np.inf), draws).mask
             answered = ~chosen.abstained
             full &= np.repeat(answered, samples.lengths)
-            agreement = float(np.mean(samples.answers[chosen.mask] == samples.answers[full]))
+            same = (answers := samples.answers[full]) == samples.answers[chosen.mask]
+            agreement = float(np.mean(chosen.mask[full] | (same & (answers >= 0))))
             accuracy = _accuracies(samples, chosen.mask, full)
         before = np.append(0, selector.generates(samples.budget).cumsum())
         spans = selector.spans if isinstance(selector, Cascade) else ()

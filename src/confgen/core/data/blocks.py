@@ -56,12 +56,12 @@ class Block:
 
     @cached_property
     def answers(self) -> Array:
-        """Numbers that are equal exactly where two items have an answer, and the same one."""
+        """Numbers that are equal exactly where the answers are. No answer equals only itself."""
         return np.where(self.votes < 0, np.arange(self.steps)[:, None], self.votes)
 
     @cached_property
     def votes(self) -> Array:
-        """Numbers that are equal exactly where the answers are; −1 for no answer."""
+        """As `answers`, but −1 for every item with no answer."""
         return self.matrix(self.samples.answers)
 
     @cached_property

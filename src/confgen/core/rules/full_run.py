@@ -26,7 +26,7 @@ class AgainstFullRun(Requirement):
     def bounds(self, path: Iterable[Segment], block: Block) -> Iterator[Scored]:
         *_, last = path = list(path)
         for segment in path:
-            same = _picked(segment, block.votes) == _picked(last, block.votes)[-1]
+            same = _picked(segment, block.answers) == _picked(last, block.answers)[-1]
             least, most = self.different(segment, last, block)
             low = np.where(same, 1.0, least)
             yield segment, low, low if most is least else np.where(same, 1.0, most)

@@ -28,6 +28,13 @@ PostProcess = Callable[[list[int], list[float], list[Any] | None], Iterable[int]
 """From the picked positions, and the scores and outputs so far, to the positions to return."""
 
 
+class _Usual(str):
+    """An option that the user left at its default."""
+
+
+_USUAL_STOP_SCORE = _Usual("max")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Selector(ABC):
     """What all selectors share.
@@ -109,6 +116,10 @@ class Selector(ABC):
         """Itself, with what it must know of how sequences are laid out. It sees no label."""
         return self
 
+    def against_full_run(self) -> Self:
+        """Itself, with the defaults that suit a comparison with its full run."""
+        return self
+
     def check(self, samples: Samples) -> None:
         """Refuse examples that it cannot select from."""
         if self.reads_scores and samples.unscored:
@@ -147,7 +158,7 @@ class Selector(ABC):
 class Stopping(Selector):
     """A selector that stops at the first item whose accumulated score is above λ."""
 
-    accumulate: str | StopScore | Callable[[list[float]], float] = "max"
+    accumulate: str | StopScore | Callable[[list[float]], float] = _USUAL_STOP_SCORE
     exhausted: str = "keep"
 
     never_empty = True
@@ -166,6 +177,9 @@ class Stopping(Selector):
     @property
     def abstains(self) -> bool:
         return self.exhausted == "abstain"
+
+    def against_full_run(self) -> Self:
+        return replace(self, accumulate="record") if isinstance(self.accumulate, _Usual) else self
 
     def path(self, block: Block, at: float | None) -> Iterator[Segment]:
         peaks = self.stop_score.peaks(block)

@@ -50,6 +50,8 @@ class RuleSpec(dict[str, Any]):
             raise Error(f"`select` must be a selector, such as confgen.First(), not {select!r}.")
         usual = "same" if select.compares and not select.abstains else "any"
         requirement = _requirement(self.get("require", usual)) if select.selects else AsMeasured()
+        if requirement.against_full_run:
+            select = select.against_full_run()
         floor = typed(self.get("floor", 0), "floor")
         return Rule(select, requirement, self.get("monotone", "enforce"), floor)
 

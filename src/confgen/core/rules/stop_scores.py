@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from confgen.core.data import Array, Block, scan
+from confgen.core.rules.segments import from_minus_infinity
 from confgen.errors import Error, check_choice
 from confgen.functions import function_name
 
-NAMES = ("max", "sum", "mean", "ema", "count", "mix", "max-mix", "auto")
+NAMES = ("max", "sum", "mean", "ema", "count", "mix", "max-mix", "record", "auto")
 
 
 @dataclass
@@ -124,7 +125,7 @@ class Running(StopScore):
 
     @property
     def random(self) -> bool:
-        return self.kind in ("mix", "max-mix")
+        return self.kind in ("mix", "max-mix", "record")
 
     def peaks(self, block: Block) -> Array:
         return self.along(block) if self.kind == "max" else super().peaks(block)
@@ -147,6 +148,11 @@ class Running(StopScore):
                 return seen.carried
             case "max-mix", _:
                 return float(with_ties_broken(np.array(score), count - seen.draw))
+            case "record", _:
+                if count > 1 and score <= seen.carried:
+                    return -np.inf
+                seen.carried = score
+                return float(with_ties_broken(np.array(score), count - seen.draw))
             case _:
                 return count - (seen.draw if self.kind == "mix" else 0)
 
@@ -168,6 +174,11 @@ class Running(StopScore):
                 return np.asarray(count - block.draws)
             case "max-mix", _:
                 return with_ties_broken(scores, count - block.draws)
+            case "record", _:
+                # An item that only equals the best so far is never the full run's, which takes the
+                # earliest. Stopping on it would pull down the enforced curve at every lower λ.
+                leads = scores > from_minus_infinity(scan(np.maximum, scores)[:-1])
+                return np.where(leads, with_ties_broken(scores, count - block.draws), -np.inf)
             case _:
                 return np.broadcast_to(count, scores.shape)
 
