@@ -5,9 +5,11 @@ import hashlib
 import os
 import re
 import secrets
+import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +28,8 @@ TABLE_FORMATS = {
     ".pq": "parquet",
     ".xlsx": "workbook",
 }
-_ENCODINGS = ["utf_16", "cp1252"]
+ENCODING = ContextVar[str | None]("encoding", default=None)
+"""What the user says that files are in, if they are not UTF-8."""
 _MARKS = {
     "run store": "sqlite format 3",
     "policy": r'(?s)\{.*?"format":\s*"confgen-policy"',
@@ -48,20 +51,48 @@ def read_text(path: PathLike) -> str:
     return decoded(read_bytes(path), path)
 
 
-def decoded(raw: bytes, path: PathLike) -> str:
-    """The text, without its byte-order mark. Given more encodings, the library guesses wrong."""
-    with suppress(UnicodeDecodeError):  # The library takes some valid UTF-8 for Windows-1252.
-        return raw.decode("utf-8-sig")
-    from charset_normalizer import from_bytes
+@contextmanager
+def reading_as(encoding: str | None) -> Iterator[None]:
+    """Within the block, read text that is not UTF-8 in this encoding."""
+    try:
+        "".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise Error(f"Unknown encoding {encoding!r}. Use a name such as cp1250 or gbk.") from None
+    token = ENCODING.set(encoding or ENCODING.get())
+    try:
+        yield
+    finally:
+        ENCODING.reset(token)
 
-    if (
-        found := from_bytes(raw, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    ) is None:
+
+def decoded(raw: bytes, path: PathLike) -> str:
+    """Decode a file, less its byte-order mark. Warns if a code page had to be guessed."""
+    if not (given := ENCODING.get()) or b"\0" not in raw:  # UTF-16 can be valid UTF-8.
+        with suppress(UnicodeDecodeError):  # chardet takes some valid UTF-8 for something else.
+            return raw.decode("utf-8-sig")
+    from chardet import EncodingEra, detect
+
+    era = EncodingEra.MODERN_WEB
+    name = (
+        given or detect(raw, encoding_era=era, max_bytes=len(raw), prefer_superset=True)["encoding"]
+    )
+    advice = 'name its encoding with --encoding (encoding=), or save it as UTF-8 ("CSV UTF-8")'
+    try:
+        text = raw.decode(name := name or "utf-8").removeprefix("\ufeff")
+    except UnicodeError as error:
+        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise Error(
-            f"{path} does not read as UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 (in a "
-            'spreadsheet: "CSV UTF-8").'
+            f"{path}, line {line}, does not read as {name}. If it is text, {advice}."
+        ) from None
+    if not given and not name.lower().startswith("utf"):
+        at = found.start() if (found := re.search(r"[^\0-\x7f]", text)) else 0
+        word = re.search(r"\w*[^\0-\x7f]\w*|$", text[max(at - 20, 0) : at + 20])
+        warnings.warn(
+            f"{path} is not UTF-8, and was read as {name}, with words such as {word and word[0]!r}. "
+            f"If that looks wrong, {advice}.",
+            stacklevel=1,
         )
-    return str(found)
+    return text
 
 
 def content_digest(path: Path) -> str:

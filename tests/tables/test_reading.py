@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -74,6 +75,7 @@ FILES = {
     "index column.csv": FRAME.to_csv(),
     "bom.csv": CLEAN.encode("utf-8-sig"),
     "utf16.txt": FRAME.to_csv(sep="\t", index=False, lineterminator="\r\n").encode("utf-16"),
+    "utf16 with no mark.csv": CLEAN.encode("utf-16-le"),
     "title.csv": "Results, final; v2,,,,\n\n" + CLEAN,
     "blank rows.csv": CLEAN.replace("\n7,1", "\n\n,,,,\n7,1") + ",,,,\n\n",
     "case.csv": CLEAN.replace("id,step,score,admissible", " ID,Step, SCORE ,Admissible"),
@@ -107,7 +109,8 @@ FILES = {
 def test_every_habit_gives_the_clean_files_result(tmp_path, name):
     content = FILES[name]
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    check(confgen.read(tmp_path / name))
+    with pytest.warns(match="'Zürich'") if name == "excel.csv" else nullcontext():
+        check(confgen.read(tmp_path / name))
 
 
 @pytest.mark.parametrize(
@@ -168,9 +171,8 @@ def test_a_fault_is_named(tmp_path, old, new, message):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("f.csv", "id,score,input\n1,1,Привет как дела\n".encode("cp1251"), "CSV UTF-8"),
-        ("f.csv", "id,score,input\n1,1,東京はどこですか\n".encode("shift_jis"), "CSV UTF-8"),
-        ("f.csv", CLEAN.encode("utf-16-le"), "as UTF-8"),
+        ("f.csv", gzip.compress(CLEAN.encode()), "does not read as.*CSV UTF-8"),
+        ("f.csv", CLEAN.replace("ü", "u").encode("utf-16-le"), "as UTF-8"),
         ("f.csv.gz", gzip.compress(CLEAN.encode())[:-9], "Cannot read"),
         ("f.xlsx", workbook({"Old": ROWS, "New": ROWS}), "'Old' and 'New' could both"),
         ("f.xlsx", workbook({"A": [[], ["id", "score"], ["a", "high"]]}), "row 3: 'score'"),
@@ -246,7 +248,10 @@ def test_an_apostrophe_is_text_unless_we_wrote_it(tmp_path):
 
 
 @settings(max_examples=500)
-@given(st.text(min_size=1), st.sampled_from(["", "# coding: cp1252\n", "id,output\n1,"]))
+@given(
+    st.text(min_size=1),
+    st.sampled_from(["", "# coding: cp1252\n", "id,output\n1,", "GIF89a", "\x1b$B$3$s\x1b(B"]),
+)
 def test_utf_8_is_never_taken_for_anything_else(text, start):
     text = start + text.replace("\0", "").replace("\ufeff", "")
     assert decoded(text.encode(), "f") == text

@@ -4,6 +4,7 @@ import signal
 import sqlite3
 import sys
 import warnings
+from functools import cache
 from typing import Annotated
 
 import typer
@@ -49,7 +50,9 @@ for command in (
     audit.audit,
     export.export,
 ):
-    app.command()(with_flags(command))
+    app.command()(
+        with_flags(command, command not in (demo.demo, run.chat, serve.serve, audit.plan))
+    )
 
 
 def _version(asked: bool) -> None:
@@ -74,7 +77,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
+    once = cache(complain)  # A command may read a file twice.
+    warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
     # As with Ctrl-C, what is in flight is stored and every store is closed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

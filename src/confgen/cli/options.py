@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from typer import Argument, Option
 
 import confgen
+from confgen.files import ENCODING, reading_as
 
 if TYPE_CHECKING:
     from confgen.core.rules import Rule
@@ -41,6 +42,9 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing 
 References = Annotated[
     Path | None,
     Option(metavar="FILE", help="A table of each id's reference, for a log that has none."),
+]
+Encoding = Annotated[
+    str | None, _name("Of a file that is not UTF-8, such as cp1250. [default: a guess]")
 ]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Do the work on this Ray cluster.")]
 TaskFile = Annotated[
@@ -251,18 +255,19 @@ class CalibrationFlags(PromiseFlags):
     ] = None
 
 
-def with_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """The command, with the flags of each dataclass that it takes in place of that parameter."""
+def with_flags(command: Callable[..., None], reads_files: bool) -> Callable[..., None]:
+    """The command, with the flags of each dataclass that it takes, and `--encoding`."""
     own = inspect.signature(command).parameters.values()
     groups = {one.name: one.annotation for one in own if is_dataclass(one.annotation)}
 
     @wraps(command)
-    def run(**given: Any) -> None:
+    def run(encoding: str | None = None, **given: Any) -> None:
         made = {
             name: kind(**{flag.name: given.pop(flag.name) for flag in fields(kind)})  # type: ignore[operator]
             for name, kind in groups.items()
         }
-        command(**given, **made)
+        with reading_as(encoding):
+            command(**given, **made)
 
     flags = [
         flag.replace(kind=flag.KEYWORD_ONLY)
@@ -271,6 +276,10 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
             inspect.signature(one.annotation).parameters.values() if one.name in groups else [one]
         )
     ]
+    if reads_files:
+        flags.append(
+            inspect.Parameter("encoding", flags[0].kind, default=None, annotation=Encoding)
+        )
     vars(run)["__signature__"] = inspect.Signature(flags)
     run.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return run
@@ -278,7 +287,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 def as_flags(*groups: Any) -> list[str]:
     """The flags that were given, as they are typed."""
-    words = []
+    words = ["--encoding", encoding] if (encoding := ENCODING.get()) else []
     for group, flag in ((one, flag) for one in groups for flag in fields(one)):
         if (value := getattr(group, flag.name)) and value != flag.default:
             for one in value if isinstance(value, list) else [value]:

@@ -46,7 +46,8 @@ def read(raw: bytes, source: str, expected: Collection[str]) -> Frame:
             raise Error(f"{source} is empty.")
         if "\0" in "".join(layout.header):
             raise Error(
-                f"{source} is no text, or is UTF-16 with no byte-order mark. Save it as UTF-8."
+                f"{source} is no text, or is UTF-16 with no byte-order mark. Save it as UTF-8, "
+                "or name its encoding with --encoding (encoding=)."
             )
         rows, names = _rows(text, source, layout), list(map(str, range(len(layout.header))))
         parts = [pl.DataFrame(schema=dict.fromkeys(names, pl.String))]

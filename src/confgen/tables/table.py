@@ -16,6 +16,7 @@ from confgen.core.data import POLICY_COLUMNS
 from confgen.core.data.columns import Array, as_objects
 from confgen.core.data.samples import Samples, answer_counts, first_answers, floored, kind_of
 from confgen.errors import Error
+from confgen.files import reading_as
 from confgen.tables import cells, derived
 from confgen.tables.frames import Frame, find, fold, lacking, renamed, require
 from confgen.tables.identity import refuse_merged
@@ -35,6 +36,7 @@ def read(
     references: Any = None,
     answer: Any = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
 ) -> Samples:
     """Read examples from a file, or from a pandas, Polars or Arrow table.
 
@@ -46,12 +48,14 @@ def read(
     labels "match", "contains", "f1" and "numeric" from the references. `references` is a table of
     the examples' further columns, by `id`, for a source that lacks them. `answer` is the kind of
     answer that these and `auto` compare: a name such as "number", a function or an `AnswerKind`.
-    `columns` says what the table calls any other column, as in {"reference": "answer"}.
+    `columns` says what the table calls any other column, as in {"reference": "answer"}. `encoding`
+    is that of a text file that is not UTF-8, such as "cp1250"; without it, it is guessed.
 
     >>> confgen.read({"id": [1, 1, 2], "score": [0.2, 0.9, 0.7], "admissible": ["no", "yes", "no"]})
     <Samples: 2 labelled examples, 3 items>
     """
-    table = Table.open(source, score, id, label, references=references, columns=columns)
+    with reading_as(encoding):
+        table = Table.open(source, score, id, label, references=references, columns=columns)
     return table.read_as(answer).samples(score, label)
 
 
