@@ -88,8 +88,8 @@ def decoded(raw: bytes, path: PathLike) -> str:
         at = found.start() if (found := re.search(r"[^\0-\x7f]", text)) else 0
         word = re.search(r"\w*[^\0-\x7f]\w*|$", text[max(at - 20, 0) : at + 20])
         warnings.warn(
-            f"{path} is not UTF-8, and was read as {name}, with words such as {word and word[0]!r}. "
-            f"If that looks wrong, {advice}.",
+            f"{path} is not UTF-8, and was read as {name}, with words such as "
+            f"{word and word[0]!r}. If that looks wrong, {advice}.",
             stacklevel=1,
         )
     return text

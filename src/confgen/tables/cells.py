@@ -20,6 +20,8 @@ def numbers(frame: Frame, name: str) -> Array:
         return column.cast(pl.Float64).to_numpy()
     if column.dtype.is_nested() or column.dtype == pl.Object:
         raise Error(f"{frame.source}: column {name!r} must hold one number for each item.")
+    if frame.stored_numbers and column.dtype == pl.String:
+        column = column.replace(frame.stored_numbers)
     values = column.cast(pl.String).cast(pl.Float64, strict=False)
     if not values.null_count():
         return values.to_numpy()

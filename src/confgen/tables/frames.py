@@ -28,6 +28,8 @@ class Frame:
     """How the items were made and judged, if the source says."""
     is_log: bool = False
     """Whether another tool wrote it, so that it cannot be expected to have a score or a label."""
+    stored_numbers: Mapping[str, str] | None = None
+    """The number behind each text that a workbook shows for one, as 1234.5 for $1,234.50."""
 
     def where(self, index: int) -> str:
         return f"{self.source}, {self.unit} {self.rows[index]}"

@@ -29,7 +29,9 @@ def find_header(
     return best
 
 
-def under(header: Sequence[str], cells: pl.DataFrame, skipped: int, source: str) -> Frame:
+def under(
+    header: Sequence[str], cells: pl.DataFrame, skipped: int, source: str, is_escaped: bool = True
+) -> Frame:
     """The table whose `cells`, as text, follow a header in row `skipped`."""
     names: list[str] = []
     for place, cell in enumerate(header, 1):
@@ -47,7 +49,7 @@ def under(header: Sequence[str], cells: pl.DataFrame, skipped: int, source: str)
     if len(idle := doubtful.filter(data[doubtful].select(is_header | is_blank).to_series())):
         kept = np.isin(np.arange(len(data)), idle, invert=True)
         data, rows = data.filter(kept), rows[kept]
-    if any(ours <= set(map(fold, names)) for ours in _OURS):
+    if is_escaped and any(ours <= set(map(fold, names)) for ours in _OURS):
         data = data.select(pl.all().str.replace(f"^'{FORMULA}", "$1"))
     unnamed = (name for name, cell in zip(names, header, strict=True) if not cell.strip())
     return Frame(data.drop(name for name in unnamed if (data[name] == "").all()), rows, source)

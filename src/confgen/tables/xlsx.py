@@ -9,6 +9,7 @@ from xlsxwriter import Workbook
 from confgen.errors import Error
 from confgen.files import PathLike
 
+AUTHOR = "confgen"
 _ROWS, _COLUMNS, _CHARACTERS = 1_048_575, 16_384, 32_767
 _OTHERS = "Write .csv, .jsonl or .parquet instead."
 
@@ -28,6 +29,7 @@ def write_xlsx(data: pl.DataFrame, scratch: Path, path: PathLike) -> None:
             f"and Excel holds {_ROWS:,} and {_COLUMNS:,}. {_OTHERS}"
         )
     book = Workbook(written := io.BytesIO(), {"in_memory": True})
+    book.set_properties({"author": AUTHOR})
     sheet = book.add_worksheet()
     sheet.freeze_panes(1, 0)
     sheet.set_column(0, data.width - 1, 16)
