@@ -15,6 +15,7 @@ from confgen.formats import store
 from confgen.formats.store_file import SUFFIXES
 from confgen.tables import delimited, json_lines, logs, stores
 from confgen.tables.frames import Frame, from_columns, from_records
+from confgen.tables.records import recorded
 
 FORMATS = TABLE_FORMATS | {".eval": "inspect"} | dict.fromkeys(SUFFIXES, "store")
 FORMATS |= dict.fromkeys((".xlsm", ".xls", ".ods"), "workbook")
@@ -53,7 +54,7 @@ def open_frame(source: Any, expected: Collection[str], known: Collection[str] = 
     frame = _file(Path(source), expected, known) if is_path else _table(source, "the table")
     if frame.data.is_empty():
         raise Error(f"There are no rows in {frame.source}.")
-    return frame
+    return recorded(frame)
 
 
 def _file(path: Path, expected: Collection[str], known: Collection[str]) -> Frame:

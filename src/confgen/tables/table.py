@@ -238,6 +238,8 @@ class Table:
         if self._is_derived(score):
             told["score_from_text"] = True
         process = self.frame.process
+        if process and (fold(names["label"]) != "admissible" or self.has("admissible (input)")):
+            process = {name: value for name, value in process.items() if name != "judged_by"}
         if told:
             process = {**(process or {}), **told}
             if "generator" not in process:

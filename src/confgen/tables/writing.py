@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from confgen.core.rules import Selections, lookahead, spent
+from confgen.core.rules import Selections, spent
 from confgen.errors import Error
 from confgen.files import TABLE_FORMATS, PathLike, check_output, replacing
 from confgen.tables.frames import find, fold
 from confgen.tables.headers import FORMULA
+from confgen.tables.records import with_record
 from confgen.tables.sources import open_frame
 from confgen.tables.table import STANDARD, Table
 
@@ -51,9 +52,7 @@ def export(source: Any, path: PathLike) -> None:
     821
     """
     check_output(path, "table", source)
-    frame = open_frame(source, STANDARD)
-    looks_ahead = {lookahead.STATED: True} if (frame.process or {}).get(lookahead.STATED) else {}
-    write(frame.data.with_columns(**looks_ahead), path)
+    write(with_record(open_frame(source, STANDARD)), path)
 
 
 def export_picked(log: PathLike, path: PathLike) -> None:
