@@ -12,6 +12,8 @@ def amount(value: float, unit: str | None) -> str:
 
 
 def ratio(own: float, full: float) -> str:
+    if own > full > 0:
+        return f" ({own / full - 1:.1%} more, so it saves nothing)"
     if not 0 < own < full:
         return " (so it saves nothing)" if own >= full else ""
     return f" ({full / own:.{1 + (full < 1.1 * own)}f} times less)"

@@ -60,13 +60,15 @@ def evaluate(
     from confgen.evaluation.verdict import verdict
 
     check_output(report, "report", *files, references)
-    if len(set(files)) < len(files):
-        raise confgen.Error("A file is given twice.")
+    titles = _titles(files)
     foreseen = {file: rule.foreseen(file, promise.among_answered) for file in files}
     with minding_labels(files[0], foreseen[files[0]]), waiting("evaluating"):
-        read = {str(file): table.read(file, references, foreseen[file]) for file in files}
+        read = {
+            title: table.read(file, references, foreseen[file])
+            for title, file in zip(titles, files, strict=True)
+        }
         first, is_default = (
-            read[str(files[0])],
+            read[titles[0]],
             rule == o.RuleFlags(require=rule.require, cost=rule.cost),
         )
         result = confgen.evaluate(
@@ -106,7 +108,7 @@ def evaluate(
         return
     say(result)
     if study.alternatives is not None:
-        whose = f" of {files[0]}" * (len(files) > 1)
+        whose = f" of {titles[0]}" * (len(files) > 1)
         say(f"\nWith no threshold, on all the examples{whose}:")
         say(text_table(study.alternatives, "rule"))
     if len(groups := result.by_group.filter(rule=study.name, gamma=study.gamma)):
@@ -118,3 +120,12 @@ def evaluate(
         paragraph(" ".join([f"{name}: {found.headline}", *found.findings]))
     if report:
         say(f"\nReport saved to {report}.")
+
+
+def _titles(files: list[Path]) -> list[str]:
+    """The files' names, with only as many folders as tell them apart: a report is passed on."""
+    paths = [file.absolute().parts for file in files]
+    for depth in range(1, max(map(len, paths)) + 1):
+        if len(set(titles := ["/".join(parts[-depth:]) for parts in paths])) == len(files):
+            return titles
+    raise confgen.Error("A file is given twice.")

@@ -4,7 +4,6 @@ import hashlib
 import math
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from confgen.answers.kinds import AnswerKind, Tally
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.core.data import Array, Block, Provenance, Samples, blocks
 from confgen.core.data.columns import Given, as_objects
-from confgen.core.rules import Selection, Selections, Selector, select_all, spent
+from confgen.core.rules import Selection, Selections, Selector, select_all
 from confgen.core.rules.stop_scores import OfAnswers, Seen
 from confgen.errors import Error
 
@@ -56,8 +55,7 @@ def selected(
                 name = f"In these data, {samples.name(block.examples[going][0])}"
                 name = name if len(samples) > 1 else "The sequence"
                 raise _ended_early(name, block.steps, source)
-    generated = selector.generates(samples.budget)
-    return replace(chosen, spent=spent(samples, generated, np.arange(len(samples)), chosen.used))
+    return chosen
 
 
 def _ended_early(name: str, count: int, source: Provenance) -> Error:

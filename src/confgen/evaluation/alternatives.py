@@ -13,7 +13,7 @@ import polars as pl
 
 from confgen.core.data import Array, Block, blocks, gather
 from confgen.core.fitting.setting_aside import stand_in
-from confgen.core.rules import Cascade, Single
+from confgen.core.rules import Cascade, Single, spent
 from confgen.evaluation.trials import Trial
 
 FULL, MIX = "full run", "best random mix"
@@ -31,12 +31,16 @@ def alternatives(trial: Trial, gammas: Sequence[float]) -> pl.DataFrame | None:
         or trial.calibration.cut.any()
     ):
         return None
-    totals, shares = np.zeros((1, 1)), trial.plan.shares / trial.plan.shares.sum()
+    choices, shares = _choices(trial), trial.plan.shares / trial.plan.shares.sum()
+    totals = np.zeros((len(_MEASURES), len(choices)))
     for block in blocks(samples, np.zeros(len(samples))):
-        names, values = _choices(trial, block)
-        totals = totals + values @ shares[block.examples]
+        totals[:2] += _results(trial, block) @ shares[block.examples]
+    for place, mask in enumerate(choices.values()):
+        cost = spent(samples, mask, np.arange(len(samples)), at_once=True)
+        totals[2, place] = mask.cumsum()[samples.lengths - 1] @ shares
+        totals[3, place] = np.nan if cost is None else cost @ shares
     rows: list[tuple[Any, ...]] = [
-        (name, None, *row) for name, row in zip(names, totals.T, strict=True)
+        (name, None, *row) for name, row in zip(choices, totals.T, strict=True)
     ]
     if isinstance(rule.selector, Cascade):
         rows += [(MIX, gamma, *mix) for gamma in gammas for mix in _mix(totals.T, gamma)]
@@ -45,29 +49,30 @@ def alternatives(trial: Trial, gammas: Sequence[float]) -> pl.DataFrame | None:
     return table.drop(name for name in _MEASURES if table[name].is_null().all())
 
 
-def _choices(trial: Trial, block: Block) -> tuple[list[str], Array]:
-    """Their names, and their results by [measure, choice, example]. The full run is last."""
+def _choices(trial: Trial) -> dict[str, Array]:
+    """A mask of the steps that each one draws, in one request. The full run is last."""
+    selector, steps = trial.rule.selector, trial.samples.budget
+    if not isinstance(selector, Cascade):
+        return {"first item alone": np.arange(steps) == 0, FULL: np.ones(steps, bool)}
+    *cheap, last = selector.spans
+    alone = {f"{span.name} alone": span.mask(steps) for span in cheap}
+    return alone | {f"{FULL} ({last.name})": last.mask(steps)}
+
+
+def _results(trial: Trial, block: Block) -> Array:
+    """The admissibility and the accuracy, each by [choice, example]."""
     selector, samples = trial.rule.selector, block.samples
     if isinstance(selector, Cascade):
-        steps = {f"{one.name} alone": slice(one.start, one.end) for one in selector.spans}
-        names = [*list(steps)[:-1], f"{FULL} ({selector.spans[-1].name})"]
         items = np.array([span.result(block).item for span in selector.spans])
     else:
-        steps = {"first item alone": slice(1), FULL: slice(block.steps)}
         *_, last = stand_in(trial.rule).selector.segments(block)
         positions = np.indices((block.steps, block.width))[0]
-        names, full = list(steps), last.fold(np.maximum, positions, 0)[-1].astype(int)
+        full = last.fold(np.maximum, positions, 0)[-1].astype(int)
         items = np.array([0 * full, full])
     ((_, admissible, _),) = trial.rule.requirement.bounds([Single(items * 0.0, 0, items)], block)
     unknown = np.full((block.steps, block.width), np.nan)
     labelled = samples.labels is not None and trial.rule.requirement.against_full_run
-    costs = unknown if samples.costs is None else block.matrix(samples.costs)
-    counts = (
-        [one[own].sum(axis=0) for own in steps.values()] for one in (np.ones_like(unknown), costs)
-    )
-    return names, np.array(
-        [admissible, gather(block.labels if labelled else unknown, items), *counts]
-    )
+    return np.array([admissible, gather(block.labels if labelled else unknown, items)])
 
 
 def _mix(choices: Array, gamma: float) -> list[Array]:

@@ -9,7 +9,7 @@ _SHOWN = {
     "admissibility": ("achieved", "{:.3f}"),
     "spread": ("5–95% of splits", "{}"),
     "accuracy": ("accuracy", "{:.3f}"),
-    "calls": ("calls", "{:.2f}"),
+    "calls": ("generated", "{:.2f}"),
     "cost": ("cost per 1,000", "{}"),
     "size": ("size", "{:.2f}"),
     "abstention": ("abstention", "{:.1%}"),

@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from datetime import date
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -11,12 +13,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from confgen.core.data import Samples
+from confgen.core.data.columns import Subset
 from confgen.core.policy import Policy
 from confgen.core.rules import select_all
 from confgen.evaluation import plots
 from confgen.evaluation.cells import cells
+from confgen.evaluation.savings import full_run, unit_of
 from confgen.evaluation.study import Study
+from confgen.evaluation.trials import Trial
 from confgen.evaluation.verdict import verdict
+from confgen.tables.table import Table
 
 _EXAMPLES, _ITEMS, _CHARACTERS = 5, 12, 240
 
@@ -43,6 +49,9 @@ def render(study: Study) -> str:
     )
     return pages.get_template("report.html").render(
         study=study,
+        files=", ".join(filter(None, dict.fromkeys(map(_file_name, comparison.trials.values())))),
+        today=date.today(),
+        unit=unit_of(trial.samples),
         samples=trial.samples,
         plan=trial.plan,
         verdict=verdict(study),
@@ -61,6 +70,14 @@ def render(study: Study) -> str:
         monotone=None if monotone is None else cells(monotone, "rule"),
         examples=_examples(study, policy) if isinstance(policy, Policy) else [],
     )
+
+
+def _file_name(trial: Trial) -> str | None:
+    """Without its folder, since a report is passed on."""
+    columns = trial.samples.columns
+    while isinstance(columns, Subset):
+        columns = columns.whole
+    return Path(columns.frame.source).name if isinstance(columns, Table) else None
 
 
 def _svg(study: Study, name: str) -> Markup:
@@ -82,15 +99,17 @@ def _examples(study: Study, policy: Policy) -> list[dict[str, Any]]:
     samples, draws = study.trial.samples, study.curves.draws
     thresholds, (values, *_) = study.under(policy)
     shuffled = np.argsort(samples.ranks)[np.random.default_rng(0).permutation(len(samples))]
-    chosen = np.append(shuffled[: _EXAMPLES - 1], shuffled[values[shuffled].argmin()])
-    chosen = np.array(list(dict.fromkeys(chosen.tolist())))
+    worst = shuffled[values[shuffled].argmin()]
+    chosen = np.append(shuffled[shuffled != worst][: _EXAMPLES - 1], worst)
     few = samples.take(chosen)
     picks = select_all(
         few, policy.selector, thresholds[chosen], draws if draws is None else draws[chosen]
     )
+    full = full_run(few, policy.selector) if policy.rule.requirement.against_full_run else None
     shown = []
     for number, pick in enumerate(picks):
         first = few.offsets[number]
+        compared = pick.indices + full[number].indices if full and pick.indices else ()
         items = [
             {
                 "step": step + 1,
@@ -111,6 +130,7 @@ def _examples(study: Study, policy: Policy) -> list[dict[str, Any]]:
                 "reference": _text(few, "reference", first),
                 "admissibility": values[chosen[number]],
                 "pick": pick,
+                "answers": [_answer(few, first + step) for step in compared],
                 "length": few.lengths[number],
                 "items": items,
             }
@@ -118,7 +138,16 @@ def _examples(study: Study, policy: Policy) -> list[dict[str, Any]]:
     return shown
 
 
+def _answer(samples: Samples, item: int) -> str:
+    kind, said = samples.kind, samples.cell(samples.kind.source, item)
+    answer = kind.given(said) if kind.needs_column else kind.answer(said)
+    return "none that can be read" if answer is None else _shortened(answer.text)
+
+
 def _text(samples: Samples, column: str, item: int) -> str:
-    value = samples.cell(column, item)
+    return _shortened(samples.cell(column, item))
+
+
+def _shortened(value: Any) -> str:
     text = "; ".join(map(str, value if isinstance(value, list) else [value] * (value is not None)))
     return text if len(text) <= _CHARACTERS else text[:_CHARACTERS] + "…"

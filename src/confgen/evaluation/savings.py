@@ -7,7 +7,7 @@ import numpy as np
 
 from confgen.core.data import Array, Samples
 from confgen.core.policy import Policy
-from confgen.core.rules import Cascade, Selections, select_all, spent
+from confgen.core.rules import Cascade, Selections, Selector, select_all, spent
 from confgen.core.wording import share
 from confgen.money import amount, ratio
 
@@ -19,23 +19,25 @@ class Savings:
     calls: tuple[float, float]
     cost: tuple[float, float] | None
     unit: str | None
-    """The currency, or the column of costs."""
     agreement: float | None
     accuracy: tuple[float, float] | None
     reached: dict[str, float]
     """The share of the examples that get to each stage."""
+    one_request: bool
+    """Whether the full run costs less for drawing its samples in one request."""
 
     @classmethod
-    def of(cls, policy: Policy, chosen: Selections) -> Self:
+    def of(cls, policy: Policy, chosen: Selections, weights: Array | None = None) -> Self:
+        def mean(values: Array) -> float:
+            return float(np.average(values, weights=weights))
+
         samples, selector, everyone = chosen.samples, policy.selector, np.arange(len(chosen))
         in_full = selector.generates(samples.budget, in_full=True)
-        calls = chosen.used.mean(), in_full.cumsum()[samples.lengths - 1].mean()
-        own = spent(samples, selector.generates(samples.budget), everyone, chosen.used)
-        whole = spent(samples, in_full, everyone)
+        calls = mean(chosen.used), mean(in_full.cumsum()[samples.lengths - 1])
+        own, whole = chosen.spent, spent(samples, in_full, everyone, at_once=True)
         agreement = accuracy = None
         if policy.rule.requirement.against_full_run:
-            draws = np.zeros(len(samples))
-            full = select_all(samples, selector, np.full(len(samples), np.inf), draws).mask
+            full = full_run(samples, selector).mask
             answered = ~chosen.abstained
             full &= np.repeat(answered, samples.lengths)
             same = (answers := samples.answers[full]) == samples.answers[chosen.mask]
@@ -43,23 +45,27 @@ class Savings:
             accuracy = _accuracies(samples, chosen.mask, full)
         before = np.append(0, selector.generates(samples.budget).cumsum())
         spans = selector.spans if isinstance(selector, Cascade) else ()
-        name = samples.names.get("cost")
+        alone = None if samples.shared_costs is None else spent(samples, in_full, everyone)
         return cls(
-            (float(calls[0]), float(calls[1])),
-            None if own is None or whole is None else (float(own.mean()), float(whole.mean())),
-            samples.process.get("currency") if name == "cost" else name,
+            calls,
+            None if own is None or whole is None else (mean(own), mean(whole)),
+            unit_of(samples),
             agreement,
             accuracy,
-            {span.name: float(np.mean(chosen.used > before[span.start])) for span in spans},
+            {span.name: mean(chosen.used > before[span.start]) for span in spans},
+            alone is not None and bool((alone > whole).any()),
         )
 
     def facts(self) -> dict[str, str]:
         facts = {}
         if self.cost:
             own, full = (amount(1000 * one, self.unit) for one in self.cost)
+            how = " in one request" * self.one_request
             facts["cost per thousand"] = (
-                f"{own}, against {full} for the full run{ratio(*self.cost)}"
+                f"{own}, against {full} for the full run{how}{ratio(*self.cost)}"
             )
+            if self.one_request and self.cost[0] > self.cost[1] and not self.reached:
+                facts["stopping early"] = "costs more, since each round pays for the prompt again"
         if self.reached:
             facts["stages reached"] = ", ".join(
                 f"{name} {share(one)}" for name, one in self.reached.items()
@@ -71,6 +77,16 @@ class Savings:
                 f"{share(self.accuracy[0])}, against {share(self.accuracy[1])} for the full run"
             )
         return facts
+
+
+def full_run(samples: Samples, selector: Selector) -> Selections:
+    return select_all(samples, selector, np.full(len(samples), np.inf), np.zeros(len(samples)))
+
+
+def unit_of(samples: Samples) -> str | None:
+    """The currency, or the column of costs."""
+    name = samples.names.get("cost")
+    return samples.process.get("currency") if name == "cost" else name
 
 
 def _accuracies(samples: Samples, own: Array, full: Array) -> tuple[float, float] | None:

@@ -121,7 +121,8 @@ def evaluate(
     steady = main.rule.requirement.against_full_run and not (promised.has_margin or weighted)
     usual = replace(main.rule, monotone="assume") if steady else main.rule
     for name, selector in ({} if title else baselines(main.rule.selector)).items():
-        trials.setdefault(name, main.with_rule(replace(usual, selector=selector)))
+        baseline = main.with_rule(replace(usual, selector=selector))
+        trials.setdefault(name, replace(baseline, at_once=True))
     comparison = Comparison(trials, compared, guarantees)
     return Evaluation(comparison, comparison.table)
 

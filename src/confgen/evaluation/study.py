@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from confgen.core.curves import ONE, Curves, Outcomes, Sums
+from confgen.core.curves.outcomes import OutcomeTable
 from confgen.core.data import Array
 from confgen.core.fitting.setting_aside import stand_in
 from confgen.core.guarantees import Guarantee
@@ -95,13 +96,41 @@ class Study:
     @cached_property
     def savings(self) -> Savings | None:
         """Of the policy from all the examples, on those examples."""
+        return self._savings(None)
+
+    @cached_property
+    def tested_savings(self) -> Savings | None:
+        """Of the splits' policies, beside the full run on the same test examples."""
+        if (savings := self._savings(self._tested)) is None:
+            return None
+        row, labels = self.row(self.name), self.curves.accuracies
+        return replace(
+            savings,
+            calls=(row["calls"], savings.calls[1]),
+            cost=savings.cost and (row["cost"], savings.cost[1]),
+            agreement=None,
+            accuracy=(row["accuracy"], self.in_full(labels)) if labels else None,
+        )
+
+    def in_full(self, outcomes: OutcomeTable) -> float:
+        """The mean that the full run achieves on the splits' test examples."""
+        found = outcomes.at(np.arange(len(self._tested)), np.array([[np.inf]]))
+        return float(np.average(found.admissibility[0], weights=self._tested))
+
+    @cached_property
+    def _tested(self) -> Array:
+        """Each example's weight in the means over the splits."""
+        plan = self.trial.plan
+        each = (plan.split(number)[0] * plan.shares for number in range(plan.splits))
+        return np.asarray(sum(weights / (weights.sum() or 1) for weights in each))
+
+    def _savings(self, weights: Array | None) -> Savings | None:
         policy, curves = self.policy, self.curves
         if not isinstance(policy, Policy) or policy.selector.stop_score is None:
             return None
         thresholds = policy.thresholds_in(curves.strata)
-        return Savings.of(
-            policy, select_all(curves.samples, policy.selector, thresholds, curves.draws)
-        )
+        chosen = select_all(curves.samples, policy.selector, thresholds, curves.draws)
+        return Savings.of(policy, chosen, weights)
 
     @property
     def alternatives(self) -> pl.DataFrame | None:

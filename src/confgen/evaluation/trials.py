@@ -16,7 +16,7 @@ from confgen.core.curves import ONE, Curves, Outcomes
 from confgen.core.data import Array, Samples, Strata, random_part
 from confgen.core.fitting.setting_aside import needs_fitting, stand_in
 from confgen.core.guarantees import Guarantee, for_weights
-from confgen.core.rules import Rule, spent
+from confgen.core.rules import Rule, spent_in_rounds
 from confgen.core.unreachable import blaming_cuts
 from confgen.errors import Error, Unreachable
 from confgen.tracking import tracked
@@ -91,6 +91,8 @@ class Plan:
 class Trial:
     calibration: Calibration
     plan: Plan
+    at_once: bool = False
+    """Whether it knows its number of items beforehand, and so draws them in one request."""
 
     @property
     def samples(self) -> Samples:
@@ -166,9 +168,9 @@ class Trial:
                 thresholds[row, 0 if one_for_all else members] = own
         thresholds = thresholds if one_for_all else thresholds[:, test]
         if all(curves is own_curves[0] for curves in own_curves):
-            return test, made, _looked_up(own_curves[0], test, thresholds)
+            return test, made, self._looked_up(own_curves[0], test, thresholds)
         outcomes, *others = zip(
-            *map(_looked_up, own_curves, repeat(test), thresholds[:, None]), strict=True
+            *map(self._looked_up, own_curves, repeat(test), thresholds[:, None]), strict=True
         )
         joined = Outcomes(*map(np.concatenate, zip(*outcomes, strict=True)))
         return test, made, Tested(joined, *map(np.concatenate, others))
@@ -196,6 +198,15 @@ class Trial:
         first, last = math.floor(low / step) + 1, math.ceil(high / step) - 1
         return [round(k * step, 10) for k in range(first, last + 1)]
 
+    def _looked_up(self, curves: Curves, test: Array, thresholds: Array) -> Tested:
+        outcomes, unknown = curves.outcomes.at(test, thresholds), np.zeros((len(thresholds), 0))
+        picks = curves.rule.selector, test, outcomes.used, thresholds, curves.draws
+        cost = spent_in_rounds(curves.samples, *picks, at_once=self.at_once)
+        accuracy = (
+            curves.accuracies.at(test, thresholds).admissibility if curves.accuracies else unknown
+        )
+        return Tested(outcomes, unknown if cost is None else cost, accuracy)
+
     def _means(self, tested: Tested, test: Array, answers_only: bool) -> Array:
         plan, outcomes = self.plan, tested.outcomes
         weights = np.stack([mask[test] * plan.shares[test] for mask in plan.reported.values()], 1)
@@ -211,17 +222,6 @@ class Trial:
             )
             abstention = np.clip(1 - answering / whole, 0, 1)
         return np.stack([admissibility, calls, size, abstention, cost, accuracy], axis=-1)
-
-
-def _looked_up(curves: Curves, test: Array, thresholds: Array) -> Tested:
-    outcomes, unknown = curves.outcomes.at(test, thresholds), np.zeros((len(thresholds), 0))
-    cost = spent(
-        curves.samples, curves.rule.selector.generates(curves.samples.budget), test, outcomes.used
-    )
-    accuracy = (
-        curves.accuracies.at(test, thresholds).admissibility if curves.accuracies else unknown
-    )
-    return Tested(outcomes, unknown if cost is None else cost, accuracy)
 
 
 def labelled(curves: Curves) -> Curves:

@@ -4,16 +4,21 @@ Random splits meet the target by construction, so they speak only of cost and re
 it holds is a question for the groups, and for a split in time order.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from confgen.core.wording import share
 from confgen.errors import Unreachable
 from confgen.evaluation import shortfalls
 from confgen.evaluation.baselines import FIXED, MIX
+from confgen.evaluation.savings import Savings
 from confgen.evaluation.study import Study
+from confgen.money import amount
 
 _ERRORS = 3
 """A mean this many standard errors below the target is more than the luck of the splits."""
+_WORTHWHILE = 0.1
+"""The least share of the full run that is worth saving."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ def verdict(study: Study) -> Verdict:
             findings.append(str(study.policy))
         return Verdict(False, f"{target} is out of reach.", findings)
     later, drift = _in_time_order(study)
-    findings = [*_abstentions(study), *_costs(study), *_savings(study), later]
+    findings = [*_abstentions(study), *_savings(study), *_costs(study), later]
     if missed:
         findings.append(
             f"{missed} of the {splits} splits yielded no policy. The figures here are from the "
@@ -60,11 +65,48 @@ def verdict(study: Study) -> Verdict:
         answered = share(1 - row["abstention"])
         headline = f"Only {answered} of the examples get an answer at the target of {gamma:g}."
         return Verdict(False, headline, findings)
+    selector, savings = study.trial.rule.selector, study.tested_savings
+    # A rule that abstains, or leaves out items that it has generated, is not there only to save.
+    if savings and not selector.abstains and (selector.returns_one or selector.grows):
+        worthwhile, saving = _saving(savings)
+        holds = worthwhile or selector.may_be_empty
+        return Verdict(holds, f"{target} is within reach, {saving}.{_given_up(study)}", findings)
     measure, verb = _measure(study)
     price = f"with {row[measure]:.2f} items {verb} an example"
-    if (savings := study.savings) and savings.reached and savings.cost and savings.cost[1]:
-        price = f"at {share(row['cost'] / savings.cost[1])} of the full run's cost"
     return Verdict(True, f"{target} is within reach, {price}.", findings)
+
+
+def _saving(savings: Savings) -> tuple[bool, str]:
+    """Whether enough is saved, and how much: in money if that is known."""
+    if savings.cost and savings.cost[1]:
+        saved, what = 1 - savings.cost[0] / savings.cost[1], "the full run's cost"
+    elif savings.reached:
+        *_, (last, reached) = savings.reached.items()
+        saved, what = 1 - reached, f"the calls to {last!r}"
+    else:
+        saved, what = 1 - savings.calls[0] / savings.calls[1], "the full run's samples"
+    if saved >= _WORTHWHILE:
+        return True, f"and saves {share(saved)} of {what}"
+    if abs(saved) < 0.0005:
+        return False, "but saves nothing"
+    if saved > 0:
+        return False, f"but saves only {saved:.1%} of {what}"
+    how = " in one request" * savings.one_request
+    return False, f"but costs {-saved:.1%} more than the full run{how}"
+
+
+def _given_up(study: Study) -> str:
+    rule, savings = study.trial.rule, study.tested_savings
+    if savings and savings.accuracy:
+        own, full = savings.accuracy
+    elif rule.requirement.against_full_run or rule.requirement.top != 1:
+        return ""
+    else:
+        own, full = study.row(study.name)["admissibility"], study.in_full(study.curves.outcomes)
+    what = "accuracy" if rule.selector.returns_one else "the rate"
+    points = 100 * (round(full, 3) - round(own, 3))
+    change = f"{'gives up' if points > 0 else 'gains'} {abs(points):.1f} points of {what}"
+    return f" It {change if points else 'gives up no accuracy'} ({own:.1%} against {full:.1%})."
 
 
 def _in_time_order(study: Study) -> tuple[str, str]:
@@ -104,9 +146,15 @@ def _measure(study: Study) -> tuple[str, str]:
 
 
 def _costs(study: Study) -> list[str]:
-    measure, verb = _measure(study)
+    (measure, verb), savings = _measure(study), study.tested_savings
+
+    def price(row: dict[str, Any]) -> str:
+        if not (savings and savings.cost):
+            return ""
+        return f" (at {amount(1000 * row['cost'], savings.unit)} per thousand)"
+
     others = [
-        f"{label} {verb} {other[measure]:.2f}"
+        f"{label} {verb} {other[measure]:.2f}{price(other)}"
         if (other := study.row(name))["unreachable"] < 0.5
         else f"{label} could not reach the target in most splits"
         for name, label in (
@@ -124,7 +172,10 @@ def _costs(study: Study) -> list[str]:
 
 
 def _savings(study: Study) -> list[str]:
-    if study.savings is None or not (facts := study.savings.facts()):
+    if (savings := study.tested_savings) is None:
         return []
-    said = " ".join(f"{name.capitalize()}: {fact}." for name, fact in facts.items())
-    return [f"Calibrated on all the examples, and applied to them: {said}"]
+    facts = replace(savings, accuracy=None).facts()  # The headline has the accuracy.
+    said = [f"{name.capitalize()}: {fact}." for name, fact in facts.items()]
+    if savings.reached and not savings.cost:
+        said.append("No costs are known, so the earlier stages count as free. Add a column `cost`.")
+    return said

@@ -22,6 +22,9 @@ POLICY_COLUMNS = ("picked", "used", "abstained")
 SAMPLED = "in_label_sample"
 """The column that marks the examples which were drawn for labelling, and so alone calibrate."""
 
+PROMPT_COST = "prompt_cost"
+"""The column with the part of `cost` that a stage's samples pay only once in one request."""
+
 Column = str | Sequence[Any] | Array
 """A column's name, or its values: one for each example."""
 
@@ -56,6 +59,8 @@ class Samples:
     """Each item's row, if these were read from a table whose rows stand in another order."""
     unscored: str | None = None
     """If there are no scores, and zeros stand in: what to tell a user whose rule needs them."""
+    shared_costs: Array | None = None
+    """What each item saves by being drawn in one request with the item before it, if any does."""
     _taken_from: tuple[Samples, Array] | None = None
 
     def __init__(
@@ -265,6 +270,7 @@ class Samples:
             self.kind,
         )
         part._taken_from, part.unscored = (self, items), self.unscored
+        part.shared_costs = None if self.shared_costs is None else self.shared_costs[items]
         return part
 
     def sampled(self) -> Self:
@@ -300,6 +306,7 @@ class Samples:
                     f"The {column!r} of {self.name_item(bad[0])} is {costs[bad[0]]}; a cost must "
                     "be a finite number, 0 or more."
                 )
+            shared = self._shared(costs) if column.casefold() == "cost" else None
         except Error as error:
             if name:
                 raise
@@ -307,8 +314,22 @@ class Samples:
                 warnings.warn(f"Costs are left out. {error}", stacklevel=1)
             return self
         other = copy.copy(self)
-        other.names = {**self.names, "cost": column}
+        other.names, other.shared_costs = {**self.names, "cost": column}, shared
         return other
+
+    def _shared(self, costs: Array) -> Array | None:
+        if not self.columns.has(PROMPT_COST):
+            return None
+        shared = np.nan_to_num(self.columns.numbers(PROMPT_COST).astype(float))
+        if len(bad := np.flatnonzero((shared < 0) | (shared > costs * (1 + 1e-9)))):
+            raise Error(
+                f"The {PROMPT_COST!r} of {self.name_item(bad[0])} is {shared[bad[0]]}; it is a "
+                f"part of the item's cost, so it must be from 0 to {costs[bad[0]]}."
+            )
+        shared[self.offsets[:-1]] = 0
+        for stages in map(self.columns.values, filter(self.columns.has, ("stage", "model"))):
+            shared[1:][stages[1:] != stages[:-1]] = 0
+        return shared if shared.any() else None
 
     @property
     def costs(self) -> Array | None:

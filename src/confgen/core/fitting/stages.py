@@ -13,7 +13,7 @@ import numpy as np
 from confgen.core.data import Array, Block, Samples
 from confgen.core.fitting.features import Scale
 from confgen.core.fitting.regression import logistic
-from confgen.core.rules import Cascade, Rule, Single
+from confgen.core.rules import Cascade, Rule, Single, spent
 from confgen.core.rules.cascade import StageSpan, Sureness, regressors
 from confgen.errors import Error
 
@@ -65,8 +65,10 @@ class _Search:
         items = np.array([result.item for result in self.results])
         ((_, values, _),) = rule.requirement.bounds([Single(items * 0.0, 0, items)], block)
         self.admissible = np.clip(values, 0, 1)
-        costs = block.numbers(block.samples.names["cost"])
-        self.costs = np.array([costs[one.start : one.end].sum(axis=0) for one in self.spans])
+        masks = (span.mask(block.samples.budget) for span in self.spans)
+        self.costs = np.array(
+            [spent(block.samples, mask, block.examples, at_once=True) for mask in masks]
+        )
         self.weights, self.frontier = cache(self._weights), cache(self._frontier)
 
     def best(self, gamma: float) -> tuple[StageSpan, ...]:

@@ -39,6 +39,9 @@ class StageSpan:
     weights: tuple[float, ...] = ()
     handicap: float = 0.0
 
+    def mask(self, steps: int) -> Array:
+        return (self.start <= np.arange(steps)) & (np.arange(steps) < self.end)
+
     def result(self, block: Block) -> Result:
         votes, columns = block.votes[self.start : self.end], np.arange(block.width)
         standing = Standing(*(one[-1] for one in Standing.along(votes)))
@@ -105,6 +108,14 @@ class Sureness(OfAnswers):
         own = Seen(seen.draw, seen.votes[last.start :])
         steps = Lead(last.end - last.start).next_steps(own, np.inf)
         return range(last.start + steps.start, last.start + steps.stop)
+
+    def joins(self, block: Block, thresholds: Array) -> Iterator[Array | bool]:
+        last = self.spans[-1]
+        for step in range(last.end if self.abstains else last.start):
+            yield any(span.start < step < span.end for span in self.doubted)
+        if not self.abstains:
+            votes, never = block.votes[last.start : last.end], np.array(np.inf)
+            yield from Lead(last.end - last.start).joins_along(votes, block.draws, never)
 
     def value(self, results: Sequence[Result], draws: Array | float) -> Array:
         """After so many stages. Fitted, it is minus the log of the chance of being inadmissible."""
@@ -197,7 +208,7 @@ class Cascade(Selector):
     def generates(self, steps: int, in_full: bool = False) -> Array:
         mask = np.zeros(steps, bool)
         for span in self.spans[-1:] if in_full else self.spans:
-            mask[span.start : span.end] = True
+            mask |= span.mask(steps)
         return mask
 
     def path(self, block: Block, at: float | None) -> Iterator[Segment]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from confgen.core.data import Array, Samples, blocks
+from confgen.core.rules.costs import spent_in_rounds
 from confgen.core.rules.selectors import Selector
 
 
@@ -127,17 +128,5 @@ def select_all(
                 used[examples[reached]] = np.take_along_axis(segment.costs, k[None], 0)[0, reached]
                 abstained[examples[reached]] = segment.abstains
         picked[samples.offsets[examples] + np.arange(block.steps)[:, None]] = mask
-    return Selections(samples, picked, used, abstained)
-
-
-def spent(
-    samples: Samples, generated: Array, examples: Array, used: Array | None = None
-) -> Array | None:
-    """The cost of the first `used` of the `generated` steps, or of all; None if it is not known."""
-    if (costs := samples.costs) is None:
-        return None
-    steps = np.arange(len(costs)) - np.repeat(samples.offsets[:-1], samples.lengths)
-    paid, starts = np.append(0, np.cumsum(costs * generated[steps])), samples.offsets[examples]
-    ends = np.append(0, np.flatnonzero(generated) + 1)
-    reach = samples.lengths[examples] if used is None else ends[used.astype(int)]
-    return np.asarray(paid[starts + reach] - paid[starts])
+    paid = spent_in_rounds(samples, selector, np.arange(len(samples)), used, thresholds, draws)
+    return Selections(samples, picked, used, abstained, paid)

@@ -1,9 +1,10 @@
 """Stop scores: what a selector that stops early compares with the threshold after each item."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import repeat
 from operator import add
 from typing import Any
 
@@ -64,6 +65,13 @@ class StopScore(ABC):
         It is asked once after each item. `block()` is the sequence so far.
         """
         return float(self.along(block())[-1, 0])
+
+    def joins(self, block: Block, thresholds: Array) -> Iterable[Array | bool]:
+        """For each step, whether production draws its item in one round with the one before.
+
+        `thresholds` has one column an example. Steps after an example's stop mean nothing.
+        """
+        return repeat(thresholds == np.inf, block.steps)
 
     def kept(self, block: Block) -> Array | None:
         """The items that survive pruning; None if all do."""

@@ -1,7 +1,7 @@
 """A vote that stops once its leader is far enough ahead."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
@@ -84,13 +84,33 @@ class Lead(OfAnswers):
         return self._value(Standing.along(block.votes), count, block.draws)
 
     def next_steps(self, seen: Seen, threshold: float) -> range:
-        count, (first, second) = len(seen.votes), Standing.of(seen.votes)
+        count, standing = len(seen.votes), Standing.of(seen.votes)
         more = np.arange(min((self.budget or np.inf) - count, _MOST_AT_ONCE) + 1, dtype=int)
-        # It stops soonest if all further votes go to the leader, or else to the next answer.
-        ahead = Standing((-count if first == _NOBODY else first) + more * _VOTE, second)
-        values = self._value(ahead, count + more, seen.draw)
-        stops = ((values > threshold) | (values == np.inf)) & (count + more > 0)
+        stops = self._could_stop(standing, count, more, seen.draw, threshold) & (count + more > 0)
         return range(count, count + int(stops.argmax() if stops.any() else more[-1]))
+
+    def joins(self, block: Block, thresholds: Array) -> Iterator[Array]:
+        return self.joins_along(block.votes, block.draws, thresholds)
+
+    def joins_along(self, votes: Array, draws: Array, thresholds: Array) -> Iterator[Array]:
+        """The rounds of `next_steps`, for many sequences at once."""
+        standings, shape = Standing.along(votes), np.broadcast(draws, thresholds).shape
+        # The step at which each one's round began, and its standing then.
+        began, known = np.zeros(shape, int), Standing(*np.full((2, *shape), _NOBODY))
+        yield np.zeros(shape, bool)
+        for step in range(1, len(votes)):
+            ends = self._could_stop(known, began, step - began, draws, thresholds)
+            ends |= step - began == _MOST_AT_ONCE
+            yield ~ends
+            began[ends] = step
+            for then, now in zip(known, standings, strict=True):
+                np.copyto(then, now[step - 1], where=ends)
+
+    def _could_stop(self, known: Standing, count: Any, more: Array, draws: Any, at: Any) -> Array:
+        # It stops soonest if all further votes go to the leader, or else to the next answer.
+        first = np.where(known.first == _NOBODY, -count, known.first) + more * _VOTE
+        values = self._value(Standing(first, known.second), count + more, draws)
+        return np.asarray((values > at) | (values == np.inf))
 
     def _value(self, standing: Standing, count: Array, draws: Array | float) -> Array:
         value = with_ties_broken(standing.chance(int(count.max())), count - draws)
