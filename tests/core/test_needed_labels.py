@@ -22,7 +22,7 @@ import confgen
 from confgen.core.calibration import Calibration
 from confgen.core.data import Strata
 from confgen.core.guarantees import guarantee_of
-from confgen.core.needed_labels import wanted
+from confgen.core.needed_labels import compared_items, highest_possible, wanted
 from confgen.core.rules import RuleSpec
 
 
@@ -78,6 +78,58 @@ def test_among_answered_too(seed, rule, gamma, groups, digits):
     options = {"select": rule[0], "require": rule[1], "group": groups, "among_answered": True}
     partial = label_as_asked(whole, gamma, **options)
     assert thresholds(partial, gamma, **options) == thresholds(whole, gamma, **options)
+
+
+@settings(max_examples=30)
+@given(
+    seed=st.integers(0, 10**6),
+    select=st.sampled_from(["first", "prefix"]),
+    groups=st.sampled_from([None, [0, 1] * 15]),
+    confidence=st.sampled_from([None, 0.9]),
+)
+def test_going_on_ends_at_the_highest_target_that_all_labels_reach(
+    seed, select, groups, confidence
+):
+    whole = confgen.Samples(*questions(np.random.default_rng(seed), 30, items=2))
+    goal = Calibration(whole, RuleSpec(select=select).build(), Strata.of(whole, groups), 0, True)
+    labels, target = np.full(len(whole.scores), np.nan), guarantee_of(0.985, confidence)
+    while (lower := highest_possible(goal.labelled(labels), target)) and len(
+        asked := wanted(goal.labelled(labels), lower).items[:3]
+    ):
+        labels[asked] = whole.labels[asked]
+    options = {"select": select, "group": groups, "confidence": confidence}
+    reached = float(lower.gamma) if lower else 0
+    assert thresholds(whole, round(reached + 0.01, 2), **options) is None
+    if lower:
+        partial = goal.labelled(labels).samples
+        assert (
+            thresholds(partial, reached, **options)
+            == thresholds(whole, reached, **options)
+            is not None
+        )
+
+
+@pytest.mark.parametrize(
+    ("select", "is_ragged"), [("vote", False), ("vote", True), ("first", True), ("cascade", False)]
+)
+def test_no_worse_needs_only_the_compared_items_for_any_target(select, is_ragged):
+    rng = np.random.default_rng(0)
+    answers = [rng.choice(3, 4 - is_ragged * (k % 9 == 0), p=[0.8, 0.1, 0.1]) for k in range(300)]
+    whole = confgen.Samples(
+        [rng.random(len(row)) for row in answers],
+        [row == k % 2 for k, row in enumerate(answers)],
+        answers=[row.astype(str) for row in answers],
+        columns={"stage": [list("abcd")] * 300, "cost": [[1, 2, 4, 8]] * 300}
+        if select == "cascade"
+        else {},
+    )
+    options = {"select": select, "require": "no-worse"}
+    goal = Calibration(whole, RuleSpec(**options).build(), Strata.of(whole), 0, False)
+    needed = compared_items(goal, guarantee_of(0.9))
+    assert needed.mean() < 0.6
+    partial = goal.labelled(np.where(needed, whole.labels, np.nan)).samples
+    for gamma in (0.5, 0.85, 0.88, 0.92, 0.95, 0.99):
+        assert thresholds(partial, gamma, **options) == thresholds(whole, gamma, **options)
 
 
 @pytest.mark.parametrize(

@@ -7,17 +7,19 @@ threshold is exactly what labelling everything would give. The order only decide
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 
 from confgen.core.calibration import Calibration
 from confgen.core.curves import ONE, Curves, StepFunctions
 from confgen.core.data import Array, Samples
-from confgen.core.fitting.setting_aside import MissingLabels
-from confgen.core.guarantees import AmongAnswered, Guarantee
+from confgen.core.fitting.setting_aside import MissingLabels, needs_fitting, stand_in
+from confgen.core.guarantees import AmongAnswered, Guarantee, first_true
 from confgen.core.rules import Rule, select_all
 from confgen.core.threshold import Solution
+from confgen.errors import Error, Unreachable
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,40 @@ def wanted(calibration: Calibration, guarantee: Guarantee) -> Wanted:
     items = np.concatenate([sure, *(items[count:] for items, count in orders)])
     smallest = min(filter(None, solutions), key=lambda one: one.sums.n)
     return Wanted(items, len(sure), missing & _ever_picked(curves, examples, spans), smallest)
+
+
+def highest_possible(calibration: Calibration, guarantee: Guarantee) -> Guarantee | None:
+    """Lower the target, in hundredths, until the labels so far no longer rule it out."""
+    calibration = calibration.reusable()
+
+    def at(step: int) -> Guarantee:
+        return replace(guarantee, gamma=min(Fraction(step, 100), guarantee.gamma))
+
+    def is_ruled_out(step: int) -> bool:
+        try:
+            calibration.policy(at(step))
+        except Error as error:  # Any other error says that labels are missing.
+            return isinstance(error, Unreachable)
+        return False
+
+    least, own = math.floor(calibration.rule.floor * 100) + 1, math.ceil(guarantee.gamma * 100)
+    step = first_true(is_ruled_out, least, own - 1) - 1 if is_ruled_out(own) else own
+    return at(step) if step >= least else None
+
+
+def compared_items(calibration: Calibration, guarantee: Guarantee) -> Array:
+    """Mark what `no-worse` needs for any target: answers unlike the full run's, and that one."""
+    samples, rule = calibration.samples, stand_in(calibration.rule)
+    curves, ends = calibration.reusable().curves(rule), np.full((1, len(samples)), np.inf)
+    full = select_all(samples, rule.selector, ends[0], curves.draws).mask
+    full_answers = np.repeat(samples.answers[_best_of_each(samples, full)], samples.lengths)
+    marked = ~full & ((samples.answers != full_answers) | (full_answers < 0))
+    if needs_fitting(calibration.rule):
+        marked[wanted(calibration.labelled(np.full(len(full), np.nan)), guarantee).items] = True
+    else:
+        marked &= _ever_picked(curves, np.ones(len(samples), bool), -ends)
+    differs = np.logical_or.reduceat(marked, samples.offsets[:-1])
+    return np.asarray(marked | (full & np.repeat(differs, samples.lengths)))
 
 
 _Orders = tuple[list[tuple[Array, int]], Array]

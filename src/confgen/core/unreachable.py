@@ -91,9 +91,7 @@ def blaming_cuts(rule: Rule, count: int, budget: int) -> Iterator[None]:
     except Unreachable as error:
         if not count or not rule.minds_cuts:
             raise
-        best = (
-            f"The highest γ within reach is {error.highest_gamma:g}." if error.highest_gamma else ""
-        )
+        best = f"No γ above {error.highest_gamma:g} is within reach." if error.highest_gamma else ""
         raise Unreachable(
             f"The target cannot be reached: {count:,} sequences are shorter than the budget of "
             f"{budget} items, the length of the longest. They may have been cut short by their "
