@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shlex
+import socket
 import sqlite3
 from contextlib import closing
 
@@ -18,6 +19,7 @@ from confgen.core.calibration import Calibration
 from confgen.core.data import Strata
 from confgen.core.guarantees import guarantee_of
 from confgen.core.rules import RuleSpec
+from confgen.files import reading_as
 from confgen.formats.store import Store
 from confgen.labels import agreement
 from confgen.labels.importing import store_table
@@ -29,8 +31,8 @@ from confgen.labels.sheets import export_open, import_answers
 def stored(table, folder):
     """The path of the labels store of this table, and what bringing it up to date said."""
     pl.DataFrame(table).write_csv(folder / "t.csv")
-    path = folder / "t.labels.db"
-    return path, store_table(folder / "t.csv", path, "score", None, None, None)
+    with Store(path := folder / "t.labels.db", create=True) as store:
+        return path, store_table(folder / "t.csv", store, "score", None, None, None)
 
 
 def say(path, *votes):
@@ -172,12 +174,64 @@ def test_the_level_that_is_foreseen_is_the_policys(cli, tmp_path):
 
 
 def test_a_target_out_of_reach_leads_to_one_within_it(cli, tmp_path):
-    simulated(200)[0].write_csv(tmp_path / "t.csv")
-    printed, _ = in_rounds(cli, tmp_path, "label", "t.csv", "--gamma", 0.97, "--select", "first")
+    table, labels = simulated(200)
+    table.write_csv(tmp_path / "t.csv")
+    flags = "--gamma", 0.97, "--select", "first", "--question", "Is it good?"
+    printed, _ = in_rounds(cli, tmp_path, "label", "t.csv", *flags)
     assert "0.97 is out of reach" in printed
-    printed, _ = in_rounds(cli, tmp_path, *shlex.split(printed.rpartition("Next: confgen ")[2]))
-    assert "support this promise" in printed
-    cli(*shlex.split(printed.rpartition("Next: confgen ")[2]))
+    assert "Is it good?" in next_command(printed)
+    printed, _ = in_rounds(cli, tmp_path, *next_command(printed))
+    assert "chosen after seeing the labels" in printed
+    policy = json.loads(cli(*next_command(printed), "--json").stdout)
+    assert policy["promise"] in printed
+    with pytest.raises(confgen.Unreachable) as error:
+        confgen.calibrate(confgen.read(table.with_columns(admissible=labels)), 0.97, select="first")
+    assert policy["gamma"] <= error.value.highest_gamma < policy["gamma"] + 0.01
+
+
+def next_command(printed):
+    return shlex.split(printed.rpartition("Next: confgen ")[2])
+
+
+@pytest.mark.parametrize("columns", [{"score": range(4)}, {}], ids=["only no", "no scores"])
+def test_labels_that_support_no_target_still_end_in_a_command(cli, tmp_path, columns):
+    table = {"id": range(4), "output": ["no"] * 4, "admissible": [0] * 4}
+    pl.DataFrame(table | columns).write_csv(tmp_path / "t.csv")
+    printed = cli("label", "t.csv", "--export", "s.csv").stdout
+    assert "95%" not in printed
+    assert "Saved" in cli(*next_command(printed)).stdout
+
+
+def test_a_refused_command_saves_nothing(cli, tmp_path):
+    def contents():
+        with closing(sqlite3.connect(tmp_path / "t.labels.db")) as db:
+            return list(db.iterdump())
+
+    pl.DataFrame(TABLE).write_csv(tmp_path / "t.csv")
+    cli("label", "t.csv", "--gamma", 90, status=2)
+    assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
+    cli("label", "t.csv", "--export", sheet := tmp_path / "s.csv")
+    pl.read_csv(sheet).with_columns(label=1).write_csv(sheet)
+    before, flags = contents(), ["--raters", 2, "--keep-judged", "--examples", 3]
+    pl.DataFrame(TABLE).reverse().write_csv(tmp_path / "t.csv")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for refused in (
+            ["--gamma", 90],
+            ["--select", "frist", "--export", "new.csv"],
+            ["--port", taken.getsockname()[1]],
+            ["--import", sheet, "--rater", "ana", "--export", sheet],
+        ):
+            assert not cli("label", "t.csv", *flags, *refused, status=2).stdout
+            assert contents() == before, refused
+
+
+def test_no_worse_without_a_target_asks_only_where_the_answers_differ(cli, tmp_path):
+    outputs = [["yes", "Yes", "yes"], ["no", "yes", "yes"], ["no", "no", "yes"]]
+    table = {"id": [0, 1, 2], "input": ["same", "differs", "outvoted"], "output": outputs}
+    pl.DataFrame(table).write_parquet(tmp_path / "t.parquet")
+    cli("label", "t.parquet", "--select", "vote", "--require", "no-worse", "--export", "s.csv")
+    asked = pl.read_csv(tmp_path / "s.csv").select("input", "output").rows()
+    assert asked == [("differs", "no"), ("differs", "yes")]
 
 
 def sample_of(path, size, seed=0, cluster=None):
@@ -374,3 +428,11 @@ def test_what_0_2_0_stored_and_exported_still_counts(cli, tmp_path):
         db.executescript((kept / "labels-2.sql").read_text("utf-8"))
     cli("label", path, "--import", kept / "sheet-2.csv", "--rater", "ana")
     assert (len(confgen.read(path)), confgen.read(path).sampled().labels.tolist()) == (4, [1, 1, 0])
+
+
+def test_a_table_is_read_again_in_another_encoding(tmp_path):
+    (table := tmp_path / "t.csv").write_bytes("id,score,output\n1,1,příliš\n".encode("cp1250"))
+    for encoding in ("cp1252", "cp1250"):
+        with Store(path := tmp_path / "t.db", create=True) as store, reading_as(encoding):
+            store_table(table, store, "score", None, None, None)
+    assert confgen.read(path).columns.values("output").tolist() == ["příliš"]

@@ -2,9 +2,11 @@
 
 import base64
 import json
+import shlex
 import signal
 import sqlite3
 from contextlib import closing
+from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import polars as pl
@@ -113,9 +115,9 @@ def test_space_does_not_press_the_last_button_again(join, start, labels):
     ana.sees("Rome")
     expect(page.locator("#yes")).to_be_enabled()
     page.keyboard.press("Space")
-    page.locator("#raw").click()
+    page.locator("#format").click()
     page.keyboard.press("Space")
-    expect(page.locator("#raw")).to_have_attribute("aria-pressed", "true")
+    expect(page.locator("#format")).to_have_attribute("aria-pressed", "true")
     ana.press("n", "Lima")
     assert labels() == [1, 0, -1, -1]
 
@@ -210,13 +212,13 @@ def test_the_main_path(join, start, cli):
     """From rich text to the policy, by the command that the page gives."""
     process, address = start([RICH, *CITIES], "--gamma", 0.5, "--select", "first")
     page = (ana := join(address)).page
+    ana.sees("| a | b |")
+    ana.press("f")
     half = page.locator(".output mfrac").bounding_box()
     assert half["height"] > 1.3 * half["width"]
     expect(page.locator(".output td")).to_have_count(2)
-    expect(page.locator(".output .wide pre")).to_have_css("white-space", "pre")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    ana.press("r", "| a | b |")
-    ana.press("r")
+    ana.press("f", "| a | b |")
     ana.press("y", "Paris")
     ana.press("y", "Rome")
     ana.press("y", "With 95% confidence", "#end")
@@ -234,6 +236,8 @@ def test_the_main_path_in_firefox(start, labels, tmp_path):
         page.go(address)
         page.click("#name")
         page.type("ana\ue007")
+        page.until("$('panels').innerText.includes('| a | b |')")
+        page.type("f")
         half = "document.querySelector('.output mfrac').getBoundingClientRect()"
         page.until(f"{half}.height > 1.3 * {half}.width")
         page.click("#yes", times=2)
@@ -244,3 +248,133 @@ def test_the_main_path_in_firefox(start, labels, tmp_path):
             "!$('end').hidden && $('end').innerText"
         )
     assert labels() == [1, 1, 1, -1, -1]
+
+
+AS_WRITTEN = [
+    "export PATH=$HOME/bin:$PATH",
+    "- old = 1\n+ new = 2\n",
+    "for x in xs:\n    if x:\n\ty = 2 * x * 3\nprint(y)",
+    '[{"type": "cat", "name": null}, {"type": "dog", "weight": 1.10}]',
+    "$$" + " + ".join(f"x_{{{k}}}^2" for k in range(60)) + "$$",
+]
+CUT_OFF = """() => [...document.querySelectorAll("#panels .text *")].filter((element) => {
+    const box = element.getBoundingClientRect();
+    const card = element.closest(".card").getBoundingClientRect();
+    const scrolls = element.tagName === "PRE" && element.scrollWidth > element.clientWidth;
+    const lacksDigits = element.tagName === "mn" && box.width < 5 * element.textContent.length;
+    return box.width && (scrolls || lacksDigits || box.left < card.left || box.right > card.right);
+}).length"""
+LEFT_EDGES = """(words) => words.map((word) => {
+    const texts = document.createTreeWalker(document.querySelector(".output .text"), 4);
+    while (!texts.nextNode().data.includes(word));
+    const range = new Range(), start = texts.currentNode.data.indexOf(word);
+    range.setStart(texts.currentNode, start);
+    range.setEnd(texts.currentNode, start + word.length);
+    return range.getBoundingClientRect().left;
+})"""
+
+
+def test_text_is_shown_as_written_and_nothing_is_cut_off(join, start):
+    matrix = r"\begin{pmatrix}" + " & ".join(["1000"] * 20) + r"\end{pmatrix}"
+    arguments = json.dumps({"query": "word " * 60, "url": "x" * 300})
+    call = json.dumps({"tool_calls": [{"function": {"name": "find", "arguments": arguments}}]})
+    page = (ana := join(start([*AS_WRITTEN, f"$${matrix}$$\n- ${matrix}$\n- b", call])[1])).page
+    for text in AS_WRITTEN:
+        ana.sees(text.split()[-1])
+        assert page.locator(".output .text").text_content() == text
+        assert not page.evaluate(CUT_OFF)
+        if text.startswith("for"):
+            outer, inner, last = page.evaluate(LEFT_EDGES, ["for", "if", "print"])
+            assert outer == last < inner - 20
+        if text.startswith("$$"):
+            ana.press("f")
+            expect(page.locator(".output msubsup").last).to_be_visible()
+            assert not page.evaluate(CUT_OFF)
+        ana.press("l")
+    ana.sees("1000")
+    assert not page.evaluate(CUT_OFF)
+    ana.press("f")
+    ana.press("l", "Calls find")
+    assert not page.evaluate(CUT_OFF)
+
+
+def test_each_line_reads_in_its_own_direction(join, start):
+    right_to_left = [["Python", "היא", "שפת", "תכנות"], ["Visual", "هو", "محرر", "جيد"]]
+    left_to_right = [["The", "שלום", "means"], ["print", "בוקר", ")"], ["Translate", "ערב"]]
+    lines = ["Python היא שפת תכנות.", "Visual Studio هو محرر جيد.", "The word שלום means peace."]
+    lines += ['print("בוקר טוב לכולם")', 'Translate "ערב טוב לך"']
+    page = (ana := join(start(["\n\n".join(lines)])[1])).page
+    for _view in ("as written", "formatted"):
+        for words in [*left_to_right, *(words[::-1] for words in right_to_left)]:
+            edges = page.evaluate(LEFT_EDGES, words)
+            assert edges == sorted(edges), words
+        ana.press("f")
+
+
+@pytest.fixture
+def laptop(browser):
+    """Like `join`, for what does not depend on the screen's size."""
+    with browser.new_context() as context:
+        yield lambda address, name="ana": Rater(context.new_page(), address, name)
+
+
+def test_a_rater_goes_on_to_the_highest_target_within_reach(laptop, start, cli):
+    outputs = ["wrong a", "wrong b", "right c", "right d", "wrong e", "right f"]
+    flags = "--gamma", 0.8, "--select", "first", "--question", "Is it good?"
+    page = (ana := laptop(start(outputs, *flags)[1])).page
+    ana.press("n", "0.8 is out of reach", "#end")
+    expect(page.locator("#end pre")).to_have_count(0)
+    page.get_by_role("button", name="Go on").click()
+    for output in outputs[1:]:
+        ana.sees(output)
+        ana.sees("Is it good?", "#question")
+        ana.press("y" if "right" in output else "n")
+    ana.sees("chosen after seeing the labels", "#end")
+    command = shlex.split(page.locator("#end pre").inner_text())
+    assert command[3:5] == ["--gamma", "0.42"]  # Three right of six, over n + 1.
+    ana.sees(json.loads(cli(*command[1:], "--json").stdout)["promise"], "#end")
+
+
+def test_the_command_to_go_on_is_printed_once_it_can_work(start, server):
+    process, _ = start(CITIES, "--gamma", 0.7, "--question", "Good?", admissible=[0, None, 1, 1])
+    process.send_signal(signal.SIGINT)
+    command = shlex.split(process.stdout.read().rpartition("Next: confgen ")[2])
+    process.wait()
+    step = json.dumps({"rater": "ana"}).encode()
+    asked = Request(f"{server(*command)[1]}/act", step, {"Content-Type": "application/json"})
+    with build_opener(ProxyHandler({})).open(asked) as reply:
+        state = json.load(reply)
+    assert (state["question"], state["remaining"]) == ("Good?", 1)
+
+
+def test_a_done_tab_follows_another_raters_undo(laptop, start):
+    _, address = start(CITIES[:2], "--gamma", 0.5)
+    ana, ben = laptop(address), laptop(address, "ben")
+    ben.press("y", "Paris")
+    ana.press("y", "With 95% confidence", "#end")
+    ben.press("u", "Rome")
+    ana.sees("Rome")
+    expect(ana.page.locator("#end")).to_be_hidden()
+
+
+def test_a_token_that_is_added_to_the_address_works_at_once(browser, start, monkeypatch):
+    monkeypatch.setenv("CONFGEN_TOKEN", "a-long-secret-token")
+    _, address = start(CITIES)
+    with browser.new_page() as page:
+        page.goto(address)
+        page.get_by_label("Your name").fill("ana")
+        page.keyboard.press("Enter")
+        expect(page.locator("#fault")).to_contain_text("#token=")
+        page.evaluate("location.hash = 'token=a-long-secret-token'")
+        expect(page.locator(".output")).to_contain_text("Paris")
+        assert "token" not in page.url
+
+
+def test_history_rows_begin_where_conversations_differ(laptop, start):
+    system = {"role": "system", "content": "You are a helpful travel agent. " * 20}
+    talks = [json.dumps([system, {"role": "user", "content": f"To {city}"}]) for city in CITIES]
+    page = (ana := laptop(start(["Sure."] * 4, input=talks)[1])).page
+    for city in CITIES[1:3]:
+        ana.press("l", city, "#panels")
+    ana.press("h")
+    expect(page.locator("#entries li")).to_contain_text(["To Rome", "To Paris"])

@@ -1,9 +1,8 @@
 """`confgen label`."""
 
-import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,13 +10,14 @@ from typer import Option
 
 import confgen
 from confgen.cli import options as o
+from confgen.cli.hints import command
 from confgen.cli.printing import page_link, paragraph, say
-from confgen.cli.progress import counted
 from confgen.cli.waiting import waiting
 
 if TYPE_CHECKING:
     from confgen.core.rules import Rule
-    from confgen.labels.queue import Queue
+
+_HOST, _PORT = "127.0.0.1", 8710
 
 
 def label(
@@ -34,27 +34,20 @@ def label(
     table: o.TableFlags,
     rule: o.RuleFlags,
     promise: o.CalibrationFlags,
+    or_lower: Annotated[
+        bool, Option("--or-lower", help="If --gamma is out of reach, find the highest within it.")
+    ] = False,
     output: Annotated[
         Path | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="STORE",
-            help="For a table's labels. [default: FILE.labels.db]",
-        ),
+        Option("--output", "-o", metavar="STORE", help="For a table. [default: FILE.labels.db]"),
     ] = None,
     raters: Annotated[
         int | None,
-        Option(
-            min=1, max=1000, metavar="K", help="Raters for each item. [default: as before, or 1]"
-        ),
+        Option(min=1, max=1000, metavar="K", help="For each item. [default: as before, or 1]"),
     ] = None,
     keep_judged: Annotated[
         bool | None,
-        Option(
-            help="Count a judge's labels, and ask only for the rest. [default: as before, or no]",
-            show_default=False,
-        ),
+        Option(help="Count a judge's labels too. [default: as before, or no]", show_default=False),
     ] = None,
     question: Annotated[str | None, Option(metavar="TEXT", help="What the page asks.")] = None,
     export: Annotated[
@@ -64,8 +57,8 @@ def label(
         Path | None, Option("--import", metavar="CSV", help="Take labels from a sheet, and stop.")
     ] = None,
     rater: Annotated[str | None, Option(metavar="NAME", help="Whose sheet it is.")] = None,
-    host: o.Host = "127.0.0.1",
-    port: o.Port = 8710,
+    host: o.Host = _HOST,
+    port: o.Port = _PORT,
     allow_host: o.Hosts = None,
 ) -> None:
     """Label items on a local page, or in a spreadsheet.
@@ -78,8 +71,11 @@ def label(
     from confgen.formats.store_file import SUFFIXES, locked
     from confgen.labels.images import Images
     from confgen.labels.importing import store_table
+    from confgen.labels.sheets import export_open, import_answers
 
     is_store = file.suffix.lower() in SUFFIXES
+    if not file.exists():
+        raise confgen.Error(f"Cannot read {file}: there is no such file.")
     if is_store and output:
         raise confgen.Error("A run store keeps its own labels. Leave out -o.")
     if sheet and not rater:
@@ -87,39 +83,57 @@ def label(
     path = file if is_store else output or labels_beside(file)
     if sheet and not path.exists():
         raise confgen.Error(f"There is no {path}. Give the same -o as when the sheet was exported.")
-    job = Job(file, output, path, gamma, table, rule, promise)
-    with locked(path):
+    pairs = [("-o", output), ("--question", question), ("--host", host), ("--port", port)]
+    pairs += [("--allow-host", name) for name in allow_host or ()]
+    other_flags = [word for pair in pairs if pair[1] not in (None, _HOST, _PORT) for word in pair]
+    job = Job(file, path, gamma, table, rule, promise, other_flags)
+    with locked(path), ExitStack() as undo, ExitStack() as opened, ExitStack() as transaction:
+        # Nothing is saved, or said to be, until nothing can refuse the command any more.
+        if not path.exists():
+            undo.callback(path.unlink, missing_ok=True)
+        store = opened.enter_context(Store(path, create=not is_store))
+        transaction.enter_context(store.together())
         read_as = o.only(table.scores), table.label, table.id, o.answer_of(table.answer)
         with waiting(f"reading {file}"):
             more = o.pairs(table.column), bool(question)
-            changes = None if is_store else store_table(file, path, *read_as, *more)
-        if changes:
-            paragraph(changes)
-        with Store(path) as store:
-            for name, value in {"raters": raters, "keep_judged": keep_judged}.items():
-                if value is not None:
-                    store.set(name, value)
-            with waiting("planning"):
-                queue = job.queue(store, examples)
-            source = path.parent / (store.get(TABLE) or {}).get("file", path.name)
-            images = Images(source.parent, queue.items.looks)
-            if sheet and rater:
-                _import(queue, sheet, rater)
-            elif len(queue.open_items()):
-                job.announce(queue, bool(export))
-            images.check(queue.items, queue.open_items())
-            if export:
-                _export(queue, export, rater)
-            elif not sheet:
-                from confgen.http_server import listen
-                from confgen.labels.page.app import labelling_app
-                from confgen.labels.page.views import Views
+            notes = [] if is_store else [store_table(file, store, *read_as, *more)]
+        for name, value in {"raters": raters, "keep_judged": keep_judged}.items():
+            if value is not None:
+                store.set(name, value)
+        with waiting("planning"):
+            queue = job.queue(store, examples, or_lower)
+        source = path.parent / (store.get(TABLE) or {}).get("file", path.name)
+        images = Images(source.parent, queue.items.looks)
+        if sheet and rater:
+            count = import_answers(queue, sheet, queue.rater(rater))
+            notes.append(f"Stored {count:,} label{'s' * (count != 1)} in {path}.")
+        elif len(queue.open_items()):
+            notes += job.announcement(queue, bool(export))
+        images.check(queue.items, queue.open_items())
 
+        def commit(address: str | None = None) -> None:
+            transaction.close()
+            undo.pop_all()
+            for note in filter(None, notes):
+                paragraph(note)
+            if address:
                 say(f"Labels are saved in {path} as they are given. Stop with Ctrl-C.")
-                views = Views(queue.items, queue.samples, images)
-                app = labelling_app(queue, views, question, lambda: job.finish(queue))
-                listen(app, host, port, allow_host or (), _page_at)
-            job.report(queue)
+                print(f"Open {page_link(address)}", flush=True)
+
+        if export or sheet:
+            notes.append(
+                export_open(queue, export, rater and queue.rater(rater)) if export else None
+            )
+            commit()
+        else:
+            from confgen.http_server import listen
+            from confgen.labels.page.app import labelling_app
+            from confgen.labels.page.views import Views
+
+            views = Views(queue.items, queue.samples, images)
+            app = labelling_app(queue, views, question, lambda: job.finish(queue))
+            listen(app, host, port, allow_host or (), commit)
+        job.report(queue, went_on=queue.may_lower and not or_lower)
 
 
 @contextmanager
@@ -133,7 +147,7 @@ def minding_labels(file: Path, rules: "list[Rule]") -> Iterator[None]:
         if labelled and store.exists():
             raise type(error)(f"{error} {advice}") from None
         if labelled and str(error).startswith("There is no column 'admissible'"):
-            start = f"confgen label {file} --gamma 0.9 --examples 150"
+            start = command("label", file, "--gamma", 0.9, "--examples", 150)
             raise confgen.Error(f"{error} To label some examples: {start}") from None
         raise
     if labelled and store.exists():
@@ -142,26 +156,3 @@ def minding_labels(file: Path, rules: "list[Rule]") -> Iterator[None]:
 
 def labels_beside(table: Path) -> Path:
     return table.parent / f"{table.stem}.labels.db"
-
-
-def _import(queue: "Queue", sheet: Path, rater: str) -> None:
-    from confgen.labels.sheets import import_answers
-
-    count = import_answers(queue, sheet, queue.rater(rater))
-    say(f"Stored {counted(count, 'label')} in {queue.store.path}.")
-
-
-def _export(queue: "Queue", sheet: Path, rater: str | None) -> None:
-    from confgen.labels.sheets import export_open
-
-    if count := export_open(queue, sheet, rater and queue.rater(rater)):
-        say(
-            f"Wrote {counted(count, 'item')} to {sheet}. Fill in its `label` column with yes or no."
-        )
-    elif len(queue.open_items()):
-        say(f"Wrote no sheet: {rater} has labelled all that is open, and waits for other raters.")
-
-
-def _page_at(address: str) -> None:
-    say(f"Open {page_link(address)}")
-    sys.stdout.flush()

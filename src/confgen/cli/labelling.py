@@ -1,16 +1,18 @@
 """What `confgen label` is asked for, and what it says before and after the work."""
 
-import sys
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from confgen.cli import options as o
 from confgen.cli.hints import USUAL_SAMPLE, command
-from confgen.cli.printing import paragraph, say
+from confgen.cli.printing import paragraph, plain, say
 from confgen.core.calibration import Calibration
 from confgen.core.data import Samples, Strata
 from confgen.core.data.provenance import check_labelled
 from confgen.core.guarantees import Guarantee, guarantee_of
+from confgen.core.needed_labels import compared_items
 from confgen.core.rules import RuleSpec
 from confgen.errors import Error
 from confgen.formats.store import Store
@@ -28,93 +30,104 @@ USUAL_GAMMA = 0.9
 @dataclass
 class Job:
     file: Path
-    output: Path | None
     store: Path
     gamma: float | None
     table: o.TableFlags
     rule: o.RuleFlags
     promise: o.CalibrationFlags
-    finished_at: int | None = None
-    """The state of the labels for which the outcome was printed."""
+    other_flags: list[Any]
+    """What else `confgen label` needs, to go on in the same way."""
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    """Those that were printed, by the queue's number of changes."""
 
-    def queue(self, store: Store, examples: int | None) -> Queue:
+    def queue(self, store: Store, examples: int | None, or_lower: bool) -> Queue:
         samples = self._samples(store, stored := Stored.of(store))
         if samples.logged and (self.gamma is not None or examples):
             raise Error("A log needs a label for all that was shown. Drop --gamma and --examples.")
         check_labelled(samples.process, None, True)
-        with store.together():  # A flag that is refused leaves no sample behind.
-            if examples:
-                draw_sample(store, samples, examples, self.promise.seed, self.promise.cluster)
-                samples = self._samples(store, stored)
-            goal = None if self.gamma is None else self._goal(samples, self.gamma)
-            queue = Queue(store, samples, goal, stored)
+        if examples:
+            draw_sample(store, samples, examples, self.promise.seed, self.promise.cluster)
+            samples = self._samples(store, stored)
+        goal = None if self.gamma is None else self._goal(samples)
+        is_no_worse = not goal and not samples.logged and self._is_no_worse(samples)
+        relevant = compared_items(*self._goal(samples)) if is_no_worse else None
+        queue = Queue(store, samples, goal, stored, relevant)
+        if or_lower:
+            queue.allow_lower_target()
         if len(queue.items.looks.columns) == 1:
             raise Error(f"There is nothing to show raters: {self.file} has no input or output.")
         return queue
 
-    def announce(self, queue: Queue, in_sheets: bool) -> None:
-        count, sample = len(queue.samples), queue.samples.sampled()
-        drawn = f"The sample has {len(sample):,} of the {count:,} examples. " * (
-            len(sample) < count
-        )
-        paragraph(drawn + forecast(queue, in_sheets))
+    def announcement(self, queue: Queue, in_sheets: bool) -> list[str]:
+        count, drawn = len(queue.samples), len(queue.samples.sampled())
+        size = f"The sample has {drawn:,} of the {count:,} examples. " if drawn < count else ""
         hints = [f"--gamma {USUAL_GAMMA}"] * (self.gamma is None)
-        hints += [f"--examples {USUAL_SAMPLE}"] * (not drawn and count > 2 * USUAL_SAMPLE)
-        if hints and not queue.samples.logged:
-            say(f"For fewer labels, add {' '.join(hints)}.")
+        hints += [f"--examples {USUAL_SAMPLE}"] * (drawn == count > 2 * USUAL_SAMPLE)
+        advice = [f"For fewer labels, add {' '.join(hints)}."] if hints else []
+        return [size + forecast(queue, in_sheets), *advice * (not queue.samples.logged)]
 
     def finish(self, queue: Queue) -> Outcome:
-        """The outcome, which is printed too."""
+        """Work out the outcome, and print it once."""
+        if found := self.outcomes.get(queue.changes):
+            return found
+        export = command("export", self.store, "-o", f"{self.store}.csv")
         if queue.samples.logged:
-            found = Outcome("The log has its labels", [], f"confgen audit POLICY {self.store}")
+            audit = f"To check them, give your policy's file and {self.store} to `confgen audit`."
+            found = Outcome("The log has its labels", [audit])
         else:
-            samples = self._samples(queue.store, queue.items.stored)
-            found = outcome(samples, self.gamma or USUAL_GAMMA, self._goal, self._command)
+            try:
+                goal = self._goal(self._samples(queue.store, queue.items.stored))
+                found = outcome(*goal, self._calibrate_command, export)
+            except Error as error:
+                found = Outcome("The labels are saved, but give no promise", [str(error)], export)
         found.paragraphs.extend(_agreements(queue))
         if self.gamma is not None:
             say(f"No further label can move the threshold for γ = {self.gamma:g}.")
         say(f"\n{found.headline}:")
         for text in found.paragraphs:
             paragraph(text, "  ")
-        if found.command:
-            say(f"\nNext: {found.command}")
-        sys.stdout.flush()
-        self.finished_at = queue.changes
-        return found
+        print(found.command and f"\nNext: {plain(found.command)}", flush=True)
+        return self.outcomes.setdefault(queue.changes, found)
 
-    def report(self, queue: Queue) -> None:
-        if len(queue.open_items()):
+    def report(self, queue: Queue, went_on: bool) -> None:
+        """Print the last words. Only now can another `confgen label` use the store."""
+        if is_open := len(queue.open_items()):
             for text in [*_agreements(queue), f"At most {queue.remaining:,} labels remain."]:
                 paragraph(text)
-        elif self.finished_at != queue.changes:
-            self.finish(queue)
+        if went_on if is_open else self.finish(queue).can_go_on:
+            flags = "--gamma", self.gamma, "--or-lower", *self.other_flags
+            given = o.as_flags(self.table, self.rule, self.promise)
+            say(f"Next: {command('label', self.file, *flags, *given)}")
 
     def _samples(self, store: Store, stored: Stored) -> Samples:
         score = o.only(self.table.scores)
         table = Table.of(as_frame(store, stored, self.file != self.store), score, None)
         return table.read_as(o.answer_of(self.table.answer)).samples(score)
 
-    def _goal(self, samples: Samples, gamma: float) -> tuple[Calibration, Guarantee]:
-        own = self.promise
+    def _is_no_worse(self, samples: Samples) -> bool:
+        # Flags must be right, but labelling does not need a store's own rule to be known here.
+        with suppress(*[] if o.as_flags(self.rule) else [Error]):
+            rule = o.only(self.rule.rules(samples, self.promise.among_answered))
+            return rule.requirement.against_full_run and rule.requirement.needs_labels
+        return False
+
+    def _goal(self, samples: Samples) -> tuple[Calibration, Guarantee]:
+        own, gamma = self.promise, USUAL_GAMMA if self.gamma is None else self.gamma
         kind = own.confidence, own.among_answered, own.max_abstain, own.guarantee, bool(own.weight)
         guarantee = guarantee_of(gamma, *kind)
         selector = o.only(self.rule.rules(samples, guarantee.answers_only)).selector
-        spec = RuleSpec(
-            select=selector, require=self.rule.require, monotone=own.monotone, floor=own.floor
+        spec = RuleSpec(require=self.rule.require, monotone=own.monotone, floor=own.floor)
+        samples, rule = RuleSpec(select=selector, **spec).applied_to(
+            samples, guarantee.answers_only
         )
-        samples, rule = spec.applied_to(samples, guarantee.answers_only)
         strata = Strata.of(samples, own.group, own.cluster, own.weight)
         samples = samples.costed_by(self.rule.cost)
         return Calibration(samples, rule, strata, own.seed, own.trust_lengths), guarantee
 
-    def _command(self, verb: str, gamma: float) -> str:
-        """The store has the table's ids and labels under the usual names."""
-        again = verb == "label"
-        table = self.table if again else replace(self.table, id=None, label=None, column=None)
-        output = self.output if again else "policy.json"
-        words = [verb, self.file if again else self.store, "--gamma", gamma]
-        words += [*o.as_flags(table, self.rule, self.promise), *(["-o", output] if output else [])]
-        return command(*words)
+    def _calibrate_command(self, gamma: float) -> str:
+        table = replace(self.table, id=None, label=None, column=None)  # The store has usual names.
+        flags = o.as_flags(table, self.rule, self.promise)
+        return command("calibrate", self.store, "--gamma", gamma, *flags, "-o", "policy.json")
 
 
 def _agreements(queue: Queue) -> list[str]:

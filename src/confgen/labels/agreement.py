@@ -29,9 +29,7 @@ def with_judge(queue: Queue) -> str | None:
     people, judge = queue.labels[both] >= 0.5, judged[both] >= 0.5
     if not is_judge:
         differ = int((people != judge).sum())
-        return (
-            f"Raters' labels overrule the table's on {differ:,} of its items." if differ else None
-        )
+        return f"Raters overrule the table's labels on {differ:,} of its items." if differ else None
     if not len(both):
         return None
     return (

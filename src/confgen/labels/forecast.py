@@ -22,16 +22,15 @@ _ACCURACIES = (-0.3, -0.1, 0.15)
 
 def forecast(queue: Queue, in_sheets: bool) -> str:
     most = queue.remaining
-    if queue.goal is None or not can_spare(queue.goal[0].rule, queue.goal[1]):
-        amount = f"It takes {most:,} more labels."
+    if queue.goal is None or queue.may_lower or not can_spare(queue.goal[0].rule, queue.goal[1]):
+        amount = f"It takes {'at most ' * queue.may_lower}{most:,} more labels."
     else:
         counts = expected(*queue.goal, queue.members, queue.labels[queue.members], in_sheets)
         items = queue.open_items()
         least = len(items) if in_sheets else min(queue.plan.sure, len(items))
-        totals = (
-            max(one, least) * queue.people.needed - queue.counts[items].sum() for one in counts
-        )
-        low, high = (min(_rounded(max(total, 1)), most) for total in totals)
+        given = queue.counts[items].sum()
+        totals = (max(count, least) * queue.people.needed - given for count in counts)
+        low, high = (min(round(float(f"{max(total, 1):.2g}")), most) for total in totals)
         about = f"{low:,} to {high:,}" if low < high else f"{high:,}"
         amount = f"It takes about {about} more labels, and at most {most:,}."
     return f"{amount} {_support(queue)}".strip()
@@ -81,10 +80,6 @@ def _asked(
         asked = copies[plan.items[: max(plan.sure, batch)]]
         labels[asked] = truth[asked]
     return int(np.isnan(known).sum() - np.isnan(labels).sum())
-
-
-def _rounded(count: float) -> int:
-    return round(float(f"{count:.2g}"))
 
 
 def _support(queue: Queue) -> str:

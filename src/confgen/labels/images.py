@@ -56,8 +56,7 @@ class Images:
         try:
             path = (self.folder / name).resolve()
             is_inside = path.suffix.lower() in _TYPES and path.is_relative_to(self.folder)
-            return (
-                path if is_inside and path.is_file() and path.stat().st_size <= _LARGEST else None
-            )
+            is_image = is_inside and path.is_file() and path.stat().st_size <= _LARGEST
+            return path if is_image else None
         except (OSError, ValueError):
             return None  # It was only text that looked like a file's name.

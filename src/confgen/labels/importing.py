@@ -14,7 +14,7 @@ import polars as pl
 from confgen.core.data import Samples
 from confgen.core.data.samples import SAMPLED
 from confgen.errors import Error
-from confgen.files import content_digest
+from confgen.files import ENCODING, content_digest
 from confgen.formats.history import History
 from confgen.formats.store import TABLE, Store
 from confgen.functions import digest
@@ -31,7 +31,7 @@ _PART = 20_000_000
 
 def store_table(
     source: Path,
-    path: Path,
+    store: Store,
     score: str,
     label: str | None,
     id: str | None,
@@ -39,18 +39,14 @@ def store_table(
     columns: Mapping[str, str] | None = None,
     judges_inputs: bool = False,
 ) -> str | None:
-    """Make the store at `path` from the table, or bring it up to date and say what that did."""
-    if not source.exists():
-        raise Error(f"Cannot read {source}: there is no such file.")
+    """Copy the table into the store, or bring its copy up to date and say what that did."""
     known: dict[str, Any] = {
-        "file": os.path.relpath(source, path.parent),
+        "file": os.path.relpath(source, store.path.parent),
         "digest": content_digest(source),
-        "read as": digest(score, label, id, answer, columns or {}),
+        "read as": digest(score, label, id, answer, columns or {}, *filter(None, [ENCODING.get()])),
     }
-    if path.exists() and path.stat().st_size:
-        with Store(path) as store:
-            if known.items() <= (store.get(TABLE) or {}).items():
-                return None
+    if known.items() <= (store.get(TABLE) or {}).items():
+        return None
     table = Table.open(source, score, id, label, columns=columns).read_as(answer)
     if not any(map(table.has, ("output", "answer", *["input"] * judges_inputs))):
         raise Error(
@@ -66,14 +62,12 @@ def store_table(
     if fold(label) == _JUDGES:
         told["judged_by"] = f"the judge of the column {_JUDGES!r}"
     known |= {"examples": len(samples), "decimal_comma": table.frame.decimal_comma}
-    with Store(path, create=True) as store, store.together():
+    with store.together():
         old = Items(Stored.of(store)) if store.get(TABLE) or store.get("table") else None
         if old is None and (store.count(done=True) or store.count(done=False)):
-            raise Error(f"{path} holds a run, not the labels of a table. Choose another with -o.")
-        history, is_edited = (
-            History(store),
-            (store.get(TABLE) or known)["digest"] != known["digest"],
-        )
+            raise Error(f"{store.path} holds a run, not a table's labels. Choose another with -o.")
+        history = History(store)
+        is_edited = (store.get(TABLE) or known)["digest"] != known["digest"]
         store.replace_table(_parts(data), known)
         judged = {name: told[name] for name in ("judged_by", "label_from_text") if name in told}
         store.set("process", judged or None)

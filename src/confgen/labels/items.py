@@ -8,7 +8,6 @@ from zlib import adler32, crc32
 import numpy as np
 import polars as pl
 
-from confgen.answers.references import aliases
 from confgen.core.data import Array
 from confgen.functions import digest
 from confgen.tables.frames import Frame, find
@@ -57,12 +56,7 @@ class Items:
         self.looks = looks(frame, stored.data["step"])
 
     def shown(self, items: Sequence[int] | Array) -> pl.DataFrame:
-        rows = self.looks.drop("id")[np.asarray(items, int)]
-        if "reference" not in rows.columns:
-            return rows
-        listed = rows["reference"].filter(rows["reference"].str.contains(r"[\])]\s*$|^(?i)nan$"))
-        forms = {one: " | ".join(aliases(one)) for one in listed.unique()}
-        return rows.with_columns(rows["reference"].replace(forms).replace("", None))
+        return self.looks.drop("id")[np.asarray(items, int)]
 
     def keys(self, items: Sequence[int] | Array) -> pl.Series:
         """In a form that no spreadsheet takes for a number, a date or a formula."""

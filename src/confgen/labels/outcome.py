@@ -1,71 +1,48 @@
 """When the work is done: the promise that the labels support, and the command that comes next."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from confgen.core.calibration import Calibration
-from confgen.core.data import Samples
 from confgen.core.guarantees import Guarantee
+from confgen.core.needed_labels import highest_possible
 from confgen.errors import Error, Unreachable
 
-Goal = Callable[[Samples, float], tuple[Calibration, Guarantee]]
-"""The user's calibration of these examples, for a target."""
-Command = Callable[[str, float], str]
-"""The command line for `calibrate` or `label`, with the user's flags and a target."""
-_SECOND_TRY = "A target that is chosen after seeing the labels is a second try, with its own risk."
+_CHOSEN_AFTERWARDS = (
+    "This target was chosen after seeing the labels, so the promise is approximate: its proof "
+    "needs a target that was fixed before. For a proved one, label new examples for this target."
+)
 
 
 @dataclass(frozen=True)
 class Outcome:
     headline: str
     paragraphs: list[str]
-    command: str
+    command: str = ""
+    """It works whether or not the page's server still runs."""
+    can_go_on: bool = False
+    """Whether more labels could support a lower target."""
 
 
-def outcome(samples: Samples, gamma: float, goal: Goal, command: Command) -> Outcome:
-    def promise(target: float) -> str:
-        calibration, guarantee = goal(samples, target)
-        return calibration.policy(guarantee).promise
-
+def outcome(
+    calibration: Calibration, guarantee: Guarantee, save: Callable[[float], str], export: str
+) -> Outcome:
+    """Say what the labels support. `save` gives a target's command; without one, it is `export`."""
+    gamma = float(guarantee.gamma)
     try:
-        return Outcome(
-            "The labels support this promise", [promise(gamma)], command("calibrate", gamma)
-        )
+        promise = calibration.policy(guarantee).promise
+        return Outcome("The labels support this promise", [promise], save(gamma))
     except Unreachable as error:
-        said, highest, needed = str(error), error.highest_gamma, error.examples_needed
-    except Error as error:
-        return Outcome("The labels are in", [str(error)], command("calibrate", gamma))
-    headline = f"A target of {gamma:g} is out of reach"
-    if not (lower := _round_down(_likely(*goal(samples, gamma)) or highest or 0)):
-        more = f" --examples {needed}" if needed and needed <= len(samples) else ""
-        return Outcome(headline, [said], more and command("label", gamma) + more)
+        headline, reason = f"A target of {gamma:g} is out of reach", str(error)
+        if error.examples_needed and "sample" in calibration.samples.process:
+            reason += (
+                f" To enlarge the sample, start again with --examples {error.examples_needed}."
+            )
+    if (lower := highest_possible(calibration, guarantee)) is None:
+        return Outcome(headline, [reason, "No lower target is within reach either."], export)
     try:
-        supported = f"For {lower:g} the labels support this promise: {promise(lower)}"
-        return Outcome(headline, [said, supported, _SECOND_TRY], command("calibrate", lower))
+        promise, gamma = calibration.policy(lower).promise, float(lower.gamma)
     except Error:
-        further = f"By the labels so far, {lower:g} may be within reach. That takes more labels."
-        return Outcome(headline, [said, further, _SECOND_TRY], command("label", lower))
-
-
-def _likely(calibration: Calibration, guarantee: Guarantee) -> float | None:
-    """The highest target if the missing labels are like the given ones. It is only a hint."""
-    labels = calibration.samples.labels
-    assert labels is not None
-    if (missing := np.isnan(labels)).all():
-        return None
-    filled = np.where(
-        missing, np.random.default_rng(0).choice(labels[~missing], len(labels)), labels
-    )
-    try:
-        calibration.labelled(filled).policy(guarantee)
-    except Unreachable as error:
-        return error.highest_gamma
-    return None
-
-
-def _round_down(gamma: float) -> float:
-    steps = 100 if gamma > 0.9 else 20
-    return math.floor(gamma * steps + 1e-9) / steps
+        return Outcome(headline, [reason, "More labels may support a lower γ."], can_go_on=True)
+    headline += f". The highest within reach is {gamma:g}"
+    return Outcome(headline, [promise, _CHOSEN_AFTERWARDS], save(gamma))

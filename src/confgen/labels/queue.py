@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from confgen.core.calibration import Calibration
 from confgen.core.data import Array, Samples
 from confgen.core.data.samples import SAMPLED
 from confgen.core.guarantees import Guarantee
-from confgen.core.needed_labels import everything, wanted
-from confgen.core.threshold import Solution
+from confgen.core.needed_labels import Wanted, everything, highest_possible, wanted
 from confgen.formats.history import History
 from confgen.formats.labels import check_rater
 from confgen.formats.store import Store
@@ -25,12 +24,9 @@ _PLANNED_AT_ONCE = 20_000
 """With more items, a click does not wait for the next plan, and goes on with the last one."""
 
 
-class Plan(NamedTuple):
-    items: Array
-    sure: int
-    possible: Array
-    smallest: Solution | None
-    after: int
+@dataclass(frozen=True)
+class Plan(Wanted):
+    after: int = 0
     """How many changes to the labels it knows of."""
 
 
@@ -38,6 +34,7 @@ class Queue:
     """Items are known by their rows in the store. Of repeated outputs, the first is asked for.
 
     `goal` is the calibration that the labels are for. A judge's labels count only if they are kept.
+    Without a goal, it asks for every item, or for those of the sample that `relevant` marks.
     """
 
     def __init__(
@@ -46,8 +43,9 @@ class Queue:
         samples: Samples,
         goal: tuple[Calibration, Guarantee] | None = None,
         stored: Stored | None = None,
+        relevant: Array | None = None,
     ) -> None:
-        self.store, self.samples, self.goal = store, samples, goal
+        self.store, self.samples, self.goal, self.may_lower = store, samples, goal, False
         self.items = Items(stored := stored or Stored.of(store), samples.process)
         self.history, count = History(store), len(samples.scores)
         self.people = self.history.labels
@@ -56,7 +54,7 @@ class Queue:
             asked = samples.columns.numbers("picked") == 1
         elif samples.columns.has(SAMPLED) and (not goal or goal[0].rule.requirement.needs_labels):
             asked = samples.columns.numbers(SAMPLED) == 1
-        self.members = stored.first[asked]
+        self.members = stored.first[asked] if relevant is None else stored.first[asked][relevant]
         """For each item that may be asked about, its first copy."""
         self._without_people = np.where(stored.failed, 0, np.nan)
         if self.people.keeps_judged:
@@ -76,7 +74,7 @@ class Queue:
     def plan(self) -> Plan:
         """It has no open item only if labelling is done."""
         if self._coming and self._coming[0].done():
-            self._plan = max(self._plan, self._coming.pop().result(), key=lambda one: one.after)
+            self._plan = max(self._plan, self._coming.pop().result(), key=lambda plan: plan.after)
         if self.goal is None or self._plan.after == self.changes:
             return self._plan
         if len(self.members) <= _PLANNED_AT_ONCE or not len(self._open(self._plan.items)):
@@ -86,6 +84,10 @@ class Queue:
             self._coming.append(self._planner.submit(self._planned, *known))
         return self._plan
 
+    def allow_lower_target(self) -> None:
+        """From now on, aim at the highest target that the labels have not ruled out."""
+        self.may_lower, self.changes = True, self.changes + 1
+
     def open_items(self, rater: str | None = None) -> Array:
         """What is wanted and this rater has not answered, most telling first."""
         items = self._open(self.plan.items)
@@ -94,7 +96,7 @@ class Queue:
     @property
     def remaining(self) -> int:
         """The most labels that may yet be asked for."""
-        items = self._open(self.plan.possible)
+        items = np.flatnonzero(self.plan.possible & np.isnan(self.labels))
         return len(items) * self.people.needed - int(self.counts[items].sum())
 
     def rater(self, name: str) -> str:
@@ -134,20 +136,23 @@ class Queue:
         return np.asarray(items[np.isnan(self.labels)[items]])
 
     def _planned(self, labels: Array, after: int) -> Plan:
-        if self.goal is None:
-            found = everything(np.ones(len(labels), bool))
-        else:
-            found = wanted(self.goal[0].labelled(labels), self.goal[1])
+        found = everything(np.ones(len(labels), bool))
+        if self.goal:
+            calibration, guarantee = self.goal[0].labelled(labels), self.goal[1]
+            lower = highest_possible(calibration, guarantee) if self.may_lower else None
+            found = wanted(calibration, lower or guarantee)
+            if lower and len(found.items):  # The target may fall further, and need other labels.
+                found = replace(found, possible=np.isnan(labels), smallest=None)
         items, possible = self.members[found.items], np.zeros(len(self.labels), bool)
         possible[self.members[found.possible]] = possible[items] = True
         items = items[np.sort(np.unique(items, return_index=True)[1])]
-        return Plan(items, found.sure, np.flatnonzero(possible), found.smallest, after)
+        return Plan(items, found.sure, possible, found.smallest, after)
 
     def _settle(self, item: int, place: tuple[int, int]) -> None:
         votes, label = self.people.votes.get(place, {}), self.people.counted(place)
         self.labels[item] = self._without_people[item] if label is None else label
         self.counts[item] = len(votes)
-        self.accepted[item] = sum(one >= 0.5 for one in votes.values())
+        self.accepted[item] = sum(vote >= 0.5 for vote in votes.values())
         for rater in votes:
             self._rated[rater][item] = True
         self.changes += 1

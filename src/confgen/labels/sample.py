@@ -28,13 +28,10 @@ def draw_sample(store: Store, samples: Samples, size: int, seed: int, cluster: s
     for id, unit in zip(samples.ids, samples.per_example(by) if by else samples.ids, strict=True):
         members[unit].append(id)
     ids = dict.fromkeys(sample["ids"] if size > sample["size"] else ())
-    for unit in sorted(members, key=lambda name: _lot(sample["seed"], name)):
+    lots = {unit: hashlib.blake2s(f"{sample['seed']}/{unit}".encode()).digest() for unit in members}
+    for unit in sorted(members, key=lots.__getitem__):
         if len(ids) >= size:
             break
         ids |= dict.fromkeys(members[unit])
     raised = sample.get("raised", 0) + (has_labels and bool(sample["ids"]))
     store.set("sample", sample | {"size": size, "ids": list(ids), "raised": raised})
-
-
-def _lot(seed: int, name: str) -> bytes:
-    return hashlib.blake2s(f"{seed}/{name}".encode()).digest()

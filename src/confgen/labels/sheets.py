@@ -12,15 +12,18 @@ from confgen.tables.frames import require
 from confgen.tables.sources import open_frame
 
 
-def export_open(queue: Queue, path: Path, rater: str | None = None) -> int:
-    """Write the items that are wanted now, with an empty `label` column. Returns how many."""
+def export_open(queue: Queue, path: Path, rater: str | None = None) -> str | None:
+    """Write the items that are wanted now, with an empty `label` column. Returns what to say."""
     if path.exists():
         raise Error(f"{path} exists already, and may hold labels. Choose another name.")
     if len(items := np.sort(queue.open_items(rater))):
         empty = pl.repeat(None, len(items), dtype=pl.String, eager=True).alias("label")
         sheet = pl.DataFrame([queue.items.keys(items), empty, *queue.items.shown(items)])
         writing.write(sheet, path, for_people=True)
-    return len(items)
+        count = f"{len(items):,} item{'s' * (len(items) > 1)}"
+        return f"Wrote {count} to {path}. Fill in its `label` column with yes or no."
+    waits = f"Wrote no sheet: {rater} has labelled all that is open, and waits for other raters."
+    return waits if len(queue.open_items()) else None
 
 
 def import_answers(queue: Queue, path: Path, rater: str) -> int:

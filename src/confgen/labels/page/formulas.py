@@ -1,56 +1,43 @@
-"""LaTeX as MathML, which browsers draw. A formula that could hide anything is left as written."""
+"""LaTeX as MathML, which browsers draw. Only known tags and attributes get through."""
 
 import html
 import re
-import unicodedata
-from collections import Counter
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from latex2mathml.converter import convert_to_element
 
-_SHRINKS = {"mfrac", "mroot", "msub", "msup", "msubsup", "munder", "mover", "munderover"}
-_TOKENS = {"mi", "mn", "mo", "mtext"}
-_TAGS = {"math", "mrow", "mspace", "msqrt", "mstyle", "mtable", "mtr", "mtd"} | _SHRINKS | _TOKENS
-_ATTRIBUTES = {"accent", "display", "fence", "form", "mathvariant", "movablelimits", "stretchy"}
-_MARKUP = re.compile(r"\\begin\{array\}\{[lcr| ]*\}|\\(?:begin|end)\{[a-z*]+\}|\\[a-zA-Z]+")
-_CONTENT = re.compile(r"[^\W_]|[-+=<>/!%]")
-_LONGEST, _SMALLEST = 2000, 4
+from confgen.labels.page.nodes import visible
+
+_TAGS = {"math", "mi", "mn", "mo", "mtext", "mrow", "mspace", "mstyle", "mtable", "mtr", "mtd"}
+_TAGS |= {"mfrac", "msqrt", "mroot", "msub", "msup", "msubsup", "munder", "mover", "munderover"}
+_ATTRIBUTES = {"accent", "fence", "form", "mathvariant", "movablelimits", "stretchy"}
+_ALIGNED = re.compile(r"\\(begin|end)\{(?:align(?:ed)?|equation|gather)\*?\}")
 
 
-def formula(latex: str, display: bool) -> list[Any] | None:
-    """The formula as a node; None if it cannot be drawn whole."""
-    if len(latex) > _LONGEST:
-        return None
+def formula(latex: str, is_block: bool) -> list[Any] | None:
+    """Convert a formula to a node, or return None. The page shows its source if it does not fit."""
     try:
         # An `align` would have its rows numbered, and an `equation` is not known.
-        plain = re.sub(
-            r"\\(begin|end)\{(?:align(?:ed)?|equation|gather)\*?\}", r"\\\1{align*}", latex
-        )
-        root = convert_to_element(plain, display="block" if display else "inline")
-        node = _node(root, 0)
+        math = _node(convert_to_element(_ALIGNED.sub(r"\\\1{align*}", latex)))
     except Exception:  # The converter has a dozen errors of its own, and raises others besides.
         return None
-    drawn = unicodedata.normalize("NFKC", html.unescape("".join(root.itertext())))
-    written = unicodedata.normalize("NFKC", _MARKUP.sub("", latex))
-    lost = Counter(_CONTENT.findall(written)) - Counter(drawn.replace("−", "-"))
-    return None if lost else node
+    math[1]["displaystyle"] = str(is_block).lower()
+    return ["span", {"class": "formula" + " block" * is_block}, math, ["code", {}, latex]]
 
 
-def _node(element: Element, shrunk: int) -> list[Any]:
-    tag, given = element.tag, element.attrib
+def _node(element: Element) -> list[Any]:
+    tag, given, text = element.tag, element.attrib, html.unescape(element.text or "")
     attributes = {name: given[name] for name in _ATTRIBUTES & set(given)}
     if tag == "menclose" and given.get("notation") == "box":
         tag, attributes = "mrow", {"class": "boxed"}
     elif tag == "mover" and html.unescape(element[-1].text or "") in ("\u2015", "\u00af"):
         # Only a maths font can stretch the bar, and a short one would mean another number.
-        return ["mrow", {"class": "overlined"}, _node(element[0], shrunk)]
+        return ["mrow", {"class": "overlined"}, _node(element[0])]
     elif tag == "mspace":
         attributes = {} if given.get("width", "").startswith(("-", "n")) else {"width": "0.3em"}
     elif given.get("linethickness") == "0":
         attributes["linethickness"] = "0"
-    text = html.unescape(element.text or "")
-    if tag not in _TAGS or shrunk > _SMALLEST or "\\" in text or (text and tag not in _TOKENS):
+    if tag not in _TAGS or "\\" in text:  # A backslash is left of a command that is not known.
         raise ValueError(tag)
-    children = (_node(child, shrunk + (tag in _SHRINKS)) for child in element)
-    return [tag, attributes, *filter(None, [text]), *children]
+    return [tag, attributes, *filter(None, [visible(text)]), *map(_node, element)]

@@ -4,17 +4,14 @@ const $ = (id) => document.getElementById(id);
 const TITLES = { history: "Earlier turns", input: "Input", reference: "Reference", output: "To judge" };
 const MATHML = "http://www.w3.org/1998/Math/MathML";
 const TIME_TO_SEE = 350; // ms; a click that comes sooner was meant for the item before
-const PATIENCE = 1000;
+const PATIENCE = 1000; // ms before the page says that it waits for the server
+const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}]/u;
+const CODE = /\w\(|":| = |[\w\s] (#|\/\/) |<\w/;
 
 let rater = sessionStorage.getItem("rater");
 let state = null; // the server's last reply
-const view = { busy: false, raw: false, browsing: false, settled: false, endSeen: false, broken: false };
-let settling;
-
-if (location.hash.startsWith("#token=")) {
-  sessionStorage.setItem("token", decodeURIComponent(location.hash.slice("#token=".length)));
-  history.replaceState(null, "", location.pathname);
-}
+const view = { busy: false, formatted: false, browsing: false, settled: false, endSeen: false, broken: false };
+let settling; // the timer for TIME_TO_SEE
 
 // A node is a text, or [tag, attributes, ...children].
 function build(node, namespace = document.body.namespaceURI) {
@@ -29,31 +26,33 @@ function build(node, namespace = document.body.namespaceURI) {
 const fill = (id, nodes) => $(id).replaceChildren(...nodes.map((node) => build(node)));
 const word = (label) => ({ 1: "Yes", 0: "No" })[label] ?? String(label ?? "Later");
 
-function complain(text) {
+function showFault(text) {
   $("fault").textContent = text;
   $("fault").hidden = !text;
 }
 
 // Talking to the server
 
-// Nothing else is sent until the reply comes, so labels cannot overtake each other.
+const send = (path, body) => fetch(path, {
+  method: "POST",
+  headers: { "Content-Type": "application/json", Authorization: `Bearer ${sessionStorage.getItem("token")}` },
+  body: JSON.stringify({ rater, ...body }),
+});
+
+// Sends a request and shows any fault. Nothing else is sent meanwhile, so labels keep their order.
 async function post(path, body, failure) {
   if (view.busy) return null;
   view.busy = true;
   refresh();
-  const waiting = setTimeout(complain, PATIENCE, `${failure} yet: waiting for the server to answer.`);
+  const waiting = setTimeout(showFault, PATIENCE, `${failure} yet: waiting for the server to answer.`);
   try {
-    const response = await fetch(path, {
-      method: "POST",
-      headers: { "Content-Type": "application/json", Authorization: `Bearer ${sessionStorage.getItem("token")}` },
-      body: JSON.stringify({ rater, ...body }),
-    });
+    const response = await send(path, body);
     const reply = await response.json();
-    if (response.status === 401) complain("Add #token=… to the address, with this server's token.");
-    else complain(response.ok ? "" : `${failure}. ${reply.error.message}`);
+    if (response.status === 401) showFault("Add #token=… to the address, with this server's token.");
+    else showFault(response.ok ? "" : `${failure}. ${reply.error.message}`);
     return response.ok ? reply : null;
   } catch {
-    complain(`${failure}: the server did not answer. Try again once it is back.`);
+    showFault(`${failure}: the server did not answer. Try again once it is back.`);
     return null;
   } finally {
     clearTimeout(waiting);
@@ -63,44 +62,69 @@ async function post(path, body, failure) {
 }
 
 async function act(action, { item, entry } = { item: state?.item?.key }) {
-  const saves = !["next", "open"].includes(action);
+  const saves = !["next", "open", "lower"].includes(action);
   const reply = await post("act", { action, item, entry, question: state?.question }, saves ? "Not saved" : "Not loaded");
-  if (!reply) return;
+  if (reply) show(reply);
+}
+
+// Follows other raters while there is no item: they may open new ones, or undo what a promise rests on.
+async function poll() {
+  const before = state;
+  const isIdle = () => rater && state && state === before && !state.item && !view.browsing && !view.busy;
+  const response = isIdle() && (await send("act", { action: "next" }).catch(() => null));
+  const reply = response?.ok && (await response.json());
+  if (!isIdle()) return;
+  showFault(reply || state.outcome ? "" : "The server did not answer. This page goes on once it is back.");
+  if (reply && JSON.stringify(reply) !== JSON.stringify(state)) show(reply);
+}
+
+function show(reply) {
   state = reply;
   sessionStorage.setItem("rater", (rater = state.rater));
-  if (state.is_stale) complain("Not saved: that item has changed, or is from an earlier run. Here is the current one.");
+  if (state.is_stale) showFault("Not saved: that item has changed, or is from an earlier run. Here is the current one.");
   Object.assign(view, { browsing: false, settled: false, endSeen: false });
   clearTimeout(settling);
   settling = setTimeout(() => refresh(Object.assign(view, { settled: true })), TIME_TO_SEE);
   scrollTo(0, 0);
   showStatus();
   showItem();
+  $("main").focus({ preventScroll: true });
 }
 
 async function browse(before) {
-  const reply = await post("history", { before }, "Not loaded");
+  const reply = await post("history", { entry: before }, "Not loaded");
   if (!reply) return;
   if (!before) $("entries").replaceChildren();
   for (const entry of reply.entries) {
     const row = build(["li", {}, ["button", { class: entry.state ? "past" : "" },
       ["b", { "data-label": word(entry.label) }, word(entry.label)],
       ["span", {}, ["span", {}, entry.output], ["small", {}, entry.input]],
-      ["small", {}, entry.state ?? ""]]]);
+      ["small", {}, entry.state ?? (entry.time ? new Date(1000 * entry.time).toLocaleTimeString() : "")]]]);
+    row.querySelectorAll("span > *").forEach(setDirection);
     Object.assign(row.firstChild, { disabled: !entry.item, onclick: () => act("open", entry) });
     $("entries").append(row);
   }
   $("more").hidden = !reply.has_more;
   $("more").onclick = () => browse(reply.entries.at(-1).entry);
-  view.browsing = true;
   if (!before) scrollTo(0, 0);
-  refresh();
+  refresh((view.browsing = true));
 }
 
 // Drawing
 
-function panel({ role, nodes, raw, is_image, answer, problem }) {
-  const parts = [["h2", {}, TITLES[role]], ["div", { class: "text" }, ...(view.raw ? raw : nodes)]];
-  if (answer) parts.push(["div", { class: "answer" }, ...(answer.length ? answer : ["none could be read"])]);
+// Sets the direction by a third of the words, since a browser would go by the first letter alone.
+// Quoted words do not count, and code runs left to right whatever its strings and comments are.
+function setDirection(element) {
+  const text = element.textContent;
+  const words = text.replace(/"[^"]*"|“[^”]*”/g, " ").match(/\p{L}[\p{L}\p{M}]*/gu) ?? text.match(/\p{L}+/gu) ?? [];
+  const count = words.filter((word) => RIGHT_TO_LEFT.test(word)).length;
+  element.dir = count && 3 * count >= words.length && !CODE.test(text.split(RIGHT_TO_LEFT)[0]) ? "rtl" : "ltr";
+}
+
+function panel({ role, written, formatted, is_image, answer, problem }) {
+  const title = TITLES[role] + (view.formatted && !is_image ? " · formatted, not exact" : "");
+  const parts = [["h2", {}, title], ["div", { class: "text" }, ...(view.formatted ? formatted : written)]];
+  if (answer) parts.push(["div", { class: "answer" }, ["p", {}, answer]]);
   if (problem) parts.push(["p", { class: "problem" }, problem]);
   return ["section", { class: `card ${role}${is_image ? " picture" : ""}` }, ...parts];
 }
@@ -108,8 +132,12 @@ function panel({ role, nodes, raw, is_image, answer, problem }) {
 function showItem() {
   const panels = state.item?.panels ?? [];
   fill("panels", panels.map(panel));
-  $("panels").dataset.item = state.item?.key ?? "";
-  $("panels").classList.toggle("raw", view.raw);
+  $("panels").querySelectorAll("pre > span, p, li, h3, blockquote, table, th, td").forEach(setDirection);
+  for (const line of $("panels").querySelectorAll("pre > span")) {
+    // A wrapped line keeps its indentation, so that it does not look like the end of a block.
+    const indent = Math.min(line.textContent.match(/^[ \t]*/)[0].replaceAll("\t", "    ").length, 16);
+    if (indent) line.style.textIndent = `${indent + 2}ch hanging`;
+  }
   view.broken = panels.some(({ problem }) => problem);
   for (const image of $("panels").querySelectorAll("img")) {
     image.onload = () => refresh(image.classList.toggle("tiny", image.naturalWidth < 128));
@@ -118,14 +146,15 @@ function showItem() {
       refresh(Object.assign(view, { broken: true }));
     };
   }
-  refresh();
-  markWide();
+  refresh(); // It shows the panels, so that they can be measured.
+  refresh(fitWidth());
 }
 
-// What scrolls sideways says so, since a scroll bar may not show.
-function markWide() {
-  for (const wide of $("panels").querySelectorAll("figure > :last-child, math[display=block]")) {
-    wide.parentNode.classList.toggle("wide", wide.scrollWidth > wide.clientWidth + 1);
+// Breaks a wide formula into lines, or else shows its source.
+function fitWidth() {
+  for (const formula of $("panels").querySelectorAll(".formula")) {
+    formula.classList.remove("wrapped", "source");
+    for (const remedy of ["wrapped", "source"]) formula.classList.toggle(remedy, formula.scrollWidth > formula.clientWidth + 2);
   }
 }
 
@@ -139,17 +168,18 @@ function showStatus() {
   $("question").textContent = !item ? "" : state.question + (item.label === null ? "" : ` You said ${word(item.label)}.`);
   $("later").firstChild.data = item && item.label !== null ? "Keep " : "Later ";
   $("raters").textContent = counts.length > 1 ? [...counts.map((pair) => pair.join(" ")), agreement ?? []].flat().join(" · ") : "";
-  fill("end", outcome ? ending(outcome) : [
+  fill("end", outcome ? doneScreen(outcome) : [
     ["h1", {}, "Waiting for other raters"],
     ["p", {}, "You have labelled all that is open. More may follow once the others catch up."]]);
 }
 
-function ending({ headline, paragraphs, command }) {
-  const next = command ? [["h2", {}, "Next, in the terminal"], ["pre", {}, command]] : [];
-  return [["h1", {}, "Done. Thank you."], ["h2", {}, headline], ...paragraphs.map((text) => ["p", {}, text]), ...next];
+function doneScreen({ headline, paragraphs, command, can_go_on }) {
+  const next = command ? [["h2", {}, "Next, in a terminal"], ["pre", {}, command]] : [];
+  if (can_go_on) next.push(["button", { id: "lower", class: "strong" }, "Go on, to a lower target"]);
+  return [["h2", {}, can_go_on ? "Stopped early" : "Done. Thank you."], ["h1", {}, headline], ...paragraphs.map((text) => ["p", {}, text]), ...next];
 }
 
-// The item is the last panel. Of a conversation with no output, it is the last turn.
+// Measures what is judged: the last panel or, of a conversation with no output, the last turn.
 function itemPlace() {
   const last = $("panels").lastElementChild;
   const turns = last.matches(".output") ? [] : [...last.querySelectorAll(".turn")];
@@ -168,7 +198,7 @@ function refresh() {
   $("panels").hidden = !hasItem;
   $("end").hidden = !started || view.browsing || hasItem;
   $("history").hidden = !started || !view.browsing;
-  $("raw").setAttribute("aria-pressed", view.raw);
+  $("format").setAttribute("aria-pressed", view.formatted);
   $("browse").setAttribute("aria-pressed", view.browsing);
   const place = hasItem && $("panels").lastElementChild ? itemPlace() : { isShown: true, reachesEnd: hasItem };
   const loading = [...$("panels").querySelectorAll("img")].some((image) => !image.complete);
@@ -189,7 +219,8 @@ const CLICKS = {
   no: () => act("no"),
   later: () => act(state.item.label === null ? "later" : "next"),
   undo: () => act("undo", state.undo),
-  raw: () => showItem((view.raw = !view.raw)),
+  lower: () => act("lower"),
+  format: () => showItem((view.formatted = !view.formatted)),
   browse: () => (view.browsing ? showItem((view.browsing = false)) : browse()),
   who: () => {
     rater = null;
@@ -217,17 +248,26 @@ document.onkeydown = (event) => {
   const key = event.key === "Escape" && view.browsing ? "h" : letter?.toLowerCase();
   document.querySelector(`[data-key="${key}"]`)?.click();
 };
-$("welcome").onsubmit = async (event) => {
+$("welcome").onsubmit = (event) => {
   event.preventDefault();
   [rater, state] = [$("name").value, null];
-  await act("next");
-  if (state) $("main").focus({ preventScroll: true });
+  act("next");
 };
 document.onscroll = refresh;
-window.onresize = () => refresh(markWide());
-setInterval(() => rater && state && !state.item && !state.outcome && !view.browsing && act("next"), 3000);
+window.onresize = () => refresh(fitWidth());
+document.onvisibilitychange = poll;
+setInterval(poll, 2000);
 
-if (rater) act("next");
-else refresh();
+// Takes any token out of the address, and loads the rater's item.
+function start() {
+  if (location.hash.startsWith("#token=")) {
+    sessionStorage.setItem("token", decodeURIComponent(location.hash.slice("#token=".length)));
+    history.replaceState(null, "", location.pathname);
+  }
+  if (rater) act("next");
+  else refresh();
+}
+window.onhashchange = start;
+start();
 $("name").value = rater ?? "";
 $("name").focus();
