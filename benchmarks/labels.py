@@ -16,9 +16,9 @@ from tables import markdown, public
 import confgen
 from confgen.core.calibration import Calibration
 from confgen.core.data import Strata
-from confgen.core.guarantees import guarantee_of
-from confgen.core.needed_labels import wanted
-from confgen.core.rules import RuleSpec
+from confgen.core.guarantees import guarantee_of, stated_level
+from confgen.core.needed_labels import highest_possible, wanted
+from confgen.core.rules import RuleSpec, select_all
 from confgen.labels.forecast import expected
 
 SAMPLE, DRAWS = 150, 20
@@ -100,6 +100,39 @@ def counts():
     return markdown(lines)
 
 
+def chosen_targets(draws=1000):
+    """How often the 95% level is false on the whole data set, if the labels chose the target."""
+    lines = [["data and rule", "mean target", "false: target chosen", "false: target fixed"]]
+    for name, score, _, select, more in (CASES[1], CASES[2], CASES[4], CASES[7]):
+        data, targets, chosen = public(name, score), [], []
+        rng, goals = np.random.default_rng(0), []
+        for _ in range(draws):
+            part = data.take(np.sort(rng.integers(len(data), size=SAMPLE)))
+            goals.append(goal_of(part, 0.99, select=select, **more))
+        for calibration, guarantee in goals:
+            if lower := highest_possible(calibration, guarantee):
+                targets.append(float(lower.gamma))
+                chosen.append(is_false(calibration, lower, data))
+        usual = guarantee_of(round(np.mean(targets), 2), **more)
+        fixed = [is_false(calibration, usual, data) for calibration, _ in goals]
+        rule = f"`{name}`: {select}{', among answered' * bool(more)}"
+        lines.append(
+            [rule, f"{float(usual.gamma):g}", *(f"{sum(c) / draws:.1%}" for c in (chosen, fixed))]
+        )
+    return markdown(lines)
+
+
+def is_false(calibration, guarantee, data):
+    """Whether a policy is made, and all the data fall short of its level."""
+    try:
+        policy = calibration.policy(guarantee)
+    except confgen.Unreachable:
+        return False
+    picked = select_all(data, policy.selector, np.full(len(data), policy.threshold), None)
+    right = np.logical_or.reduceat(picked.mask & (data.labels == 1), data.offsets[:-1])
+    return right[picked.sizes > 0].mean() < stated_level(policy.level)
+
+
 def clicks(command, count=300):
     """The seconds from a label to the next item, as the page sends it."""
     with subprocess.Popen([*command, "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
@@ -143,4 +176,4 @@ def speed(examples=100_000, items=10):
 
 
 def sections(docs):
-    return {"labels": counts(), "labelling-speed": speed()}
+    return {"labels": counts(), "chosen-targets": chosen_targets(), "labelling-speed": speed()}
