@@ -228,7 +228,8 @@ def test_the_main_path(join, start, cli):
     ana.sees(promise, "#end")
 
 
-def test_the_main_path_in_firefox(start, labels, tmp_path):
+def test_the_main_path_in_firefox(needs, start, labels, tmp_path):
+    needs("websockets")
     _, address = start([RICH, *CITIES], "--gamma", 0.5, "--select", "first")
     import firefox
 
