@@ -32,7 +32,7 @@ def recorded(name):
             samples.labels,
         )
     )
-    return answers[:, 0] == answers[:, 1], scores[:, 0], costs, labels
+    return (answers[:, 0] == answers[:, 1]) & (answers[:, 0] >= 0), scores[:, 0], costs, labels
 
 
 class Replay:

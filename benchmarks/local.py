@@ -6,7 +6,7 @@ import torch
 from tables import markdown, public_table, seconds
 
 import confgen
-from confgen.live.local_model import pretrained
+from confgen.models.local import pretrained
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROWS = 32

@@ -6,7 +6,6 @@ It needs SmolLM2-360M at SMALL_URL and 1.7B at LARGE_URL: `.ci/llama-server FOLD
 import asyncio
 import os
 import time
-from math import inf
 
 import numpy as np
 import openai
@@ -14,7 +13,9 @@ from live import RECORDING, demo_questions
 from tables import STORES, markdown
 
 import confgen
-from confgen.live.calls import Calls
+from confgen import loop
+from confgen.models.calls import Calls
+from confgen.run.execute import execute
 
 SMALL, LARGE = (
     {"name": name, "base_url": os.environ[f"{name.upper()}_URL"]} for name in ("small", "large")
@@ -34,18 +35,19 @@ TASKS = {
 }
 
 
+@loop.on_loop
 async def asked(runner, rows):
     """One question at a time: the seconds and calls, and whether each answer is the full run's."""
     found, kind = [], confgen.AnswerKind()
     for row in rows:
-        calls, start = Calls(runner.meter, row["id"]), time.perf_counter()
-        answer = await runner.arun(row, calls)
+        fields, calls = runner.fields_of(row), Calls(runner.account, row["id"])
+        start = time.perf_counter()
+        answer = (
+            await execute(runner.task, fields, runner.plan(fields, calls.key), calls)
+        ).result()
         took = time.perf_counter() - start
-        whole = runner.policy.start(key=0)
-        whole.threshold = inf
-        for item in await runner.in_full(runner.fields_of(row), calls):
-            whole.add((item.output, item.score))
-        (own,), (full,) = answer.outputs, whole.finish().outputs
+        whole = await execute(runner.task, fields, runner.plan(fields, 0, in_full=True), calls)
+        (own,), (full,) = answer.outputs, whole.result().outputs
         right = [kind.same(one, row["reference"]) for one in (own, full)]
         found.append([took, answer.selection.used, own == full or kind.same(own, full), *right])
     await runner.task.close()

@@ -15,7 +15,7 @@ from confgen.core.guarantees import guarantee_of
 from confgen.core.rules import select_all
 from confgen.formats.live_store import FullRun, LiveStore
 from confgen.online.full_runs import FullRuns, against_full_run
-from confgen.online.learner import Learner, Setting
+from confgen.online.learner import Learner, Shared
 
 SEEDS, AT_ONCE = 400, 1000
 VOTES = FullRuns(against_full_run(confgen.Task(print, budget=BUDGET)))
@@ -30,8 +30,8 @@ def stopped(requests, draws, threshold):
 def measure(seed, store):
     rng, questions = np.random.default_rng(seed), np.array(recorded(STEADY))
     store.remove("steady")
-    setting = Setting(guarantee_of(GAMMA), store, lambda work: work())
-    setting.luck.seed(seed)
+    setting = Shared(guarantee_of(GAMMA), lambda job: job(store), lambda work: work())
+    setting.rng.seed(seed)
     learner, same, calls = Learner("steady", VOTES, setting, None), 0, 0
     for _ in range(REQUESTS // AT_ONCE):
         requests = confgen.Samples(answers=rng.permuted(rng.choice(questions, AT_ONCE), axis=1))
@@ -56,7 +56,7 @@ def sections(docs):
         tempfile.TemporaryDirectory() as folder,
         LiveStore(f"{folder}/live.db", create=True) as store,
     ):
-        store.prepare(VOTES.process)
+        store.prepare(VOTES.record)
         rows = np.array([measure(seed, store) for seed in range(SEEDS)]).T
     names = {"times fewer calls, net": 2, "the full vote's answer": 4, "false alarms": 2}
     lines = [[f"over {SEEDS} seeds", "mean", "its standard error", "5% quantile", "95% quantile"]]

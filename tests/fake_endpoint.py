@@ -31,16 +31,23 @@ class Fake:
     url: str = ""
     requests: list = field(default_factory=list)
     keys: set = field(default_factory=set)
+    headers: dict = field(default_factory=dict)
     answered: list = field(default_factory=list)
     in_flight: int = 0
     most_in_flight: int = 0
     luck: random.Random = field(default_factory=lambda: random.Random(0))
+
+    @property
+    def samples(self):
+        """How many were asked for, in all the requests."""
+        return sum(body.get("n", 1) for body in self.requests)
 
     async def complete(self, request):
         body = await request.json()
         if self.record:
             self.requests.append(body)
             self.keys.add(request.headers.get("Authorization"))
+            self.headers.update(request.headers)
         fault = self.luck.choice(self.faults) if self.luck.random() < self.failing else None
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)

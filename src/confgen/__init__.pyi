@@ -27,14 +27,14 @@ from .errors import Unreachable as Unreachable
 from .evaluation.audit import audit as audit
 from .evaluation.splits import evaluate as evaluate
 from .formats.policy_file import load as load
-from .live.collecting import acollect as acollect
-from .live.collecting import collect as collect
-from .live.running import Runner as Runner
-from .live.task import Task as Task
 from .online.batch import arun_all as arun_all
 from .online.batch import run_all as run_all
 from .online.self_calibrating import SelfCalibrating as SelfCalibrating
+from .run.collect import acollect as acollect
+from .run.collect import collect as collect
+from .run.runner import Runner as Runner
 from .tables.table import read as read
 from .tables.writing import export as export
+from .task.task import Task as Task
 
 __version__: str

@@ -4,7 +4,7 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -45,6 +45,8 @@ class Reply:
     """The model that really answered, if it is known."""
     shares_tokens: bool = False
     """Whether `tokens` is only the mean of a batch."""
+    bill: Mapping[str, Any] | None = None
+    """The provider's `usage` as if this had been drawn alone, and the other terms of its price."""
 
     def __post_init__(self) -> None:
         if self.logprob is not None:
@@ -122,7 +124,24 @@ def replies_of(completion: Mapping[str, Any]) -> list[Reply]:
         raise BrokenOff(error)
     if not (choices := completion["choices"]):
         raise BrokenOff("The completion has no choices.")
-    return [_reply(choice, completion, not place) for place, choice in enumerate(choices)]
+    replies = [_reply(choice, completion, not place) for place, choice in enumerate(choices)]
+    if not (usage := completion.get("usage")):
+        return replies
+    unseen = max(_billed_tokens(usage) - sum(reply.tokens for reply in replies), 0) / len(replies)
+    prompt = {name: value for name, value in usage.items() if name.startswith("prompt") and value}
+    terms = {name: completion[name] for name in ("created", "service_tier") if completion.get(name)}
+    return [
+        replace(
+            reply, bill=terms | {"usage": prompt | {"completion_tokens": reply.tokens + unseen}}
+        )
+        for reply in replies
+    ]
+
+
+def _billed_tokens(usage: Mapping[str, Any]) -> int:
+    """Count the tokens that were generated. Gemini's thinking shows only in the total."""
+    beyond_prompt = (usage.get("total_tokens") or 0) - (usage.get("prompt_tokens") or 0)
+    return int(max(usage.get("completion_tokens") or 0, beyond_prompt))
 
 
 def _reply(choice: Mapping[str, Any], completion: Mapping[str, Any], is_first: bool) -> Reply:
@@ -137,16 +156,18 @@ def _reply(choice: Mapping[str, Any], completion: Mapping[str, Any], is_first: b
     start = answer_start([one.get("token") or "" for one in tokens], text if reasoning else None)
     answer = tokens[start:]
     usage, count = completion.get("usage") or {}, len(completion["choices"])
-    unseen = ((usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0) // count
+    billed, details = _billed_tokens(usage), usage.get("completion_tokens_details") or {}
+    hidden = billed - (usage.get("completion_tokens") or billed)
+    unseen = max(details.get("reasoning_tokens") or 0, hidden) // count
     if reasoning and tokens and not unseen:
-        unseen = max((usage.get("completion_tokens") or 0) // count - len(tokens), 0)
+        unseen = max(billed // count - len(tokens), 0)
     unseen *= not start
     top = answer[0].get("top_logprobs") if answer else None
     return Reply(
         "" if refused else text,
         logprob=sum(usable(one["logprob"]) for one in answer) if answer else None,
         # Some servers' usage counts only one of several choices.
-        tokens=len(tokens) + unseen if tokens else (usage.get("completion_tokens") or 0) // count,
+        tokens=len(tokens) + unseen if tokens else billed // count,
         ended="refusal" if refused else "length" if reason in ("length", "max_tokens") else "stop",
         first_tokens=merged((one["token"], one["logprob"]) for one in top) if top else None,
         prompt_tokens=(usage.get("prompt_tokens") or 0) * is_first,

@@ -1,5 +1,6 @@
 """Listening, and the checks that every request passes first."""
 
+import asyncio
 import contextlib
 import hmac
 import os
@@ -8,6 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from importlib.resources import files
 
+import anyio
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -16,6 +18,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from confgen import loop
 from confgen.credentials import is_loopback
 from confgen.errors import Error
 
@@ -154,4 +157,15 @@ def listen(
     )
     ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
     with listener, contextlib.suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run([listener])
+        loop.blocking(_serve(uvicorn.Server(config), listener))
+
+
+async def _serve(server: uvicorn.Server, listener: socket.socket) -> None:
+    """Serve on confgen's loop. When cancelled, let the requests in flight finish first."""
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        server.should_exit = True
+        with anyio.CancelScope(shield=True):
+            await serving

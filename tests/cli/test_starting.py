@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import polars as pl
 import pytest
 from cases import questions
+from conftest import ROOT
 
 import confgen
 from confgen.tasks.loading import load_task
@@ -43,11 +45,11 @@ def test_the_hints_lead_from_a_table_to_answers(cli, fake, tmp_path):
     dry, real = (shlex.split(line)[1:] for line in printed.splitlines()[-2:])
     assert f"user       {OWN['Question'][0]}" in cli(*dry).stdout
     cli(*real)
-    assert pl.read_csv(tmp_path / "out.csv")["id"].to_list() == OWN["QID"]
+    assert pl.read_csv(tmp_path / "out.csv")["QID"].to_list() == OWN["QID"]
     hint = cli("collect", "task.toml", "own.csv", "-o", "run.db").stdout.partition("Next: ")[2]
     assert "Next: confgen run policy.json" in cli(*shlex.split(hint)[1:]).stdout
     cli("run", "policy.json", "own.csv", "-o", "again.csv")
-    assert pl.read_csv(tmp_path / "again.csv")["id"].to_list() == OWN["QID"]
+    assert pl.read_csv(tmp_path / "again.csv")["QID"].to_list() == OWN["QID"]
     assert "exists already" in cli("init", "own.csv", status=2).stderr
 
 
@@ -173,3 +175,58 @@ def test_a_runner_closes_the_connections_that_it_made(fake, tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def as_strict_as_its_provider(body):
+    """Reject what the providers' documents say that these models reject."""
+    name, effort = body["model"], body.get("reasoning_effort")
+    rejected = {"logprobs"} if name.startswith(("claude", "gemini")) else set()
+    if name.startswith(("gpt-5", "gpt-6", "o4")):
+        can_be_off = name in ("gpt-6-luna", "gpt-6-sol", "gpt-5.4-mini")
+        rejected = {"max_tokens", "n"} | (
+            {"temperature", "logprobs"} if effort != "none" else set()
+        )
+        rejected |= {"reasoning_effort"} if effort == "none" and not can_be_off else set()
+    elif effort:
+        rejected.add("reasoning_effort")
+    if name.startswith("gpt-4"):
+        return 404, {"error": {"message": "This model has been retired."}}
+    if bad := rejected & set(body):
+        return 400, {"error": {"message": f"Unsupported parameter: {bad.pop()}"}}
+    return None
+
+
+@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(
+    "model",
+    [
+        None,
+        "gpt-6-luna",
+        "gpt-6.1-sol",
+        "gpt-5-mini",
+        "gpt-5.4-mini",
+        "o4-mini",
+        "claude-x",
+        "mine",
+    ],
+)
+def test_a_starter_file_works_with_the_model_that_it_names(job, model, fake, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", fake.url)
+    fake.script = as_strict_as_its_provider
+    pl.DataFrame(OWN)[1:4].write_csv(table := tmp_path / "own.csv")
+    models = [model, "gpt-6-astra"][: 1 + (job == "cascade")] if model else []
+    Start.of(table, job, models, None, None, {}).write(path := tmp_path / "task.toml")
+    assert not confgen.collect(load_task(path), table, tmp_path / "run.db").pending
+
+
+def test_a_starter_file_knows_where_another_providers_model_is(tmp_path):
+    """Only the task is made, so nothing is called."""
+    pl.DataFrame(OWN).write_csv(table := tmp_path / "own.csv")
+    Start.of(table, "cascade", ["gemini-x", "claude-x"], None, None, {}).write(tmp_path / "t.toml")
+    keys = [stage.settings.api_key_env for stage in load_task(tmp_path / "t.toml").stages]
+    assert keys == ["GEMINI_API_KEY", "ANTHROPIC_API_KEY"]
+
+
+def test_no_example_calls_a_model_that_is_being_retired():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.*")]
+    assert not [page.name for page in pages if re.search(r"gpt-4[o.]", page.read_text("utf-8"))]

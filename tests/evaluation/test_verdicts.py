@@ -9,6 +9,7 @@ import pytest
 from cases import questions
 
 import confgen
+from confgen.core.data import TaskRecord
 from confgen.evaluation.study import Study
 from confgen.evaluation.verdict import verdict
 
@@ -78,7 +79,7 @@ def test_a_set_of_answers_is_set_against_all_the_items():
 def test_a_report_names_its_data_and_shows_the_full_runs_answer(tmp_path):
     two_models(0.9).write_csv(tmp_path / "march.csv")
     samples, days = confgen.read(tmp_path / "march.csv")[:500], {date.today()}
-    samples.process = {"currency": "EUR"}
+    samples.record = TaskRecord(currency="EUR")
     confgen.evaluate(samples, 0.95, select="cascade", splits=5).report(tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text("utf-8")
     assert 'class="verdict fails"' in page

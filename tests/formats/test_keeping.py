@@ -156,7 +156,7 @@ def test_secrets_reach_the_server_and_nothing_else(fake, db, tmp_path, monkeypat
     monkeypatch.setenv("OPENAI_BASE_URL", url)
     policy = policy_of(task(), db, 0.3)
     assert all(body["api_key"] == "SECRET-1" for body in fake.requests)
-    assert policy.process["generator"]["sampling"]["extra"]["verbosity"] == "low"
+    assert policy.record.generator["sampling"]["extra"]["verbosity"] == "low"
     assert confgen.collect(task(key="SECRET-4"), numbers(30), db).calls == 0
     confgen.Runner(policy, task(key="SECRET-4"))
     fake.script = lambda body: (401, {"error": {"message": f"{url} {body}"}})
@@ -183,8 +183,10 @@ def test_the_secrets_that_an_old_store_holds_go_no_further(fake, db):
     with Store(db) as store:
         process = store.get("process")
         process["generator"]["sampling"]["extra"]["api_key"] = "SECRET"
-        store.set("process", process)
-    assert "SECRET" not in confgen.calibrate(confgen.read(db), 0.7).provenance.process_json
+        del process["answer"]
+        store.set("process", process | {"address": fake.url})
+        store.db.execute("PRAGMA user_version = 2")
+    assert "SECRET" not in str(confgen.calibrate(confgen.read(db), 0.7).described())
     assert confgen.collect(task, numbers(30), db).calls == 0
     assert b"SECRET" not in db.read_bytes()
 
@@ -192,5 +194,5 @@ def test_the_secrets_that_an_old_store_holds_go_no_further(fake, db):
 def test_a_long_store_reads_as_a_short_one_does(fake, db, monkeypatch):
     confgen.collect(fake_task(fake), numbers(30), db)
     short = confgen.read(db).to_frame()
-    monkeypatch.setattr("confgen.tables.json_lines._START", 20)
+    monkeypatch.setattr("confgen.tables.filetypes.json_lines._START", 20)
     assert confgen.read(db).to_frame().equals(short)

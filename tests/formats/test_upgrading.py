@@ -1,17 +1,19 @@
-"""What 0.1.0 stored opens whole, and is read anew without a paid call."""
+"""What earlier releases stored opens whole, and goes on without a paid call."""
 
+import json
+import runpy
 import sqlite3
 from contextlib import closing
 
+import polars as pl
 import pytest
-from cases import fake_task, numbers
+from cases import contents, fake_task, numbers
 from conftest import ROOT
+from fake_endpoint import completion
 
 import confgen
 from confgen.formats.store import Store
 from confgen.functions import digest
-from confgen.live.calls import Calls, Meter
-from confgen.live.threads import blocking
 from confgen.tasks.claims import Claims
 
 STORED = ROOT / "tests" / "stored"
@@ -20,8 +22,8 @@ UNPAID = {"function": pytest.fail, "name": "simulated"}
 
 @pytest.fixture
 def stored(tmp_path):
-    def restore(name):
-        with closing(sqlite3.connect(path := tmp_path / "run.db")) as store:
+    def restore(name, file="run.db"):
+        with closing(sqlite3.connect(path := tmp_path / file)) as store:
             store.executescript((STORED / f"{name}.sql").read_text("utf-8"))
         return path
 
@@ -79,14 +81,40 @@ def test_labels_follow_their_claims_when_the_split_changes(stored):
 
 
 @pytest.mark.parametrize(("temperature", "calls"), [(0.7, 0), (1, 1)])
-def test_a_stated_confidence_is_reused_only_at_todays_temperature(fake, temperature, calls):
-    stage = fake_task(fake, sampling={"temperature": temperature}).stage
-    messages = [{"role": "user", "content": "A percentage?"}]
-    key = digest(stage.settings.identity, messages, {"temperature": 0.0, "max_tokens": 12}, False)
-    made = Calls(Meter(), "salt", {f"ask {key}": [{"text": "90%"}]})
-    blocking(stage.ask(made, messages))
-    blocking(stage.close())
-    assert len(fake.requests) == calls
+def test_a_stated_confidence_is_reused_only_at_todays_temperature(fake, db, temperature, calls):
+    def task(scorer):
+        sampling = {"temperature": temperature}
+        return fake_task(fake, sampling=sampling, budget=1, scorer=scorer, judge=None)
+
+    fake.script = lambda _: completion("7")
+    confgen.collect(task("agreement"), numbers(1), db)
+    question = "How likely is it that that answer is correct? Reply with a percentage alone."
+    turns = {"assistant": "7", "user": question}
+    asked = [*task("agreement").prompt(numbers(1)[0])]
+    asked += [{"role": role, "content": text} for role, text in turns.items()]
+    model = {"provider": "openai", "name": "fake"}
+    key = digest(model, asked, {"temperature": 0.0, "max_tokens": 12}, False)
+    with Store(db) as store:
+        store.add_calls(store.find("q0"), {f"ask {key}": [{"text": "90%"}]})
+        store.db.execute("PRAGMA user_version = 2")
+    assert confgen.collect(task("stated-confidence"), numbers(1), db).calls == calls
+
+
+def test_a_likelihood_that_covers_the_reasoning_is_refused(stored, fake):
+    with closing(sqlite3.connect(db := stored("run-1"))) as store, store:
+        store.execute("UPDATE calls SET result = json_set(result, '$.text', '<think>a</think>0')")
+    with Store(db) as store:
+        store.set("keep_judged", True)
+    policy = confgen.calibrate(confgen.read(db), 0.3)
+    with pytest.raises(confgen.Error, match="cover the reasoning"):
+        confgen.collect(fake_task(fake, budget=2), numbers(2), db)
+    assert confgen.collect(fake_task(fake, budget=2, scorer="agreement"), numbers(2), db).calls == 0
+    fake.script = lambda _: completion("a</think>0", tokens=[("a</think>", -1), ("0", -1)])
+    with (
+        closing(confgen.Runner(policy, base_url=fake.url)) as runner,
+        pytest.raises(confgen.CallFailed, match="covered a model's reasoning"),
+    ):
+        runner.run("Say 1")
 
 
 def test_a_store_of_version_1_is_changed_only_when_it_is_written_to(stored):
@@ -99,7 +127,7 @@ def test_a_store_of_version_1_is_changed_only_when_it_is_written_to(stored):
     version, calls = state()
     assert (version, calls[0][0]) == (1, "sample 0")
     Store(db).close()
-    assert state() == (2, [(f"simulated: {key}", result) for key, result in calls])
+    assert state() == (3, [(f"simulated: {key}", result) for key, result in calls])
     assert confgen.read(db).labels.tolist() == before.labels.tolist()
 
 
@@ -107,3 +135,60 @@ def test_a_policy_of_version_2_opens():
     policy = confgen.load(STORED / "cascade-policy-2.json")
     used = [policy.run([("a", score), ("b", 0)]).used for score in (-0.01, -3)]
     assert (policy.n, used) == (500, [1, 2])
+
+
+def paid_twice(fake, db, before):
+    """Count the requests that did not add a call to the store."""
+    return len(fake.requests) - (len(contents(db)[1]) - before)
+
+
+def test_an_unfinished_batch_of_version_2_goes_on_where_it_stopped(stored, fake, cli, tmp_path):
+    calls = contents(stored("batch-2", "out.csv.unfinished.db"))[1]
+    stages = {"small": 'price = 0.01\nscorer = "stated-confidence"', "large": "price = 0.1"}
+    (tmp_path / "t.toml").write_text(
+        "".join(
+            f'[[stage]]\nmodel = {{name = "{name}", base_url = "{fake.url}"}}\n{more}\n'
+            for name, more in stages.items()
+        )
+    )
+    pl.DataFrame(numbers(40)).write_csv(tmp_path / "q.csv")
+    cli("run", "t.toml", "q.csv", "--gamma", 0.6, "-o", "out.csv")
+    assert pl.read_csv(tmp_path / "out.csv")["id"].to_list() == [f"q{k}" for k in range(40)]
+    assert set(calls) <= set(contents(tmp_path / "out.csv.db")[1])
+    assert paid_twice(fake, tmp_path / "out.csv.db", len(calls)) == 0
+
+
+def test_so_does_a_policys(stored, fake, cli, tmp_path):
+    calls = contents(stored("log-2", "p.csv.unfinished.db"))[1]
+    pl.DataFrame(numbers(40)).write_csv(tmp_path / "q.csv")
+    cli("run", STORED / "live-policy-2.json", "q.csv", "-o", "p.csv", "--base-url", fake.url)
+    assert pl.read_csv(tmp_path / "p.csv")["used"].sum() == len(calls) + len(fake.requests)
+    assert paid_twice(fake, tmp_path / "p.csv.db", len(calls)) == 0
+
+
+def test_functions_are_still_known_by_what_version_2_recorded(stored):
+    own = runpy.run_path(STORED / "functions.py")
+
+    def task(temperature=1, length=2):
+        scorer = own["scorer"]({"length": length})
+        return confgen.Task(own["make"](temperature), budget=2, scorer=scorer, judge="model")
+
+    old = confgen.read(db := stored("functions-2"))
+    confgen.collect(task(), numbers(4), db)
+    assert not own["CALLED"]
+    assert confgen.read(db).labels.tolist() == old.labels.tolist()
+    policy = confgen.load(STORED / "functions-policy-2.json")
+    assert confgen.Runner(policy, task()).run("Say 1").outputs
+    for other in (task(temperature=2), task(length=3)):
+        with pytest.raises(confgen.Error, match="calibrated with another"):
+            confgen.Runner(policy, other)
+
+
+def test_a_gateways_store_of_version_2_goes_on_saving(stored, fake, tmp_path):
+    model = {"name": "fake", "base_url": fake.url, "price": 0.01}
+    task = confgen.Task(model, budget=5, prompt={"passthrough": True})
+    with confgen.SelfCalibrating(task, 0.8, stored("gateway-2")) as own:
+        saved, now = json.loads((STORED / "gateway-status-2.json").read_text()), own.status()
+        assert now == saved
+        assert not fake.requests
+        assert not all(own("Say 7").in_full for _ in range(20))

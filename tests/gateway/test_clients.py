@@ -3,9 +3,11 @@
 import asyncio
 import json
 import signal
+import sqlite3
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from uuid import uuid4
 
 import openai
@@ -181,7 +183,7 @@ def test_it_survives_a_kill_keeps_no_text_and_exports_its_policy(gateway, fake, 
         assert {one[0] for one in pool.map(lambda _: chat(address), range(150))} == {200}
     time.sleep(0.3)
     (before,) = get(address)
-    assert before["calls"] == len(fake.requests) < before["full_calls"] == 5 * before["requests"]
+    assert before["calls"] == fake.samples < before["full_calls"] == 5 * before["requests"]
     assert before["cost_saved"] == pytest.approx(0.01 * before["calls_saved"])
     assert f'confgen_calls_total{{process="{before["id"]}"}} {before["calls"]}' in get(
         address, "metrics"
@@ -209,9 +211,31 @@ def test_a_full_run_goes_on_when_its_client_leaves(gateway, fake):
     with client, pytest.raises(openai.APITimeoutError):
         client.responses.create(model="fake", input="Say 1")
     deadline = time.monotonic() + 20
-    while [one["examples"] for one in get(address)] != [1]:
+    while [one["requests"] for one in get(address)] != [1]:
         assert time.monotonic() < deadline
         time.sleep(0.1)
+    (status,) = get(address)
+    assert (status["in_full"], status["unanswered"]) == (1, 0)
+    assert status["calls"] == fake.samples >= 3
+
+
+def test_a_clients_seed_is_not_passed_on_and_a_reply_that_was_cut_off_says_so(gateway, fake):
+    fake.script, address = lambda _: completion("It i", "length"), gateway()[1]
+    assert chat(address, seed=7)[1]["choices"][0]["finish_reason"] == "length"
+    assert not any("seed" in body for body in fake.requests)
+    assert post(f"{address}/v1/responses", {"input": "x"})[1]["status"] == "incomplete"
+
+
+def test_no_request_waits_for_a_store_that_is_locked(gateway, fake, tmp_path):
+    process, address = gateway()
+    with closing(sqlite3.connect(tmp_path / "live.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        # A request that waited for the lock would never let it go.
+        assert {chat(address)[0] for _ in range(20)} == {200}
+        assert "ok" in get(address, "health")
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 0
+    assert get(gateway()[1])[0]["requests"] == 20
 
 
 def test_the_status_page(gateway, browser):
@@ -250,4 +274,4 @@ def test_the_example_in_the_docs(fake, server, tmp_path, monkeypatch):
     fake.script = scripted
     (tmp_path / "task.toml").write_text(excerpt("docs/self-calibrating.md"))
     address = server("serve", "task.toml", "--gamma", 0.98, "--store", "live.db")[1]
-    assert chat(address, model="gpt-4o")[1]["choices"][0]["message"]["content"] == "It is Say 7"
+    assert chat(address, model="gpt-6-sol")[1]["choices"][0]["message"]["content"] == "It is Say 7"

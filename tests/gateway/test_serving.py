@@ -8,7 +8,7 @@ from contextlib import closing
 
 import openai
 import pytest
-from cases import fake_task, numbers
+from cases import chat, fake_task, numbers, policy_of
 from conftest import ROOT, excerpt
 
 import confgen
@@ -103,6 +103,17 @@ def test_answers_refusals_streams_and_the_log(fake, serve, cli, tmp_path):
             queue.vote("ana", queue.next("ana"), 0)
     audited = cli("audit", "policy.json", "log.db", status=4)
     assert "wait for labels" in audited.stderr
+
+
+@pytest.mark.parametrize(("share", "least", "most"), [(0, 0, 0), (0.25, 5, 50)])
+def test_only_a_share_of_the_requests_is_logged(fake, server, db, share, least, most):
+    policy_of(fake_task(fake, rule={"select": "first"}), db, 0.5)
+    process, address = server("serve", "policy.json", "--log", "log.db", "--log-share", share)
+    assert {chat(address)[0] for _ in range(100)} == {200}
+    process.terminate()
+    process.wait()
+    with Store(db.with_name("log.db")) as log:
+        assert least <= log.count(done=True) <= most
 
 
 def test_a_request_outside_the_calibrated_process_is_a_400(fake, serve):

@@ -362,7 +362,7 @@ def test_what_0_1_0_stored_and_exported_still_counts(cli, tmp_path):
     with closing(sqlite3.connect(path := tmp_path / "t.labels.db")) as db:
         db.executescript((ROOT / "tests" / "stored" / "labels-1.sql").read_text("utf-8"))
     assert labels_in(path) == [1, 0, None, 0]
-    assert confgen.read(path).process["judged_by"].startswith("people (Ana) for 2 items")
+    assert confgen.read(path).record.judged_by.startswith("people (Ana) for 2 items")
     pl.DataFrame(TABLE).write_csv(tmp_path / "t.csv")
     cli("label", "t.csv", "--import", ROOT / "tests" / "stored" / "sheet-1.csv", "--rater", "ANA")
     assert labels_in(path) == [1, 0, 0, 0]

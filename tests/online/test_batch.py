@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 from dataclasses import replace
 from fractions import Fraction
 from itertools import combinations
@@ -39,7 +40,13 @@ def test_the_misses_are_the_most_that_every_sample_allows(n, rest, more, gamma, 
         return np.mean([one <= spare for one in missed]) >= confidence
 
     expected = max(filter(keeps_the_promise, range(n + 1)), default=-1)
-    assert OfBatch(n + rest + more, rest, confidence, gamma=gamma).misses(n) == expected
+    promise = OfBatch(n + rest + more, rest, confidence, gamma=gamma)
+    assert promise.misses(n) == expected
+    if 0 <= (m := expected) < n:
+        missed = np.array([one[m] - m for one in combinations(range(n + rest), n)])
+        most = round((1 - promise.level_of_rows(n)) * promise.rows)
+        chances = [np.mean(missed <= count) - (confidence or 0.95) for count in (most - 1, most)]
+        assert chances[0] < 1e-9 > -chances[1]
 
 
 @pytest.mark.parametrize("rows", [1, 2, 30, 1000, 10**6])
@@ -81,12 +88,18 @@ def test_the_sentence_holds_for_a_file_that_is_sorted_from_easy_to_hard(confiden
         shares.append(np.mean(out.values("output")[out.numbers("picked") == 1] == "yes"))
         saved.append(figures["cost_saved"] / figures["full_cost"])
         assert figures["cost"] == pytest.approx(out.numbers("cost").sum())
-    assert "the full run's for at least 85% of these 120 rows" in figures["promise"]
+    printed = re.search(r"full run's for at least ([\d.]+)% of these 120 rows", figures["promise"])
     assert np.mean(saved) > 0.3
     if confidence:
-        assert figures["promise"].startswith("With 90% confidence")
+        assert (figures["promise"][:19], printed[1]) == ("With 90% confidence", "85")
         assert np.mean(np.less(shares, 0.85)) < 0.1 + 3 * 0.042
     else:
+        assert figures["promise"].startswith("With 95% confidence")
+        assert np.mean(np.less(shares, float(printed[1]) / 100)) < 0.05 + 2 * 0.031
+        assert (
+            "On average over the choice of the rows that ran in full, it is at least 85%"
+            in (figures["promise"])
+        )
         assert 0.85 - 0.02 < np.mean(shares) < 0.88
 
 
@@ -129,3 +142,14 @@ def test_a_full_run_that_fails_counts_at_its_worst_until_it_is_made_up(db):
     broken = False
     figures = confgen.run_all(task, rows, db, gamma=0.99).figures
     assert figures["calls"] == 200 + 2 * figures["in_full"] == 200 + 2 * len(seen)
+
+
+def test_a_row_that_is_too_long_for_the_cheap_model_gets_the_large_ones_answer(fake, db):
+    too_long = 400, {"error": {"message": "Too long", "code": "context_length_exceeded"}}
+    fake.script = lambda body: (
+        body["model"] == "small" and body["messages"][0]["content"][-1] == "3" and too_long
+    )
+    stages = [{"model": {"name": name, "base_url": fake.url}} for name in ("small", "large")]
+    confgen.run_all(confgen.Task(stage=stages), numbers(40), db, gamma=0.6)
+    log = confgen.read(db).columns
+    assert set(log.values("stage")[log.numbers("picked") == 1][3::10]) == {"large"}

@@ -18,7 +18,7 @@ from confgen.core.guarantees import guarantee_of
 from confgen.core.rules import select_all
 from confgen.formats.live_store import FullRun, LiveStore
 from confgen.online.full_runs import FullRuns, against_full_run
-from confgen.online.learner import Learner, Setting
+from confgen.online.learner import Learner, Shared
 
 BUDGET = 7
 VOTES = FullRuns(against_full_run(confgen.Task(pytest.fail, budget=BUDGET)))
@@ -50,16 +50,17 @@ def agreement(policy):
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     with LiveStore(tmp_path_factory.mktemp("live") / "live.db", create=True) as opened:
-        opened.prepare({"any": True})
+        opened.prepare(VOTES.record)
         yield opened
 
 
 def learner_on(store, gamma=0.9, seed=0, *, anew=True, **options):
     if anew:
         store.remove("p")
-    setting = Setting(guarantee_of(gamma, **options), store, lambda work: work())
-    setting.luck.seed(seed)
-    return Learner("p", VOTES, setting, store.processes().get("p"))
+    shared = Shared(guarantee_of(gamma, **options), lambda job: job(store), lambda work: work())
+    shared.rng.seed(seed)
+    stored = store.processes().get("p")
+    return Learner("p", VOTES, shared, stored and stored | {"runs": list(store.runs("p"))})
 
 
 def traffic(learner, rows, delays):
@@ -85,7 +86,7 @@ def traffic(learner, rows, delays):
 @given(seed=st.integers(0, 999), n=st.integers(40, 260), ended=st.floats(0.97, 1))
 def test_it_calibrates_on_a_fixed_number_of_the_first_to_arrive(store, seed, n, ended):
     rng, learner = np.random.default_rng(seed), learner_on(store)
-    learner.setting.window = 149
+    learner.shared.window = 149
     fates = rng.choice(["whole", "failed", "no call"], n, p=[0.96, 0.01, 0.03])
     runs = [
         {"whole": run_of(row), "failed": FullRun()}.get(fate)
@@ -104,7 +105,7 @@ def test_it_calibrates_on_a_fixed_number_of_the_first_to_arrive(store, seed, n, 
     expected = confgen.calibrate(confgen.Samples(answers=answers), 0.9, select="vote")
     assert (learner.published.threshold, learner.published.n) == (expected.threshold, expected.n)
     again = learner_on(store, anew=False)
-    again.setting.window = 149
+    again.shared.window = 149
     again.review()
     assert again.forgotten + len(again.runs) == len(counted) + (first_open < n)
     if len(counted) % 50 != 48:
@@ -129,15 +130,15 @@ def test_the_promise_holds_when_hard_requests_take_longer(store):
 @pytest.mark.slow
 def test_the_promise_holds_when_clients_leave_hard_requests(tmp_path):
     async def model(messages):
-        is_hard = messages[0]["content"] == "hard"
-        for _ in range(30 * is_hard):
-            await asyncio.sleep(0)
+        if is_hard := messages[0]["content"] == "hard":
+            waiting.append(is_hard)
+            await gone[-1].wait()
         return str(luck.randrange(3) * (luck.random() < (0.9 if is_hard else 0.04)))
 
     async def impatient(own, question):
-        asked = asyncio.ensure_future(own.acall(question))
-        for _ in range(20):
-            await asyncio.sleep(0)
+        asked, before = asyncio.ensure_future(own.acall(question)), len(waiting)
+        while not asked.done() and len(waiting) == before:
+            await asyncio.sleep(0.001)
         asked.cancel()
         with suppress(asyncio.CancelledError):
             return await asked
@@ -146,11 +147,13 @@ def test_the_promise_holds_when_clients_leave_hard_requests(tmp_path):
         task = confgen.Task({"function": model, "name": "m", "concurrency": 999}, budget=BUDGET)
         async with confgen.SelfCalibrating(task, 0.98, tmp_path / f"{seed}.db") as own:
             questions = luck.choices(["hard", "easy"], [3, 7], k=49)
-            answers = await asyncio.gather(*(impatient(own, one) for one in questions))
+            gone.append(asyncio.Event())
+            answers = [await impatient(own, one) for one in questions]
+            gone[-1].set()
         assert not any(one for one, text in zip(answers, questions, strict=True) if text == "hard")
         return agreement(own.policy)
 
-    luck = random.Random(0)
+    luck, waiting, gone = random.Random(0), [], []
     assert np.mean([asyncio.run(learnt(seed)) for seed in range(40)]) > 0.98 - 0.01
 
 
@@ -183,7 +186,7 @@ def test_the_audit_sees_a_fall_that_changes_no_calls(store):
 
 def test_the_store_keeps_a_window_and_the_share_falls(store):
     learner = learner_on(store, confidence=0.9)
-    learner.setting.window = 149
+    learner.shared.window = 149
     rows = votes(np.random.default_rng(0), 6000)[0]
     served = traffic(learner, rows, [0] * len(rows))
     assert 0.9 * len(rows) < served.total() < 0.98 * len(rows)
@@ -298,10 +301,61 @@ def test_an_exported_vote_runs_with_the_task_that_made_it(db):
         model("Q")
 
 
-def test_the_last_stage_answers_alone_if_an_earlier_one_fails(db):
+def test_a_full_run_that_fails_part_way_counts_at_its_worst(db):
+    def model(messages):
+        if messages[0]["content"] == "bad" and (made.append(1) or len(made) > 1):
+            raise RuntimeError("down")
+        return "a"
+
+    made = []
+    with confgen.SelfCalibrating(confgen.Task(model, budget=5), 0.98, db) as own:
+        with pytest.raises(RuntimeError):
+            own("bad")
+        for _ in range(48):
+            own("Q")
+    (status,) = own.status()["processes"]
+    assert (status["examples"], status["state"]) == (49, "learning")
+
+
+def test_runs_from_before_an_alarm_do_not_calibrate_after_it(store):
+    learner = learner_on(store)
+    earlier = [learner.admit() for _ in range(49)]
+    learner.start_again("Another model answers.")
+    for ticket in earlier:
+        learner.ran(ticket, run_of([0] * BUDGET))
+    assert (learner.in_force, learner.runs, list(store.runs("p"))) == (None, [], [])
+
+
+def test_requests_that_fail_are_not_taken_for_short_ones(db):
+    def model(messages):
+        if messages[0]["content"] == "down":
+            raise confgen.CallFailed("down")
+        return str(luck.randrange(2))
+
+    luck = random.Random(0)
+    with confgen.SelfCalibrating(confgen.Task(model, budget=15), 0.9, db) as own:
+        while own("Q").in_full:
+            pass
+        for _ in range(220):
+            with pytest.raises(confgen.CallFailed):
+                own("down")
+        assert not own.status()["processes"][0]["latest_alarms"]
+
+
+def test_two_replies_with_no_answer_are_not_the_same():
+    task = confgen.Task(pytest.fail, budget=2, scorer=max, rule={"select": "first"})
+    best_of = FullRuns(against_full_run(task))
+    runs = [FullRun([0, 0], [1, 2], [0, 0])] * 20
+    policy = best_of.calibrated(best_of.samples(runs), guarantee_of(0.9))
+    assert best_of.tested(runs[0], policy).same
+    assert not best_of.tested(FullRun([-1, -1], [1, 2], [0, 0]), policy).same
+
+
+@pytest.mark.parametrize("fault", [confgen.CallFailed, ConnectionError])
+def test_the_last_stage_answers_alone_if_an_earlier_one_fails(db, fault):
     def small(messages):
         if messages[0]["content"] == "long":
-            raise confgen.CallFailed("too long")
+            raise fault("too long")
         return confgen.Reply("small", -1)
 
     task = confgen.Task(stage=[{"model": small}, {"model": lambda _: "large"}])

@@ -60,7 +60,7 @@ def test_a_part_keeps_the_record_which_names_no_prompt_or_address(store, fake):
     path = exported(store)
     assert "enlarged" in promise(pl.read_csv(path).filter(pl.col("id") != pl.col("id").first()))
     assert fake.url not in path.read_text("utf-8")
-    assert "generator" not in confgen.read(path).process
+    assert confgen.read(path).record.generator is None
     assert not confgen.read(path).columns.has("confgen_record")
 
 

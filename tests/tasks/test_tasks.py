@@ -13,7 +13,7 @@ from conftest import ROOT, excerpt
 
 import confgen
 from confgen.completions import Reply
-from confgen.live.calls import Calls, Meter
+from confgen.models.calls import Account, Calls
 from confgen.tasks.agents import Retrying
 from confgen.tasks.claims import Claims
 from confgen.tasks.clarify import Chat, Clarifier
@@ -56,7 +56,7 @@ def test_images(example):
         (a.items[0].columns["prompt"], a.items[1].columns["prompt"]) for a in answers if a.items[1:]
     ]
     assert all(sum(map(str.__ne__, old.split(), new.split())) == 1 for old, new in changed)
-    calls, words = Calls(Meter(), "salt"), list(digits.REPEATED)[-1].split()
+    calls, words = Calls(Account(), "salt"), list(digits.REPEATED)[-1].split()
 
     def norm_with(place, word):
         prompt = " ".join([*words[:place], word, *words[place + 1 :]])

@@ -47,7 +47,7 @@ def collect(
     Run the same command again to resume, or with more questions, a larger budget, or a new scorer
     or judge. Nothing that is stored is paid for twice.
     """
-    from confgen.live.estimates import estimate
+    from confgen.run.estimates import estimate
     from confgen.tasks.loading import load_task
 
     task = load_task(task_file)
@@ -69,9 +69,9 @@ def collect(
             say(NO_PRICE)
         return
     placed = confgen.on_ray(task, ray, workers) if ray else nullcontext(task)
-    with placed as process, reporting(json), progress_bar() as watch:
+    with placed as placed_task, reporting(json), progress_bar() as watch:
         done = confgen.collect(
-            process,
+            placed_task,
             questions,
             output,
             max_calls=max_calls,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from confgen.core.policy import Policy
     from confgen.core.rules import Rule
-    from confgen.live.process import Process
+    from confgen.task.base import BaseTask
 
 USUAL_SAMPLE = 150
 _MISSES = 4
@@ -23,7 +23,7 @@ def target(rule: "Rule", examples: int) -> float:
     return next((one for one in usual if (examples + 1) * (1 - one) >= _MISSES), 0.8)
 
 
-def after_collecting(task: "Process", store: Path, examples: int, gamma: float | None) -> str:
+def after_collecting(task: "BaseTask", store: Path, examples: int, gamma: float | None) -> str:
     rule = task.rule.build()
     flags: list[object] = ["--gamma", gamma or target(rule, examples)]
     # A judge that was spared has labelled for the plain promise alone.
@@ -36,7 +36,7 @@ def after_collecting(task: "Process", store: Path, examples: int, gamma: float |
 
 
 def after_calibrating(policy: "Policy", path: Path) -> str:
-    match policy.process.get("kind"):
+    match policy.record.kind if policy.record.generator is not None else None:
         case "clarify":
             return command("chat", path)
         case "answers" | "claims":

@@ -44,7 +44,7 @@ class Job:
         samples = self._samples(store, stored := Stored.of(store))
         if samples.logged and (self.gamma is not None or examples):
             raise Error("A log needs a label for all that was shown. Drop --gamma and --examples.")
-        check_labelled(samples.process, None, True)
+        check_labelled(samples.record, None, True)
         if examples:
             draw_sample(store, samples, examples, self.promise.seed, self.promise.cluster)
             samples = self._samples(store, stored)

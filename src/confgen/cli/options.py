@@ -151,7 +151,7 @@ class RuleFlags:
         list[str] | None,
         _name(
             "When to stop generating: at the first high score (max, the default), when a fitted "
-            "model says so (auto), or by sum, mean[:W], ema[:A], count, mix or max-mix."
+            "model says so (auto), or by sum, mean[:W], ema[:A], count, mix, max-mix or record."
         ),
     ] = None
     exhausted: Annotated[

@@ -9,7 +9,7 @@ from confgen.errors import CallFailed
 from confgen.money import amount, ratio
 
 if TYPE_CHECKING:
-    from confgen.live.progress import Progress
+    from confgen.run.progress import Progress
 
 NO_PRICE = "For the cost, give each model a `price` in the task."
 
@@ -48,9 +48,7 @@ def _savings(figures: dict[str, Any]) -> None:
 
     rows, currency = figures["requests"], figures["currency"]
     lines = {"ran in full": f"{figures['in_full']:,} of {rows:,} rows"}
-    if figures["tested"]:
-        lines["agreement"] = f"{share(figures['agreement'])} on the full runs that calibrated it"
-    lines["calls"] = f"{figures['calls']:,}, against {figures['full_calls']:,} for the full run"
+    lines["samples"] = f"{figures['calls']:,}, against {figures['full_calls']:,} for the full run"
     if figures["cost_saved"] is not None:
         own, full = figures["cost"], figures["full_cost"]
         lines["cost"] = (
@@ -58,7 +56,8 @@ def _savings(figures: dict[str, Any]) -> None:
         )
         lines["cost"] += ratio(own, full)
     elif not figures["reached"]:
-        lines["calls"] += ratio(figures["calls"], figures["full_calls"])
+        lines["samples"] += ratio(figures["calls"], figures["full_calls"])
+        lines["cost"] = f"not known: each round of samples pays for the prompt again. {NO_PRICE}"
     else:
         lines["cost"] = f"not known, and a cascade saves money, not calls. {NO_PRICE}"
     if reached := figures["reached"].items():

@@ -24,8 +24,8 @@ from confgen.cli.progress import (
 from confgen.files import check_output
 
 if TYPE_CHECKING:
-    from confgen.live.process import Process
-    from confgen.live.progress import Progress
+    from confgen.run.progress import Progress
+    from confgen.task.base import BaseTask
 
 
 def run(
@@ -43,7 +43,7 @@ def run(
     gamma: o.OwnGamma = None,
     confidence: o.OwnConfidence = None,
     store: Annotated[
-        Path | None, Option(metavar="FILE", help="For a task: keep its calibration here.")
+        Path | None, Option(metavar="FILE", help="Keep the calls here. [default: OUT.db]")
     ] = None,
     task: o.TaskFile = None,
     base_url: o.BaseUrl = None,
@@ -58,34 +58,37 @@ def run(
     from confgen.tables.writing import written_format
     from confgen.tasks.loading import load_task, task_for
 
-    runner, of_task = None, {"confidence": confidence, "store": store}
-    process: Process
+    runner, of_task = None, {"confidence": confidence}
+    loaded: BaseTask
     if o.is_task(file, gamma, of_task, {"task": task, "base_url": base_url}):
         assert gamma is not None
-        process = load_task(file)
-        run_all = partial(confgen.run_all, process, gamma=gamma, confidence=confidence)
+        loaded = load_task(file)
+        run_all = partial(confgen.run_all, loaded, gamma=gamma, confidence=confidence)
     else:
         policy = confgen.load(file)
         runner = confgen.Runner(policy, task_for(policy, task, base_url))
-        process, run_all = runner.task, partial(runner.run_all)
+        loaded, run_all = runner.task, partial(runner.run_all)
     if Path(question.lower().removesuffix(".gz")).suffix in FORMATS and (
         " " not in question or Path(question[:250]).is_file()
     ):
         if output and output.suffix.lower() not in SUFFIXES:
             written_format(output)
         if dry_run:
-            _estimate(process, Path(question), json)
+            _estimate(loaded, Path(question), json)
             return
         if output is None:
             raise confgen.Error("A file of questions needs -o, such as -o answers.csv.")
         run_all = partial(run_all, min_readable=min_readable, max_cost=max_cost)
-        _run_file(run_all, Path(question), output, store, json)
+        returns_one = runner is None or runner.policy.selector.returns_one
+        _run_file(run_all, loaded, returns_one, Path(question), output, store, json)
         return
     if output or max_cost is not None:
         raise confgen.Error("-o and --max-cost are for a file of questions. For one, use --json.")
-    fields = process.fields_of(question) | o.pairs(column)
+    if runner and store:
+        raise confgen.Error("With a policy, --store is for a file of questions.")
+    fields = loaded.fields_of(question) | o.pairs(column)
     if dry_run:
-        _estimate(process, [fields], json)
+        _estimate(loaded, [fields], json)
         return
     if runner:
         with closing(runner):
@@ -93,7 +96,7 @@ def run(
     else:
         assert gamma is not None
         store = store or Path(f"{file.stem}.live.db")
-        with confgen.SelfCalibrating(process, gamma, store, confidence=confidence) as model:
+        with confgen.SelfCalibrating(loaded, gamma, store, confidence=confidence) as model:
             answer = model(fields)
     if json:
         as_json({"outputs": answer.outputs, **answer.described()})
@@ -104,7 +107,7 @@ def run(
     stage = f" from {answer.stage}" if answer.stage else ""
     complain(
         f"{outcome} {len(answer.outputs)} of {counted(answer.selection.used, 'item')}{stage}, in "
-        f"{counted(answer.calls, 'call')}{money(answer.cost, process.currency)}."
+        f"{counted(answer.calls, 'call')}{money(answer.cost, loaded.currency)}."
     )
 
 
@@ -129,15 +132,15 @@ def chat(policy_file: o.PolicyFile, task: o.TaskFile = None, base_url: o.BaseUrl
         bot.runner.close()
 
 
-def _estimate(process: "Process", questions: object, json: bool) -> None:
-    from confgen.live.estimates import estimate_in_full
+def _estimate(task: "BaseTask", questions: object, json: bool) -> None:
+    from confgen.run.estimates import estimate_in_full
 
-    found = estimate_in_full(process, questions)
+    found = estimate_in_full(task, questions)
     if json:
         as_json(found.described())
         return
     show_prompt(found.first_prompt)
-    cost = money(found.cost, process.currency)
+    cost = money(found.cost, task.currency)
     say(
         f"If no row stopped early, this would make {counted(found.most_calls, 'call')}{cost}. That "
         "counts what is stored too"
@@ -147,24 +150,26 @@ def _estimate(process: "Process", questions: object, json: bool) -> None:
 
 def _run_file(
     run_all: "Callable[..., Progress]",
+    task: "BaseTask",
+    returns_one: bool,
     questions: Path,
     output: Path,
     store: Path | None,
     json: bool,
 ) -> None:
+    from confgen.run.output import answer_file
     from confgen.tables.sources import format_of
-    from confgen.tables.writing import export_picked
 
     keeps_log = format_of(output) == "store"
     check_output(output, "run store" if keeps_log else "table", questions)
     if keeps_log and store:
         raise confgen.Error("The output is a store already. Leave --store out, or write a table.")
     check_output(store, "run store", questions)
-    log = output if keeps_log else store or output.with_name(f"{output.name}.unfinished.db")
     with reporting(json), progress_bar() as watch:
-        done = run_all(questions, log, watch)
-    if not done.pending and not keeps_log:
-        export_picked(log, output)
-        if not store:
-            log.unlink()
-    finish(done, json, f"Saved to {output}.")
+        run_all = partial(run_all, watch=watch)
+        if keeps_log:
+            done, closing = run_all(questions, output), f"Saved to {output}."
+        else:
+            done, log = answer_file(run_all, task, returns_one, questions, output, store)
+            closing = f"Saved to {output}. The calls stay in {log}, so none is paid for again."
+    finish(done, json, closing)

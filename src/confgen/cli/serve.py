@@ -11,8 +11,6 @@ import confgen
 from confgen.cli import options as o
 from confgen.cli.printing import page_link, paragraph, say
 
-AT_ONCE = 256
-
 
 def serve(
     file: o.PolicyOrTask,
@@ -56,18 +54,20 @@ def serve(
     """Put a policy, or a task that calibrates itself, behind an OpenAI-compatible address."""
     from confgen.gateway.app import gateway_app, selecting_app
     from confgen.http_server import listen
-    from confgen.online.fixed import Fixed
+    from confgen.online.fixed import FixedPolicy
     from confgen.online.learner import SHARE
     from confgen.tasks.loading import load_task, task_for
 
     own = {"confidence": confidence, "share": share, "max_processes": max_processes}
     of_policy = {"task": task, "base_url": base_url, "log": log, "log_share": log_share}
-    model: Fixed | confgen.SelfCalibrating | None = None
+    model: FixedPolicy | confgen.SelfCalibrating | None = None
     with ExitStack() as stack:
         if o.is_task(file, gamma, own | {"store": store, "keep_text": keep_text}, of_policy):
             assert gamma is not None
             store = store or Path(f"{file.stem}.live.db")
-            given: dict[str, Any] = {name: one for name, one in own.items() if one is not None}
+            given: dict[str, Any] = {
+                name: value for name, value in own.items() if value is not None
+            }
             model = confgen.SelfCalibrating(
                 load_task(file), gamma, store, keep_text=keep_text, **given
             )
@@ -80,17 +80,11 @@ def serve(
             share = (SHARE if in_full else 1) if log_share is None else log_share
             if log and in_full:
                 said += f" Once answered, {share:.1%} of the requests run in full, into {log}."
-            if process := task_for(policy, task, base_url):
-                runner = confgen.Runner(policy, process)
-                model = Fixed(
-                    runner, stack.enter_context(runner.open_log(log)) if log else None, share
-                )
+            if recorded := task_for(policy, task, base_url):
+                model = FixedPolicy(confgen.Runner(policy, recorded), log, share)
+                stack.callback(model.close)
             elif log:
                 raise confgen.Error("This policy names no model, so there would be nothing to log.")
-        for stage in model.task.stages if model else ():
-            stage.model, stage.price  # noqa: B018 (a missing key should stop the start, not a request)
-            if stage.provider.served:
-                stage.throttle.concurrency = stage.settings.concurrency or AT_ONCE
 
         def ready(address: str) -> None:
             more = f", with its status at {page_link(address)}"

@@ -2,17 +2,16 @@
 
 import asyncio
 import contextlib
-import copy
 import inspect
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from confgen import loop
 from confgen.cluster.connection import connected
 from confgen.errors import CallFailed, Error
-from confgen.live import threads
-from confgen.live.process import Process
+from confgen.task.base import BaseTask
 
 TRIES = 4
 """A call that has outlived this many workers is probably what kills them."""
@@ -24,7 +23,7 @@ class _Worker:
 
     def run(self, *arguments: Any) -> tuple[Any, Exception | None]:
         try:
-            return threads.blocking(threads.call(self.model, *arguments)), None
+            return loop.blocking(loop.call(self.model, *arguments)), None
         except Exception as error:
             return None, error
 
@@ -78,7 +77,7 @@ def _sent_whole(ray: Any, function: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def on_ray(task: Process, address: str, workers: int | None = None) -> Iterator[Process]:
+def on_ray(task: BaseTask, address: str, workers: int | None = None) -> Iterator[BaseTask]:
     """The same task, with its model on a Ray cluster, to hand to `collect`.
 
     Each actor holds one copy of the model, on a GPU of its own if the cluster has any. By default
@@ -101,9 +100,7 @@ def on_ray(task: Process, address: str, workers: int | None = None) -> Iterator[
         with _sent_whole(ray, task.stages and task.stages[0].settings.function):
             pool = _Pool(ray, [actor.remote(model) for _ in range(count)])
         try:
-            remote = copy.copy(task)
-            remote.use_model(pool.call, count)
-            yield remote
+            yield task.with_model(pool.call, count)
         finally:
             for one in pool.actors:
                 ray.kill(one)

@@ -1,7 +1,6 @@
 """From labelled examples to a policy. Evaluating and labelling take the same steps."""
 
 import copy
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -109,10 +108,10 @@ class Calibration:
         refuse_looking_ahead(samples, rule.selector)
         if samples.logged and not trust_lengths:
             raise Error(LOGGED)
-        check_labelled(samples.process, strata.names.get("cluster"), rule.requirement.needs_labels)
+        check_labelled(samples.record, strata.names.get("cluster"), rule.requirement.needs_labels)
         self.samples, self.strata, self.seed = samples, strata, seed
         # Some tasks end their sequences themselves, in calibration as in production.
-        self.trust_lengths = trust_lengths or bool(samples.process.get("own_lengths"))
+        self.trust_lengths = trust_lengths or samples.record.own_lengths
         self.rule = replace(rule, selector=rule.selector.bound_to(samples, self.trust_lengths))
         self.rule.selector.check(samples)
         if rule.requirement.against_full_run and samples.answers.max() < 0:
@@ -181,12 +180,12 @@ class Calibration:
             )
             made = {name: _cutoff(curves, name, found[name]) for name in order}
         cutoffs = tuple(made[name] for name in found)
-        compares = curves.rule.compares_answers or "score_from_text" in samples.process
+        compares = curves.rule.compares_answers or samples.record.score_from_text
         provenance = Provenance(
             samples.budget,
             int(samples.lengths.min()),
             ColumnNames(**samples.names, **self.strata.names),
-            json.dumps(samples.process),
+            samples.record,
             samples.kind if compares else None,
             self.trust_lengths,
             repeated_inputs(samples) if self.strata.clusters is None else None,

@@ -3,14 +3,14 @@
 import itertools
 import json
 from collections.abc import AsyncIterable, Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, cast, overload
 
 import numpy as np
 
 from confgen.core import wording
-from confgen.core.data import Array, Column, Samples, Strata, key_text
+from confgen.core.data import Array, Column, Samples, Strata, TaskRecord, key_text
 from confgen.core.data.frames import is_table, of_tables
 from confgen.core.data.provenance import ColumnNames, Provenance, check_same_source
 from confgen.core.data.samples import answer_counts
@@ -22,7 +22,7 @@ from confgen.errors import Error
 from confgen.files import PathLike, write_text
 
 FORMAT = "confgen-policy"
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,9 +54,9 @@ class Policy:
         return self.provenance.columns
 
     @property
-    def process(self) -> dict[str, Any]:
+    def record(self) -> TaskRecord:
         """The model, prompt, sampling settings, scorer and judge, if a run store told them."""
-        return self.provenance.process
+        return self.provenance.record
 
     @property
     def selector(self) -> Selector:
@@ -253,8 +253,8 @@ class Policy:
         return selected(samples, self.selector, self.provenance, thresholds, draws)
 
     def as_calibrated(self, samples: Samples) -> Samples:
-        """The examples with this policy's score and kind of answer. Refuses another process's."""
-        ours, theirs, score = self.process, dict(samples.process), self.columns.score
+        """The examples with this policy's score and kind of answer. Refuses another task's."""
+        theirs, score = samples.record, self.columns.score
         if self.columns.cost and samples.columns.has(self.columns.cost):
             samples = samples.costed_by(self.columns.cost)
         rescored = (
@@ -262,14 +262,9 @@ class Policy:
         )
         if rescored:
             samples = samples.scored_by(score)
-        from_text = not samples.columns.has(score) if rescored else theirs.get("score_from_text")
-        if from_text:
-            theirs = {"answer": None, **theirs, "score_from_text": True}
-        elif rescored:
-            theirs = {**theirs, "score_from_text": False}
-        check_same_source(
-            ours, theirs | ({} if self.selector.reads_scores else {"score_from_text": False}), score
-        )
+        from_text = not samples.columns.has(score) if rescored else theirs.score_from_text
+        theirs = replace(theirs, score_from_text=from_text and self.selector.reads_scores)
+        check_same_source(self.record, theirs, score)
         if (read := samples.read_as(self.provenance.answer or samples.kind)) is samples:
             return samples
         if from_text and score == "agreement":
@@ -306,7 +301,7 @@ class Policy:
             "inputs": source.inputs,
             "fitted": stop_score and stop_score.numbers(),
             "answer": source.answer and source.answer.described(),
-            "process": self.process,
+            "process": self.record.described(),
         }
         return {
             "format": FORMAT,

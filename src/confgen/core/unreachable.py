@@ -110,7 +110,7 @@ def unsettled(samples: Samples) -> Error:
     if not len(missing):
         return Error("The requirement gave no value for a selection that the threshold depends on.")
     overruled = ""
-    if samples.process.get("judge_overruled"):
+    if samples.record.judge_overruled:
         overruled = (
             " Since people have labelled, the judge's labels count as missing. Go on with `confgen "
             "label --gamma`, or rest the promise on the judge with `confgen label --keep-judged`."

@@ -79,7 +79,7 @@ def _claim(
     elif columns.weight:
         cases = f"new examples from the traffic that the weights in {columns.weight!r} describe"
     usual = "answers" if rule.selector.stop_score else None
-    words = _WORDS.get(source.process.get("kind", usual), _WORDS[None])
+    words = _WORDS.get(source.record.kind or usual, _WORDS[None])
     item, items, good, bad = words.split("/")
     subject = rule.requirement.subject(rule.selector)
     event, quantity = (
@@ -128,10 +128,9 @@ def _ceiling(claim: Claim, lowest: Cutoff) -> str:
 
 
 def _conditions(rule: Rule, source: Provenance) -> list[str | None]:
-    process, parts = source.process, list[str | None]()
+    record, parts = source.record, list[str | None]()
     if rule.selector.stop_score:
-        ours = "generator" in process or process.get("score_from_text")
-        if rule.selector.reads_scores and not ours:
+        if rule.selector.reads_scores and not record.has_live_scores:
             parts.append("It assumes that no score looks at later items.")
         if source.trust_lengths:
             parts.append("It assumes that production ends sequences as calibration did.")
@@ -147,18 +146,18 @@ def _conditions(rule: Rule, source: Provenance) -> list[str | None]:
             "that inputs repeat like that in production; for a promise about new inputs, calibrate "
             "with cluster='input' (--cluster input)."
         )
-    if withdrawn := process.get("withdrawn"):
+    if withdrawn := record.withdrawn:
         parts.append(
             f"{withdrawn:,} unfinished {'question was' if withdrawn == 1 else 'questions were'} "
             "withdrawn, and such questions are not covered."
         )
-    if rule.requirement.needs_labels and (raised := process.get("sample", {}).get("raised")):
+    if rule.requirement.needs_labels and (raised := record.sample.get("raised")):
         parts.append(
             f"The sample was enlarged {'once' if raised == 1 else f'{raised} times'} after "
             "labelling began. If the labels decided that, the risks of all the sizes add up."
         )
-    if (judge := process.get("judged_by")) and rule.requirement.needs_labels:
+    if (judge := record.judged_by) and rule.requirement.needs_labels:
         parts.append(f"The labels are as judged by {judge}.")
     if rule.requirement.against_full_run and source.answer and source.answer.kind != EXACT:
         parts.append(f"Answers are compared as {source.answer}.")
-    return [*parts, staleness(process)]
+    return [*parts, staleness(record)]

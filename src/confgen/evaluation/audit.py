@@ -81,7 +81,7 @@ def audit(
     if level is None and policy.level is None:
         raise Error("This policy states no 95% level to audit. Give one with --level (level=).")
     if as_shown:
-        provenance.check_same_source(policy.process, samples.process, "score")
+        provenance.check_same_source(policy.record, samples.record, "score")
     else:
         policy.selector.check(samples := policy.as_calibrated(samples))
     values, answered = _as_shown(samples) if as_shown else _replayed(policy, samples)

@@ -86,7 +86,7 @@ def full_run(samples: Samples, selector: Selector) -> Selections:
 def unit_of(samples: Samples) -> str | None:
     """The currency, or the column of costs."""
     name = samples.names.get("cost")
-    return samples.process.get("currency") if name == "cost" else name
+    return samples.record.currency if name == "cost" else name
 
 
 def _accuracies(samples: Samples, own: Array, full: Array) -> tuple[float, float] | None:

@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 
 from confgen.errors import Error
-from confgen.formats.store import JUDGE, Store, judge_name
+from confgen.formats.store import JUDGE, Store
 
 Place = tuple[int, int]
 """An example's number, and a step."""
@@ -12,10 +12,9 @@ Place = tuple[int, int]
 
 class Labels:
     def __init__(self, store: Store) -> None:
-        process = store.get("process") or {}
-        self.judge, self.needed = judge_name(process), store.get("raters") or 1
+        self.judge, self.needed = store.judge, store.get("raters") or 1
         # A table's own labels always count. A judge's count beside people's only if they are kept.
-        self.keeps_judged = bool(store.get("keep_judged") or not process.get("judged_by"))
+        self.keeps_judged = bool(store.get("keep_judged") or not store.record.judged_by)
         self.votes: dict[Place, dict[str, float]] = {}
         self.given = Counter[str]()
         self._names: dict[str, str] = {}

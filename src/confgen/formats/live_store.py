@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from confgen.core.data import TaskRecord
 from confgen.errors import Error
+from confgen.formats.store import Item
 from confgen.formats.store_file import LIVE, StoreFile, as_json
 
 _TABLES = (
@@ -18,7 +20,7 @@ _TABLES = (
 
 @dataclass(frozen=True)
 class FullRun:
-    """All that calibration needs of one. It has no items if it could not be completed."""
+    """All that calibration needs of a full run. It has no items if it could not be completed."""
 
     votes: Sequence[int] = ()
     """Numbers that are equal exactly where the answers are; −1 for no answer."""
@@ -28,17 +30,39 @@ class FullRun:
     """That of the policy in force when it arrived, if there was one."""
     same: bool = False
     """Whether that policy would have returned its answer."""
+    prompt_costs: Sequence[float] = ()
+    """The part of each cost that samples in one request pay only once."""
+
+    @classmethod
+    def of(cls, items: Sequence[Item]) -> "FullRun":
+        answers = [item.columns.get("answer") for item in items]
+        prompt_costs = [item.columns.get("prompt_cost", 0) for item in items]
+        return cls(
+            [-1 if answer is None else answers.index(answer) for answer in answers],
+            [item.score for item in items],
+            [item.columns.get("cost", 0) for item in items],
+            prompt_costs=prompt_costs if any(prompt_costs) else (),
+        )
+
+    def full_cost(self, last: range) -> float:
+        """Price the cheapest way to run in full: the `last` stage, in the fewest requests."""
+        whole = self.filled(last)
+        return sum(whole.costs[last.start :]) - whole.prompt_costs[-1] * (len(last) - 1)
 
     def filled(self, last: range) -> "FullRun":
-        """With blanks, at their mean cost, for the `last` stage's samples after it was decided.
+        """Add blanks, at their mean cost, for the `last` stage's samples that were not drawn.
 
         A failed run becomes one blank, and so a sequence that was cut short.
         """
         if not self.votes:
-            return FullRun([-1], [0], [0])
+            return FullRun([-1], [0], [0], prompt_costs=[0])
         more, cost = last.stop - len(self.votes), fmean(self.costs[last.start :])
+        prompt_costs = self.prompt_costs or [0] * len(self.votes)
         return FullRun(
-            [*self.votes, *[-1] * more], [*self.scores, *[0] * more], [*self.costs, *[cost] * more]
+            [*self.votes, *[-1] * more],
+            [*self.scores, *[0] * more],
+            [*self.costs, *[cost] * more],
+            prompt_costs=[*prompt_costs, *[prompt_costs[-1]] * more],
         )
 
     @property
@@ -47,26 +71,29 @@ class FullRun:
 
 
 class LiveStore(StoreFile):
+    record_key = LIVE
+
     def _check(self, has_log: bool) -> None:
         super()._check(has_log)
         if not self.get(LIVE) and self._one("SELECT 1 FROM examples"):
             raise Error(f"{self.path} holds another run. Use a new file.")
 
-    def prepare(self, process: Mapping[str, Any]) -> None:
+    def prepare(self, record: TaskRecord) -> None:
         with self.together():
             for table in _TABLES:
                 self.db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
-            self.set(LIVE, process)
+            self.record = record
 
     def processes(self) -> dict[str, dict[str, Any]]:
-        """Each one's parts."""
+        """Return each process's parts, by its key."""
         found: dict[str, dict[str, Any]] = {}
         for process, part, value in self.db.execute("SELECT * FROM processes"):
             found.setdefault(process, {})[part] = json.loads(value)
         return found
 
-    def save(self, process: str, **parts: Any) -> None:
-        rows = [(process, part, as_json(value)) for part, value in parts.items()]
+    def save(self, process: str, parts: Mapping[str, str]) -> None:
+        """Replace some of a process's parts, which are given as JSON."""
+        rows = [(process, part, value) for part, value in parts.items()]
         with self.together():
             self.db.executemany("REPLACE INTO processes VALUES (?, ?, ?)", rows)
 
@@ -76,7 +103,7 @@ class LiveStore(StoreFile):
                 self.db.execute(f"DELETE FROM {table} WHERE process = ?", (process,))
 
     def keep(self, process: str, number: int, run: FullRun | None, text: Any = None) -> None:
-        """None marks a run that has begun."""
+        """Store a full run. None marks one that has begun."""
         row = process, number, run and as_json(vars(run)), as_json(text) if text else None
         with self.together():
             self.db.execute("REPLACE INTO full_runs VALUES (?, ?, ?, ?)", row)
@@ -87,7 +114,7 @@ class LiveStore(StoreFile):
             self.db.execute(sql, (process, first, last))
 
     def runs(self, process: str) -> Iterator[tuple[int, FullRun | None, Any]]:
-        """In order of arrival, with their text if it was kept."""
+        """Yield the full runs in order of arrival, with their text if it was kept."""
         sql = "SELECT number, run, text FROM full_runs WHERE process = ? ORDER BY number"
         for number, run, text in self.db.execute(sql, (process,)):
             yield number, run and FullRun(**json.loads(run)), text and json.loads(text)

@@ -1,19 +1,98 @@
-"""Policy files of earlier format versions, as the current one."""
+"""Policy files and stores of earlier format versions, as the current one.
 
+Version 2 may hold the record of a task that 0.1.0 wrote, which is the one with no `answer`.
+"""
+
+import copy
+import json
+import sqlite3
 from typing import Any
 
+from confgen.answers import judges
 from confgen.answers.kinds import EXACT
+from confgen.completions import Reply
+from confgen.core.data.record import ANY_DIGEST, DIGESTS
 from confgen.core.guarantees import interval
+from confgen.credentials import shown_address, shown_extra
 from confgen.errors import Error
 
+OLD_FOLLOW_UPS, OLD_IDS = "follow-ups of version", "ids from sentences"
+OLD_LIKELIHOOD = "likelihood covers reasoning"
+"""Settings that tell `run/upgrading.py` what is left to do once the task is known."""
+_READING_SCORERS = ("agreement", "embedding", "entailment", "self-assessment", "stated-confidence")
+_SAMPLES_BY_MODEL = """UPDATE calls SET key = (
+    SELECT json_extract(value, '$.generator.model.name') FROM meta WHERE meta.key = 'process'
+) || ': ' || key WHERE key GLOB 'sample *'"""
 
-def upgraded(content: dict[str, Any]) -> dict[str, Any]:
-    if content.get("version") != 1:
+
+def upgraded_policy(content: dict[str, Any]) -> dict[str, Any]:
+    if (version := content.get("version")) not in (1, 2):
         return content
     try:
-        return _from_1(content)
+        content = _from_1(content) if version == 1 else content
+        return content | {"version": 3, "process": upgraded_record(content.get("process") or {})}
     except (LookupError, TypeError, AttributeError, ValueError) as error:
-        raise Error(f"It is not a whole policy of format version 1 ({error!r}).") from None
+        raise Error(f"It is not a whole policy of format version {version} ({error!r}).") from None
+
+
+def upgraded_record(old: dict[str, Any]) -> dict[str, Any]:
+    """Bring a task's record from version 1 or 2 to the fields of `TaskRecord`."""
+    new = {name: value for name, value in copy.deepcopy(old).items() if value is not None}
+    generator, is_first_release = new.get("generator"), "answer" not in old
+    if "address" in old and not isinstance(address := old["address"], list):
+        new["address"] = [address and shown_address(address)]
+    if isinstance(served_by := new.get("served_by"), str):
+        new["served_by"] = {"model": served_by}
+    # A function is known by the digests that its version recorded, and by no others.
+    stages = (generator or {}).get("stages", [generator or {}])
+    for part in [*(stage.get("model") for stage in stages), new.get("scorer", {}).get("by")]:
+        if part and part["provider"] == "function":
+            part |= dict.fromkeys(DIGESTS[: 1 + ("bound" not in part)], ANY_DIGEST)
+    if generator and "attempt" in generator:
+        generator |= dict.fromkeys(DIGESTS[: 1 + is_first_release], ANY_DIGEST)
+    if generator and "pipeline" in generator and is_first_release:
+        generator |= dict.fromkeys(DIGESTS, ANY_DIGEST)
+    return _of_first_release(new) if is_first_release else new
+
+
+def _of_first_release(record: dict[str, Any]) -> dict[str, Any]:
+    """Hide the secrets that 0.1.0 wrote in full, and mark what it worked out differently."""
+    if extra := (sampling := record.get("generator", {}).get("sampling", {})).get("extra"):
+        sampling["extra"] = shown_extra(extra)
+    if record.get("rule", {}).get("require") == "any":  # Its default, and not the user's choice.
+        del record["rule"]["require"]
+    scorer, judge = record.get("scorer", {}), record.get("judged_by", "")
+    outdated = {
+        "scores": ("code" not in scorer and scorer.get("name") in _READING_SCORERS)
+        or record.get("kind") in ("claims", "passages")
+        or "score_from_text" in record,
+        "labels": judge.startswith(("the model ", *judges.OPENINGS))
+        and "label_from_text" not in record,
+        "likelihood": "generator" in record,
+    }
+    return record | {"outdated": [part for part, is_outdated in outdated.items() if is_outdated]}
+
+
+def upgrade_store(db: sqlite3.Connection, version: int, record_keys: tuple[str, ...]) -> None:
+    """Change a store of version 1 or 2 in place, within the caller's transaction."""
+    if version == 1:
+        db.execute(_SAMPLES_BY_MODEL)
+    meta = {key: json.loads(value) for key, value in db.execute("SELECT * FROM meta")}
+    new: dict[str, Any] = {key: upgraded_record(meta[key]) for key in record_keys if meta.get(key)}
+    if log := meta.get("log"):  # Its digest was of a form that is gone. The record is compared.
+        new["log"] = {"policy": ANY_DIGEST} if "policy" in log else {"task": "itself"}
+    record = meta.get("process") or {}
+    if record.get("kind") == "passages" and "answer" not in record:
+        new[OLD_IDS] = True
+    for made_by, key in ((2, "follow-up *"), (1, "ask *")):
+        if db.execute("SELECT 1 FROM calls WHERE key GLOB ?", (key,)).fetchone():
+            new[OLD_FOLLOW_UPS] = made_by
+    oldest = "SELECT result FROM calls WHERE key GLOB '*: sample *' AND result NOT GLOB ?"
+    samples = db.execute(oldest, ('*"reasoning_tokens"*',))
+    if any(Reply(**json.loads(result)).has_reasoning for (result,) in samples.fetchall()):
+        new[OLD_LIKELIHOOD] = True
+    rows = [(key, json.dumps(value)) for key, value in new.items()]
+    db.executemany("REPLACE INTO meta VALUES (?, ?)", rows)
 
 
 def _from_1(old: dict[str, Any]) -> dict[str, Any]:

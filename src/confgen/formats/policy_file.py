@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt, ValidationError
 
 from confgen.answers.kinds import AnswerKind
-from confgen.core.data import ColumnNames, Provenance
+from confgen.core.data import ColumnNames, Provenance, TaskRecord
 from confgen.core.fitting.model import Fitted
 from confgen.core.guarantees import ByWeight, guarantee_of
 from confgen.core.policy import FORMAT, VERSION, Policy
@@ -46,7 +46,7 @@ class _Cutoff(Record):
 
 class _File(Record):
     format: Literal["confgen-policy"]
-    version: Literal[2]
+    version: Literal[3]
     promise: str
     threshold: Threshold | None
     gamma: FiniteFloat
@@ -65,7 +65,7 @@ class _File(Record):
     cutoffs: Annotated[list[_Cutoff], Field(min_length=1)]
     fitted: Fitted | None = None
     answer: AnswerKind | None = None
-    process: dict[str, Any] | None = None
+    process: TaskRecord = TaskRecord()
 
 
 def load(
@@ -102,7 +102,7 @@ def load(
         )
     own = {"select": select, "accumulate": accumulate, "post": post, "require": require}
     try:
-        policy = _policy(_File.model_validate(migrations.upgraded(content)), own)
+        policy = _policy(_File.model_validate(migrations.upgraded_policy(content)), own)
         return policy if answer is None else _with_answer(policy, answer)
     except ValidationError as error:
         raise Error(f"{path} is not a valid policy: {first_problem(error)}.") from None
@@ -131,7 +131,7 @@ def _policy(file: _File, own: dict[str, Any]) -> Policy:
         file.budget,
         file.shortest,
         file.columns,
-        json.dumps(file.process or {}),
+        file.process,
         file.answer,
         file.trust_lengths,
         file.inputs,

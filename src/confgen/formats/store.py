@@ -16,6 +16,10 @@ TABLE = "copy of a table"
 """The setting of a store whose items are a table's, kept as Parquet and numbered from 1."""
 
 _WITHDRAWN = 2
+_OF_ITEMS = {"answer", "cost", "prompt_cost", "paid", "tokens", "reasoning_tokens", "ended"}
+_OF_ITEMS |= {"failed", "crash", "logprob", "mean_logprob", "stage", "skipped", "position"}
+_OF_ITEMS |= {"in_full", "looks_ahead", "labelled_by", "judge_label", "in_label_sample"}
+"""The columns that have a meaning in a store's table."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,18 @@ class Store(StoreFile):
                 "runs or its policy elsewhere, write them out with `confgen export`."
             )
 
-    def add(self, id: str, fields: Mapping[str, Any], prompt: str) -> Question:
-        """Add an example, or update its columns. `prompt` stands for what its calls depend on."""
+    @property
+    def judge(self) -> str:
+        """The rater under whose name its task's automatic labels are stored."""
+        return JUDGE + (self.record.judged_by or "given")
+
+    def add(
+        self, id: str, fields: Mapping[str, Any], prompt: str, *, replacing: bool = False
+    ) -> Question:
+        """Add an example, or update its columns. `prompt` stands for what its calls depend on.
+
+        Another input under a known id is refused. With `replacing`, the old one gets a longer id.
+        """
         text = as_json(fields)
         sql = "SELECT number, fields, prompt, done FROM examples WHERE id = ?"
         if (old := self.db.execute(sql, (id,)).fetchone()) is None:
@@ -57,6 +71,10 @@ class Store(StoreFile):
             return Question(id, fields, self.db.execute(sql, (id, text, prompt)).lastrowid or 0)
         changed = old[2] != prompt and old[1] != text
         if changed and self._one("SELECT 1 FROM calls WHERE example = ?", old[0]):
+            if replacing:
+                for names in ((f"{id} ({old[2]})", id), (id, f"{id} ({prompt})")):
+                    self.db.execute("UPDATE examples SET id = ? WHERE id = ?", names)
+                return self.add(id, fields, prompt)
             raise Error(
                 f"Example {id!r} is in {self.path} with another input, and its stored items belong "
                 "to that one. Give the new input a new id, or use a new store."
@@ -75,15 +93,33 @@ class Store(StoreFile):
             else:
                 self.db.executemany(f"{sql} AND number = ?", ((one.number,) for one in questions))
 
+    def find(self, id: str) -> Question:
+        sql = "SELECT fields, number FROM examples WHERE id = ?"
+        fields, number = self.db.execute(sql, (id,)).fetchone()
+        return Question(id, json.loads(fields), number)
+
     def withdraw_pending(self) -> None:
         """Leave the unfinished examples out until they are added again. Their calls stay."""
         self.db.execute("UPDATE examples SET done = ? WHERE done = 0", (_WITHDRAWN,))
+
+    def keep_only(self, questions: Sequence[Question]) -> None:
+        """Withdraw all other examples, and put these in this order."""
+        numbers = [question.number for question in questions]
+        sql = "UPDATE examples SET done = ? WHERE number NOT IN (SELECT value FROM json_each(?))"
+        self.db.execute(sql, (_WITHDRAWN, as_json(numbers)))
+        if numbers != sorted(numbers):
+            moves = list(enumerate(numbers, self._one("SELECT max(number) FROM examples") + 1))
+            self.db.executemany("UPDATE examples SET number = ? WHERE number = ?", moves)
+            for table in ("calls", "items", "labels", "history"):
+                self.db.executemany(f"UPDATE {table} SET example = ? WHERE example = ?", moves)
 
     def drop_pending(self) -> None:
         self.db.execute("DELETE FROM examples WHERE done = 0")
 
     def count_calls(self) -> int:
-        return int(self._one("SELECT count(*) FROM calls"))
+        """Count the samples and follow-ups of the finished examples."""
+        sql = "SELECT count(*) FROM calls JOIN examples ON example = number WHERE done = 1"
+        return int(self._one(sql))
 
     def has_calls(self) -> bool:
         return bool(self._one("SELECT 1 FROM calls"))
@@ -227,6 +263,11 @@ def first_copies(items: Sequence[Item]) -> list[int]:
     ]
 
 
-def judge_name(process: Mapping[str, Any] | None) -> str:
-    """The rater under whose name a process's automatic labels are stored."""
-    return JUDGE + ((process or {}).get("judged_by") or "given")
+def paid_for(items: Iterable[Item]) -> float:
+    """Add up what the items cost as they were drawn, which is less where they shared a prompt."""
+    return float(sum(item.columns.get("paid", item.columns.get("cost", 0)) for item in items))
+
+
+def input_column(name: str) -> str:
+    """Name an input's column as it stands beside the items' own, which it must not be taken for."""
+    return f"input_{name}" if name in _OF_ITEMS else name

@@ -14,15 +14,18 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
+from confgen.core.data import TaskRecord
 from confgen.errors import CallFailed, Error
 from confgen.files import PathLike
+from confgen.formats import migrations
 
-VERSION = 2
+VERSION = 3
 APPLICATION_ID = int.from_bytes(b"cgen")
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
 LIVE = "calibrates itself"
-"""The setting that marks such a task's store."""
+"""The setting that holds the record of a task that calibrates itself, and so marks its store."""
 
+_RECORD = "process"
 _LONGEST_LOG = 8 << 20
 _MARK = "continued in its log"
 _SCHEMA = f"""
@@ -51,15 +54,6 @@ CREATE INDEX IF NOT EXISTS history_of_rater ON history (rater);
 CREATE INDEX IF NOT EXISTS history_put_off ON history (rater) WHERE label IS NULL;
 CREATE TABLE IF NOT EXISTS table_parts (number INTEGER PRIMARY KEY, parquet BLOB NOT NULL);
 """
-_FROM_VERSION_1 = """
-BEGIN;
-UPDATE calls SET key = (
-    SELECT json_extract(value, '$.generator.model.name') FROM meta WHERE meta.key = 'process'
-) || ': ' || key WHERE key GLOB 'sample *';
-PRAGMA user_version = 2;
-COMMIT;
-"""
-"""Version 1 keyed a sample without its model."""
 
 
 class Unwritable(CallFailed):
@@ -67,6 +61,8 @@ class Unwritable(CallFailed):
 
 
 class StoreFile:
+    record_key = _RECORD
+
     def __init__(self, path: PathLike, *, create: bool = False, reading: bool = False) -> None:
         self.path, self._log = Path(path), log_of(path)
         if self.path.suffix.lower() not in SUFFIXES:
@@ -105,6 +101,18 @@ class StoreFile:
     def set(self, key: str, value: Any) -> None:
         with self.together():
             self.db.execute("REPLACE INTO meta VALUES (?, ?)", (key, as_json(value)))
+
+    @property
+    def record(self) -> TaskRecord:
+        """That of the task whose items it holds. A store that is only read is not changed."""
+        stored = self.get(self.record_key) or {}
+        if stored and self._one("PRAGMA user_version") < VERSION:
+            stored = migrations.upgraded_record(stored)
+        return TaskRecord(**stored | {"outdated": tuple(stored.get("outdated", ()))})
+
+    @record.setter
+    def record(self, record: TaskRecord) -> None:
+        self.set(self.record_key, record.described())
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -165,8 +173,12 @@ class StoreFile:
         settings = "journal_mode = WAL", "synchronous = NORMAL", "secure_delete = ON"
         for setting in (*settings, "wal_autocheckpoint = 0", "journal_size_limit = 0"):
             self.db.execute(f"PRAGMA {setting}")
-        if self._one("PRAGMA user_version") == 1:
-            self.db.executescript(_FROM_VERSION_1)
+        if self._one("PRAGMA user_version") < VERSION:
+            with self.together():
+                # Read again under the lock, in case another program has just done this.
+                if (version := self._one("PRAGMA user_version")) < VERSION:
+                    migrations.upgrade_store(self.db, version, (_RECORD, LIVE))
+                    self.db.execute(f"PRAGMA user_version = {VERSION}")
         self.db.executescript(_OF_LABELLING)
         self._merge()
 

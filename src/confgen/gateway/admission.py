@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from confgen.errors import Error
-from confgen.live.settings import LIMITS, Prompt
-from confgen.live.task import Task
-from confgen.live.templates import PLACEHOLDER, fill, placeholders
+from confgen.models.settings import LIMITS
+from confgen.task.settings import Prompt
+from confgen.task.task import Task
+from confgen.task.templates import PLACEHOLDER, fill, placeholders
 
 _BOOKKEEPING = (
     *("messages", "stream", "stream_options", "n", "confgen", "store", "user", "metadata"),

@@ -3,11 +3,11 @@
 import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from typing import Any
 
+import anyio
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict
 
@@ -17,11 +17,10 @@ from confgen.gateway import completions, responses
 from confgen.gateway.admission import admit, check_calibrated, passed_on
 from confgen.gateway.metrics import metrics
 from confgen.http_server import add_page, new_app, refusal
-from confgen.live import threads
-from confgen.live.answering import Answer
-from confgen.live.calls import Replaced, TooLong
-from confgen.online.fixed import Fixed
+from confgen.models.failures import ModelReplaced, TooLong
+from confgen.online.fixed import FixedPolicy
 from confgen.online.self_calibrating import SelfCalibrating
+from confgen.run.answer import Answer
 
 _LOGGER = logging.getLogger("confgen")
 _CLIENT_LEFT = 499
@@ -57,15 +56,10 @@ def selecting_app(current: Callable[[], Policy | None]) -> FastAPI:
     return app
 
 
-def gateway_app(model: Fixed | SelfCalibrating) -> FastAPI:
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        threads.lasts()
-        yield
-        await model.aclose()
-
+def gateway_app(model: FixedPolicy | SelfCalibrating) -> FastAPI:
     app, task = selecting_app(lambda: model.policy), model.task
-    app.router.lifespan_context = lifespan
+    for stage in task.stages:
+        stage.prepare_to_serve()
     if task.template.passthrough:
         app.state.largest_body = _LARGEST_CONVERSATION
     add_page(app, "confgen.gateway", "status")
@@ -104,7 +98,7 @@ def gateway_app(model: Fixed | SelfCalibrating) -> FastAPI:
 
 
 async def _completed(
-    model: Fixed | SelfCalibrating, body: dict[str, Any], request: Request
+    model: FixedPolicy | SelfCalibrating, body: dict[str, Any], request: Request
 ) -> dict[str, Any] | Response:
     """The chat completion, or the response that says why there is none."""
     task = model.task
@@ -116,7 +110,7 @@ async def _completed(
         check_calibrated(settings, task)
         work = model.acall(fields)
     try:
-        answer = await _unless_client_leaves(request, asyncio.create_task(work))
+        answer = await _unless_client_leaves(request, work)
     except Exception as error:
         if isinstance(error, Error) and not isinstance(error, CallFailed):
             raise
@@ -136,7 +130,7 @@ def _failure(error: Exception, passed_through: bool) -> Response:
         return refusal(rejection[0], rejection[1], code=rejection[2])
     _LOGGER.warning("A request failed: %r", error)
     why = "A call to the model failed, so there is no answer that the promise covers."
-    return refusal(502, str(error) if isinstance(error, Replaced) else why)
+    return refusal(502, str(error) if isinstance(error, ModelReplaced) else why)
 
 
 def _sent(whole: dict[str, Any], events: Any) -> Response:
@@ -145,11 +139,13 @@ def _sent(whole: dict[str, Any], events: Any) -> Response:
     return Response(json.dumps(whole), media_type="application/json")
 
 
-async def _unless_client_leaves(request: Request, work: asyncio.Task[Answer]) -> Answer | None:
-    left = asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)
-        return work.result() if work.done() else None
-    finally:
-        work.cancel()
-        left.cancel()
+async def _unless_client_leaves(request: Request, work: Awaitable[Answer]) -> Answer | None:
+    """Await the answer. If the client disconnects first, cancel that and return None."""
+    with anyio.CancelScope() as scope:
+        left = asyncio.ensure_future(request.receive())
+        left.add_done_callback(lambda _: scope.cancel())
+        try:
+            return await work
+        finally:
+            left.cancel()
+    return None

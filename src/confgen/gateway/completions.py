@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from confgen.completions import Reply
-from confgen.live.answering import Answer
+from confgen.run.answer import Answer
 
 REFUSAL = "No answer was reliable enough to give."
 

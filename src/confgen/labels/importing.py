@@ -58,9 +58,9 @@ def store_table(
     if not label and not table.has("admissible") and table.has(_JUDGES):
         label = _JUDGES
     samples = table.samples(score, label)
-    data, told = _copy(table, samples, label), dict(samples.process)
+    data, judged_by = _copy(table, samples, label), samples.record.judged_by
     if fold(label) == _JUDGES:
-        told["judged_by"] = f"the judge of the column {_JUDGES!r}"
+        judged_by = f"the judge of the column {_JUDGES!r}"
     known |= {"examples": len(samples), "decimal_comma": table.frame.decimal_comma}
     with store.together():
         old = Items(Stored.of(store)) if store.get(TABLE) or store.get("table") else None
@@ -69,8 +69,8 @@ def store_table(
         history = History(store)
         is_edited = (store.get(TABLE) or known)["digest"] != known["digest"]
         store.replace_table(_parts(data), known)
-        judged = {name: told[name] for name in ("judged_by", "label_from_text") if name in told}
-        store.set("process", judged or None)
+        from_text = samples.record.label_from_text
+        store.record = replace(table.frame.record, judged_by=judged_by, label_from_text=from_text)
         if gone := set((store.get("sample") or {}).get("ids", ())) - set(samples.ids):  # type: ignore[arg-type]
             raise Error(
                 f"{source} lacks {len(gone):,} of the examples that were drawn for labelling, such "

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 from zlib import adler32, crc32
 
 import numpy as np
 import polars as pl
 
-from confgen.core.data import Array
+from confgen.core.data import BLANK_RECORD, Array, TaskRecord
 from confgen.functions import digest
 from confgen.tables.frames import Frame, find
 from confgen.tables.stores import Stored
@@ -20,7 +19,7 @@ _KEY = re.compile(r"item(\d{1,12})x([0-9a-f]+)")
 
 def looks(frame: Frame, step: pl.Series) -> pl.DataFrame:
     """The id, and whichever of earlier turns, input, reference and output there are, as text."""
-    prompt = ((frame.process or {}).get("generator") or {}).get("prompt", {})
+    prompt = (frame.record.generator or {}).get("prompt", {})
     roles = {role: role for role in ("id", "history", "input", "reference", "output")}
     roles["history"] = prompt.get("history") or "history"
     columns = {
@@ -50,9 +49,9 @@ def _text(frame: Frame, name: str) -> pl.Series | None:
 class Items:
     """Items are known by their rows. A key names one by its content, in sheets and on the page."""
 
-    def __init__(self, stored: Stored, process: Any = None) -> None:
+    def __init__(self, stored: Stored, record: TaskRecord = BLANK_RECORD) -> None:
         self.stored = stored
-        frame = Frame(stored.data, stored.numbers, "the store", process=process)
+        frame = Frame(stored.data, stored.numbers, "the store", record=record)
         self.looks = looks(frame, stored.data["step"])
 
     def shown(self, items: Sequence[int] | Array) -> pl.DataFrame:

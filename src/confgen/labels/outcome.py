@@ -34,7 +34,7 @@ def outcome(
         return Outcome("The labels support this promise", [promise], save(gamma))
     except Unreachable as error:
         headline, reason = f"A target of {gamma:g} is out of reach", str(error)
-        if error.examples_needed and "sample" in calibration.samples.process:
+        if error.examples_needed and calibration.samples.record.sample:
             reason += (
                 f" To enlarge the sample, start again with --examples {error.examples_needed}."
             )

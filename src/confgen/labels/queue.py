@@ -46,7 +46,7 @@ class Queue:
         relevant: Array | None = None,
     ) -> None:
         self.store, self.samples, self.goal, self.may_lower = store, samples, goal, False
-        self.items = Items(stored := stored or Stored.of(store), samples.process)
+        self.items = Items(stored := stored or Stored.of(store), samples.record)
         self.history, count = History(store), len(samples.scores)
         self.people = self.history.labels
         asked = np.ones(count, bool)

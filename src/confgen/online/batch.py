@@ -1,13 +1,16 @@
 """A batch that calibrates itself: a random sample of its rows runs in full, for the others."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from confgen.core.data import Strata
+import numpy as np
+
+from confgen import loop
+from confgen.core.data import Samples, Strata
 from confgen.core.guarantees import Guarantee, first_true, guarantee_of
 from confgen.core.guarantees.batch import OfBatch
 from confgen.core.policy import Policy
@@ -15,27 +18,25 @@ from confgen.errors import Error, Unreachable
 from confgen.files import PathLike
 from confgen.formats.live_store import FullRun
 from confgen.formats.store import Question, Store
-from confgen.formats.store_file import locked
 from confgen.functions import digest
-from confgen.live import threads
-from confgen.live.answering import Answer, grown
-from confgen.live.batch import Batch, open_log
-from confgen.live.calls import Calls, Halted
-from confgen.live.process import Process
-from confgen.live.progress import Progress
-from confgen.live.questions import read_questions
-from confgen.live.readable import MIN_READABLE
+from confgen.models.calls import Calls
 from confgen.online.figures import Figures
 from confgen.online.full_runs import FullRuns, against_full_run
-from confgen.online.self_calibrating import OF_THE_PROCESS
+from confgen.run import stores
+from confgen.run.execute import Answered, Failed, Outcome, Plan
+from confgen.run.file_run import FileRun, Watch, limits_of
+from confgen.run.progress import Progress
+from confgen.run.readable import MIN_READABLE
+from confgen.task.base import BaseTask
+from confgen.task.inputs import read_inputs
 
 _SAMPLE, _WITH_CONFIDENCE = 0.7, 1.5
 
 
 def sample_size(promise: OfBatch) -> int:
-    """A full run costs more, and a larger sample saves less and less, so it grows as a root.
+    """Choose how many rows run in full: the fewest that allow their number of misses.
 
-    It is the least that allows its number of misses, so that nothing is overshot.
+    A larger sample saves less and less on the rest, so it grows as the root of the rows.
     """
 
     def misses(n: int) -> int:
@@ -47,21 +48,23 @@ def sample_size(promise: OfBatch) -> int:
     return first_true(lambda n: misses(n) >= allowed, 1, promise.rows - 1)
 
 
+@loop.on_loop
 async def arun_all(
-    task: Process,
+    task: BaseTask,
     questions: Any,
     log: PathLike,
-    watch: Callable[[Progress], None] | None = None,
+    watch: Watch | None = None,
     *,
     gamma: float,
     confidence: float | None = None,
     min_readable: float = MIN_READABLE,
     max_cost: float | None = None,
 ) -> Progress:
-    """Answer many inputs into a log, a share `gamma` of them as the full run would.
+    """Answer many inputs into a log, on average a share `gamma` of them as the full run would.
 
     It needs no labels and no policy, and stops and resumes as `collect` does. Once it is finished,
-    the result's `figures` have the promise and the savings.
+    the result's `figures` have the promise and the savings. The log then shows these inputs
+    alone, and keeps the calls for any earlier ones.
 
     >>> task = confgen.Task(lambda messages: "Paris", budget=5, rule={"select": "vote"})
     >>> questions = [f"Question {number}" for number in range(40)]
@@ -70,101 +73,107 @@ async def arun_all(
     True
     """
     task = against_full_run(task)
-    full_runs, meter = FullRuns(task), task.meter(max_cost)
+    full_runs, limits = FullRuns(task), limits_of(task, None, max_cost)
     usual = guarantee_of(gamma, confidence).checked(full_runs.rule, Strata({}))
-    inputs, described = list(read_questions(questions, task, judged=False)), task.describe()
-    owner = {"task": digest([described[part] for part in OF_THE_PROCESS])}
-    with locked(log), open_log(log, task, owner) as store:
-        meter.served_by, meter.remember = (
-            store.get("served_by") or {},
-            partial(store.set, "served_by"),
-        )
-        async with Batch(task, store, inputs, meter, min_readable, watch) as batch:
-            rows = [*store.questions(done=True), *store.questions(done=False)]
-            rows.sort(key=lambda row: digest(batch.salt, row.id))
-            promise = OfBatch(len(rows), len(rows), confidence, gamma=usual.gamma)
-            n = sample_size(promise)
-            if runs := await _in_full(batch, full_runs, rows[:n]):
-                promise = replace(promise, rest=len(rows) - n)
-                figures = await _rest(batch, full_runs, runs, rows, promise, usual)
-                if not batch.progress.pending:
-                    batch.progress.figures = _totalled(figures, store, full_runs, runs)
-    return batch.progress
+    inputs = await loop.call(list, read_inputs(questions, task, judged=False))
+    opening = stores.as_log(task, log, None, inputs)
+    async with FileRun.open(task, opening, limits, min_readable, watch) as run:
+        rows = await run.store.do(lambda log: [*log.questions(done=True), *log.pending()])
+        rows.sort(key=lambda row: digest(run.salt, row.id))
+        promise = OfBatch(len(rows), len(rows), confidence, gamma=usual.gamma)
+        n = await loop.call(sample_size, promise)
+        if runs := await _run_sample(run, full_runs, rows[:n]):
+            await _run_rest(run, full_runs, runs, rows, replace(promise, rest=len(rows) - n), usual)
+        run.check(readable=bool(run.progress.pending))
+    return run.progress
 
 
-run_all = threads.waiting(arun_all)
+run_all = loop.blocking_form(arun_all)
 
 
-async def _in_full(batch: Batch, full_runs: FullRuns, rows: Sequence[Question]) -> list[FullRun]:
-    """None of them, if the batch was halted."""
+async def _run_sample(run: FileRun, full_runs: FullRuns, rows: Sequence[Question]) -> list[FullRun]:
+    """Run each row in full. Returns an empty list if the batch was halted."""
     runs: dict[str, FullRun] = {}
 
-    async def run(row: Question, calls: Calls) -> Answer:
-        try:
-            answer = await grown(batch.task, full_runs.start(), row.fields, calls, [])
-        except Halted:
-            raise
-        except Exception:
-            runs[row.id] = FullRun()
-            raise
-        runs[row.id] = full_runs.record(answer.items)
-        return replace(answer, in_full=True)
+    def keep(row: Question, outcome: Outcome) -> None:
+        if isinstance(outcome, Answered | Failed):
+            is_whole = isinstance(outcome, Answered) and not outcome.fell_back
+            runs[row.id] = FullRun.of(outcome.items) if is_whole else FullRun()
 
-    batch.reopen(rows)
-    await batch.answer(rows, run)
+    def plan(*_: object) -> Plan:
+        # The first row goes alone, and shows whether a further round costs more than it can spare.
+        return full_runs.plan(like=next((run for run in runs.values() if run.votes), None))
+
+    await _reopen(run, rows)
+    await run.execute_all(lambda _: rows, plan, keep)
     return [runs[row.id] for row in rows] if len(runs) == len(rows) else []
 
 
-async def _rest(
-    batch: Batch,
+async def _run_rest(
+    run: FileRun,
     full_runs: FullRuns,
     runs: Sequence[FullRun],
     rows: Sequence[Question],
     promise: OfBatch,
     usual: Guarantee,
-) -> Figures:
-    store, samples, figures = batch.store, full_runs.samples(runs), Figures.of(batch.task)
-    published = partial(full_runs.published, served_by=batch.progress.meter.served_by)
+) -> None:
+    """Calibrate on the sample's full runs, and answer the other rows."""
+    samples, figures = full_runs.samples(runs), Figures.of(run.task)
+    published = partial(full_runs.published, served_by=run.account.models.by_role)
     policy: Policy | None = None
     try:
-        policy = full_runs.calibrated(samples, promise) if promise.rest else None
+        policy = await loop.call(full_runs.calibrated, samples, promise) if promise.rest else None
     except Error as error:
-        if batch.progress.failed:
-            return figures  # Trying those again is cheaper than running all the rest in full.
+        if run.progress.failed:
+            return  # Trying those again is cheaper than running all the rest in full.
         if not isinstance(error, Unreachable):
             raise Error(f"{error} The {len(runs):,} full runs so far are stored.") from None
-    figures.promise = published(policy).promise if policy else "Every row ran in full."
-    figures.examples = len(runs)
-    if policy:
-        figures.totals.tested = len(runs)
-        figures.totals.same = sum(
-            full_runs.tested(run, policy, k).same for k, run in enumerate(runs)
-        )
-    store.set("policy", None)
+    whole = [full_run for full_run in runs if full_run.votes]
+    full_cost = float(np.mean([*map(full_runs.cost, whole)] or [0]))
+    figures.promise, figures.examples = "Every row ran in full.", len(runs)
+    if policy and not _saves(policy, full_runs.samples(whole), full_cost):
+        policy, figures.promise = None, "Every row ran in full, since stopping early costs more."
+    elif policy:
+        figures.promise = published(policy).promise
+    for_new_inputs = None
     with suppress(Error):
-        store.set("policy", published(full_runs.calibrated(samples, usual)).described())
-    rule = policy and digest(policy.rule.described(), policy.threshold, len(runs))
-    with store.together():
-        if store.get("answered by") != rule:
-            batch.reopen(rows[len(runs) :])
-        store.set("answered by", rule)
+        for_new_inputs = published(
+            await loop.call(full_runs.calibrated, samples, usual)
+        ).described()
+    answered_by = policy and digest(policy.rule.described(), policy.threshold, len(runs))
+    if await run.store.do(lambda log: log.get("answered by")) != answered_by:
+        await _reopen(run, rows[len(runs) :])
+    await run.store.do(lambda log: log.set("answered by", answered_by))
+    await run.store.do(lambda log: log.set("policy", for_new_inputs))
 
-    async def run(row: Question, calls: Calls) -> Answer:
-        growing = policy.start(key=calls.salt) if policy else full_runs.start()
-        return replace(await grown(batch.task, growing, row.fields, calls, []), in_full=not policy)
+    def plan(_: Question, calls: Calls) -> Plan:
+        if policy:
+            return Plan(policy.start(key=calls.key), in_full=False, falls_back=True)
+        return full_runs.plan(alone=True, like=next(iter(whole), None))
 
     sampled = {row.id for row in rows[: len(runs)]}
-    await batch.answer((row for row in store.pending() if row.id not in sampled), run)
-    return figures
+    await run.execute_all(lambda log: (row for row in log.pending() if row.id not in sampled), plan)
+    if not run.progress.pending:
+        totals = await run.store.do(partial(_totals, figures, run.task, full_cost))
+        run.progress.figures = totals | {"level": promise.level_of_rows(len(runs)) if policy else 1}
 
 
-def _totalled(
-    figures: Figures, store: Store, full_runs: FullRuns, runs: Sequence[FullRun]
-) -> dict[str, Any]:
-    """Over all its sittings."""
-    totals, full_cost = figures.totals, sum(map(full_runs.price, runs)) / len(runs)
-    for row in store.questions(done=True):
-        items = store.items(row)
-        totals.add(full_runs.task, items, full_cost, items[0].columns["in_full"])
-    totals.calls = store.count_calls()
-    return {name: one for name, one in figures.described().items() if name != "history"}
+def _saves(policy: Policy, samples: Samples, full_cost: float) -> bool:
+    """Say whether the policy costs less than the full run on the sample, or prices are unknown."""
+    spent = policy.apply(samples, keys=range(len(samples))).spent if full_cost else None
+    return spent is None or spent.mean() < full_cost
+
+
+async def _reopen(run: FileRun, rows: Sequence[Question]) -> None:
+    await run.store.do(lambda log: log.reopen(rows))
+    run.progress.pending = await run.store.do(lambda log: log.count(done=False))
+
+
+def _totals(figures: Figures, task: BaseTask, full_cost: float, log: Store) -> dict[str, Any]:
+    """Add up the batch from its log, over all the runs that it took."""
+    for row in log.questions(done=True):
+        items = log.items(row)
+        figures.totals.add(task, items, full_cost, items[0].columns["in_full"])
+    figures.totals.calls = log.count_calls()
+    unused = ("history", "agreement", "tested", "tested_lately", "same")
+    return {name: value for name, value in figures.described().items() if name not in unused}

@@ -21,7 +21,7 @@ def is_live(path: Path) -> bool:
 
 
 def export_policy(path: PathLike, output: PathLike, process: str | None) -> None:
-    """Also while a gateway works on the store. A batch's policy is one for new inputs."""
+    """Write the policy in force, even while a gateway runs. A batch's is one for new inputs."""
     check_output(output, "policy", path)
     with StoreFile(path, reading=True) as store:
         policy = store.get("policy")
@@ -37,27 +37,29 @@ def export_policy(path: PathLike, output: PathLike, process: str | None) -> None
 
 
 def export_runs(path: PathLike, output: PathLike, process: str | None) -> None:
-    """With one row an item. Each answer is a number that the same ones share."""
+    """Write the full runs, with one row an item. Equal answers share a number."""
     check_output(output, "table", path)
     rows: list[dict[str, Any]] = []
     with LiveStore(path, reading=True) as store:
-        task, key = store.get(LIVE), _chosen(store, process)
-        sizes = [one["samples"] for one in task["generator"].get("stages", ())] or [task["budget"]]
+        record, key = store.record, _chosen(store, process)
+        sizes = [stage["samples"] for stage in (record.generator or {}).get("stages", ())]
+        sizes = sizes or [record.budget]
         figures, last = store.processes()[key]["figures"], range(sum(sizes[:-1]), sum(sizes))
         stages = [
             name for name, size in zip(figures["stages"], sizes, strict=False) for _ in range(size)
         ]
         # Of those after one that is still in flight, only the quick have ended.
-        for number, run, text in takewhile(lambda one: one[1], store.runs(key)):
+        for number, run, text in takewhile(lambda stored: stored[1], store.runs(key)):
             assert run is not None
             whole = run.filled(last)
             items = {"output": text["outputs"]} if text else {}
             items |= {"answer": whole.answers, "score": whole.scores}
             items |= {"cost": whole.costs} if figures["currency"] else {}
+            items |= {"prompt_cost": whole.prompt_costs} if run.prompt_costs else {}
             items |= {"stage": stages} if stages else {}
             own = {"input": text["input"]} if text else {}
             for step in range(len(whole.votes)):
-                cells = {name: one[step] for name, one in items.items() if step < len(one)}
+                cells = {name: values[step] for name, values in items.items() if step < len(values)}
                 rows.append({"id": number, "step": step} | own | cells)
     if not rows:
         raise Error(f"{path} has no full runs yet.")
@@ -69,7 +71,7 @@ def _chosen(store: LiveStore, process: str | None) -> str:
     if not (processes := store.processes()):
         raise Error(f"{store.path} has seen no request yet.")
     if process is None and len(processes) > 1:
-        known = "; ".join(f"{key} ({one['figures']['name']})" for key, one in processes.items())
+        known = "; ".join(f"{key} ({parts['figures']['name']})" for key, parts in processes.items())
         raise Error(f"{store.path} has several processes. Choose one with --process: {known}.")
     check_choice("process", process := process or next(iter(processes)), processes)
     return process

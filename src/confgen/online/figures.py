@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from confgen.formats.store import Item
-from confgen.live.calls import Calls
-from confgen.live.process import Process
+from confgen.formats.live_store import FullRun
+from confgen.formats.store import Item, paid_for
+from confgen.models.calls import Calls
+from confgen.run.execute import Answered, Outcome
+from confgen.task.base import BaseTask
 
 _POINTS, _ALARMS = 200, 20
 
@@ -33,21 +35,21 @@ class Totals:
 
     def add(
         self,
-        task: Process,
+        task: BaseTask,
         items: Sequence[Item],
         full_cost: float | None,
         in_full: bool,
         calls: Calls | None = None,
     ) -> None:
-        """One request. `full_cost` is None if it got no answer."""
+        """Count one request. `full_cost` is None if it got no answer."""
         self.requests, self.in_full, self.time = (
             self.requests + 1,
             self.in_full + in_full,
             time.time(),
         )
         self.calls += len(calls.results) if calls else 0
-        self.cost += calls.cost if calls else sum(item.columns.get("cost", 0) for item in items)
-        for stage in {one.columns.get("stage") for one in items if "skipped" not in one.columns}:
+        self.cost += calls.meter.cost if calls else paid_for(items)
+        for stage in {item.columns.get("stage") for item in items if "skipped" not in item.columns}:
             if stage:
                 self.reached[stage] = self.reached.get(stage, 0) + 1
         if full_cost is None:
@@ -59,7 +61,7 @@ class Totals:
 
 @dataclass
 class Figures:
-    """All of it is stored, and none of it is a user's text."""
+    """What the status shows of one process. All of it is stored, and none is a user's text."""
 
     name: str
     currency: str | None
@@ -80,13 +82,13 @@ class Figures:
     """Earlier totals, the further apart the older they are."""
 
     @classmethod
-    def of(cls, task: Process) -> "Figures":
+    def of(cls, task: BaseTask) -> "Figures":
         last = task.stages[-1]
         sampling = last.sampling.described("seed")
         tools, form = sampling.pop("tools", []), sampling.pop("response_format", None)
         parts = [last.settings.name, tools and f"tools: {' '.join(map(_name, tools))}"]
         parts.append(form and f"format: {_name(form)}")
-        parts += [f"{name} {one}" for name, one in sampling.items() if not isinstance(one, dict)]
+        parts += [f"{name} {value}" for name, value in sampling.items() if type(value) is not dict]
         return cls(
             ", ".join(map(str, filter(None, parts)))[:200],
             task.currency if task.is_priced else None,
@@ -102,8 +104,17 @@ class Figures:
     def count_anew(self) -> None:
         self.before = self.totals.same, self.totals.tested
 
-    def noted(self) -> bool:
-        """Add the totals to the history if that is due, and say whether it was."""
+    def count(self, task: BaseTask, outcome: Outcome, full_cost: float = 0) -> bool:
+        """Count a request, and say whether the history has grown.
+
+        `full_cost` is an estimate, for a request that did not run in full and so cannot tell.
+        """
+        known, in_full = None, False
+        if isinstance(outcome, Answered):
+            in_full = bool(outcome.answer.in_full)
+            run = FullRun.of(outcome.items)
+            known = run.full_cost(task.stages[-1].steps) if in_full else full_cost
+        self.totals.add(task, outcome.items, known, in_full, outcome.calls)
         before, now = self.history[-1]["requests"] if self.history else 0, self.totals.requests
         if now - before < max(10, min(now // 50, 1000)):
             return False
@@ -135,10 +146,12 @@ class Figures:
     def _point(self) -> dict[str, Any]:
         same, tested = self.totals.same - self.before[0], self.totals.tested - self.before[1]
         lately = {"agreement": same / tested if tested else None, "tested_lately": tested}
-        return {name: one for name, one in vars(self.totals).items() if name != "reached"} | lately
+        return {
+            name: value for name, value in vars(self.totals).items() if name != "reached"
+        } | lately
 
 
 def _name(declared: dict[str, Any]) -> str:
-    """Of a tool or a response format."""
+    """Find the name of a tool or a response format."""
     own = declared.get(kind := str(declared.get("type")))
     return str(own.get("name", kind)) if isinstance(own, dict) else kind

@@ -4,49 +4,49 @@ import random
 import secrets
 from typing import Any
 
+from confgen import loop
 from confgen.core.policy import Policy
 from confgen.errors import Error
-from confgen.formats.store import Item, Store
-from confgen.formats.store_file import Unwritable
-from confgen.live import threads
-from confgen.live.answering import Answer
-from confgen.live.calls import Calls
-from confgen.live.process import Fields
-from confgen.live.running import Runner
-from confgen.live.task import Task
+from confgen.files import PathLike
+from confgen.formats.live_store import FullRun
+from confgen.formats.store import Item
+from confgen.formats.store_thread import StoreThread
+from confgen.models.calls import Calls
 from confgen.online.figures import Figures
-from confgen.online.learner import LOGGER
+from confgen.run.answer import Answer
+from confgen.run.execute import Answered, Outcome, execute
+from confgen.run.runner import Runner
+from confgen.task.base import Fields
+from confgen.task.task import Task
 
 
-class Fixed:
-    """It keeps a random share of the requests in `log`, to be labelled and audited."""
+class FixedPolicy:
+    """Answers requests under one policy, and logs a random `share` to be labelled and audited."""
 
-    def __init__(self, runner: Runner, log: Store | None, share: float) -> None:
+    def __init__(self, runner: Runner, log: PathLike | None, share: float) -> None:
         if not isinstance(task := runner.task, Task) or task.kind == "clarify":
             raise Error(f"A task of kind {task.kind!r} cannot be served as a chat model.")
-        self.task, self.runner, self.log, self.share = task, runner, log, share
+        self.task, self.runner, self.share = task, runner, share
         self.policy: Policy | None = runner.policy
-        self._figures, self._running = Figures.of(task), threads.Background()
+        self._figures, self._running = Figures.of(task), loop.Background()
         self._figures.promise, self._figures.examples = runner.promise, runner.policy.n
+        self._log = StoreThread(runner.open_log(log)) if log else None
+        if self._log:
+            self._log.opened.result()
 
     async def acall(self, question: Fields, /) -> Answer:
         fields = self.runner.fields_of(question)
-        calls = Calls(self.runner.meter, f"chatcmpl-{secrets.token_hex(12)}")
+        calls = Calls(self.runner.account, f"chatcmpl-{secrets.token_hex(12)}")
         self.task.prompt(fields)
-        self.runner.needs(fields)
-        try:
-            answer = await self.runner.arun(fields, calls)
-        except BaseException:
-            self._figures.totals.add(self.task, (), None, False, calls)
-            raise
-        logged = bool(self.log and answer.items) and random.random() < self.share
-        if logged and self.runner.policy.rule.requirement.against_full_run:
-            self._running.start(self._keep_full_run(fields, calls, answer))
-            return answer
-        self._count(answer, calls, False)
-        if logged:
-            self._keep(fields, calls, answer.logged())
-        return answer
+        outcome = await execute(self.task, fields, self.runner.plan(fields, calls.key), calls)
+        if not (isinstance(outcome, Answered) and outcome.items and self._is_logged()):
+            self._count(outcome)
+        elif self.runner.policy.rule.requirement.against_full_run:
+            self._running.start(self._log_full_run(fields, outcome))
+        else:
+            self._count(outcome)
+            self._write(fields, calls, outcome.answer.logged())
+        return outcome.result()
 
     def status(self) -> dict[str, Any]:
         process = {"id": "policy", **self._figures.described()}
@@ -55,23 +55,29 @@ class Fixed:
     async def aclose(self) -> None:
         await self._running.wind_up()
         await self.task.close()
+        if self._log:
+            await self._log.close()
 
-    def _count(self, answer: Answer, calls: Calls, in_full: bool) -> None:
+    close = loop.blocking_form(aclose)
+
+    def _is_logged(self) -> bool:
+        return self._log is not None and random.random() < self.share
+
+    def _count(self, outcome: Outcome) -> None:
         # What a cascade's last stage would have cost is not known where it was not reached.
-        drawn = len(self.task.stages) == 1 and len(answer.items)
-        full_cost = (answer.cost or 0) * self.task.budget / drawn if drawn else 0
-        self._figures.totals.add(self.task, answer.items, full_cost, in_full, calls)
-        self._figures.noted()
+        knows = len(self.task.stages) == 1 and outcome.items
+        full_cost = FullRun.of(outcome.items).full_cost(self.task.stage.steps) if knows else 0
+        self._figures.count(self.task, outcome, full_cost)
 
-    async def _keep_full_run(self, fields: Fields, calls: Calls, answer: Answer) -> None:
-        """Only the full run can show whether the answer was its answer."""
-        self._keep(fields, calls, await self.runner.in_full(fields, calls))
-        self._count(answer, calls, True)
+    async def _log_full_run(self, fields: Fields, early: Answered) -> None:
+        """Carry on to the full run, the only way to tell whether the answer was its answer."""
+        plan = self.runner.plan(fields, early.calls.key, in_full=True)
+        self._write(
+            fields, early.calls, (await execute(self.task, fields, plan, early.calls)).items
+        )
+        self._count(early)
+        self._figures.totals.in_full += not early.answer.in_full
 
-    def _keep(self, fields: Fields, calls: Calls, items: list[Item]) -> None:
-        assert self.log is not None
-        try:
-            with self.log.together():
-                self.log.finish(self.log.add(calls.salt, fields, ""), items, "", {})
-        except Unwritable as error:  # The answer is paid for, and the promise covers it.
-            LOGGER.warning("An answer was given but not logged. %s", error)
+    def _write(self, fields: Fields, calls: Calls, items: list[Item]) -> None:
+        assert self._log is not None
+        self._log.write(lambda log: log.finish(log.add(calls.key, fields, ""), items, "", {}))

@@ -1,28 +1,26 @@
 """A task's full runs: making one, keeping only its numbers, and calibrating on many."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 from confgen.core.calibration import Calibration
 from confgen.core.data import Provenance, Samples, Strata
 from confgen.core.fitting.setting_aside import needs_fitting
 from confgen.core.guarantees import Guarantee
 from confgen.core.policy import Policy
-from confgen.core.production import Growing, draws_for
-from confgen.core.rules import Cascade, Rule
+from confgen.core.production import Growing
+from confgen.core.rules import Rule
 from confgen.errors import Error
 from confgen.formats.live_store import FullRun
-from confgen.formats.store import Item
-from confgen.live.process import Process
-from confgen.live.task import Task
-
-IN_FULL = "This is the full run's answer."
+from confgen.run.execute import Plan
+from confgen.task.base import BaseTask
+from confgen.task.task import Task
 
 
-def against_full_run(task: Process) -> Task:
-    """The task with the requirement `same`. One that names no selector is a vote."""
+def against_full_run(task: BaseTask) -> Task:
+    """Give the task the requirement `same`. If it names no selector, it is a vote."""
     if not isinstance(task, Task) or task.kind != Task.kind:
         raise Error(f"A task of kind {task.kind!r} needs labels, so it cannot calibrate itself.")
     if str(task.rule.get("require", "same")).lower() != "same":
@@ -42,45 +40,45 @@ def against_full_run(task: Process) -> Task:
 
 
 class FullRuns:
-    """Its policies compare the items' `answer`s as they stand, since the task has read them."""
+    """Plans a task's full runs, and calibrates on them.
+
+    Its policies compare the items' `answer`s as they stand, since the task has read them.
+    """
 
     def __init__(self, task: Task) -> None:
-        self.task, self.process = task, task.describe() | {"judged_by": None}
+        self.task, self.record = task, replace(task.record(), judged_by=None)
         self.stages = [stage.name for stage in task.stages for _ in stage.steps]
         zeros = [0] * task.budget
         layout = self.samples([FullRun(zeros, zeros, zeros)])
         self.rule: Rule = self._calibration(layout).rule
         self.source = Provenance(task.budget, task.budget, answer=layout.kind)
 
-    def start(self, *, last_stage_alone: bool = False) -> Growing:
-        selector = self.rule.selector
-        if last_stage_alone and isinstance(selector, Cascade):
-            selector = replace(selector, spans=selector.spans[-1:])
-        return Growing(selector, self.source, math.inf, draws_for(selector, 1, None))
+    def plan(self, *, alone: bool = False, like: FullRun | None = None) -> Plan:
+        """Plan a full run: after a cascade's cheap stages, or `alone`.
 
-    def record(self, items: Sequence[Item]) -> FullRun:
-        answers = [item.columns.get("answer") for item in items]
-        return FullRun(
-            [-1 if answer is None else answers.index(answer) for answer in answers],
-            [item.score for item in items],
-            [item.columns.get("cost", 0) for item in items],
-        )
+        A vote goes in rounds and ends once it is decided, which spares at most half its samples.
+        It is drawn at once if, in a run `like` this one, the prompt cost more than that half.
+        """
+        plan = Plan.full_run(self.rule.selector, self.source, alone=alone)
+        if like is None or not like.prompt_costs:
+            return plan
+        prompt = like.prompt_costs[-1]
+        return replace(plan, at_once=prompt > (self.cost(like) - prompt) / 2)
 
-    def price(self, run: FullRun) -> float:
-        """What its last stage would have cost alone, and drawn to its very end."""
-        steps = self.task.stage.steps
-        return sum(run.filled(steps).costs[steps.start :])
+    def cost(self, run: FullRun) -> float:
+        return run.full_cost(self.task.stage.steps)
 
     def samples(self, runs: Sequence[FullRun]) -> Samples:
         runs = [run.filled(self.task.stage.steps) for run in runs]
         columns: dict[str, object] = {}
         if self.task.is_priced:
             columns["cost"] = [run.costs for run in runs]
+            columns["prompt_cost"] = [run.prompt_costs for run in runs]
         if self.task.stage.name:
             columns["stage"] = [self.stages[: len(run.votes)] for run in runs]
         scores, answers = [run.scores for run in runs], [run.answers for run in runs]
         samples = Samples(scores, answers=answers, columns=columns).costed_by(None)
-        samples.process = self.process
+        samples.record = self.record
         return samples
 
     def calibrated(self, samples: Samples, guarantee: Guarantee) -> Policy:
@@ -89,22 +87,21 @@ class FullRuns:
             raise Error("Too many full runs failed to show that less will do.")
         return replace(policy, provenance=replace(policy.provenance, shortest=self.task.budget))
 
-    def tested(self, run: FullRun, policy: Policy, key: object = None) -> FullRun:
-        """The run, with whether the policy would have returned its answer."""
+    def tested(self, run: FullRun, policy: Policy) -> FullRun:
+        """Mark the run with whether the policy would have returned its answer."""
         if not run.votes:
             return replace(run, level=policy.level)
         own, full = (
-            one.holding(run.scores, run.answers).finish().outputs
-            for one in (policy.start(key=key), self.start())
+            sequence.holding(run.scores, run.answers).finish().indices[0]
+            for sequence in (policy.start(), cast(Growing, self.plan().sequence))
         )
-        return replace(run, level=policy.level, same=own == full)
+        same = own == full or run.votes[own] == run.votes[full] >= 0
+        return replace(run, level=policy.level, same=same)
 
     def published(self, policy: Policy, served_by: Mapping[str, str]) -> Policy:
-        """As `calibrate` would have made it from a run store."""
-        process = self.process | {"served_by": dict(served_by)}
-        source = replace(
-            policy.provenance, process_json=json.dumps(process), answer=self.task.answer
-        )
+        """Return the policy as `calibrate` would have made it from a run store."""
+        record = replace(self.record, served_by=dict(served_by))
+        source = replace(policy.provenance, record=record, answer=self.task.answer)
         return replace(policy, provenance=source)
 
     def _calibration(self, samples: Samples) -> Calibration:

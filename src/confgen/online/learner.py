@@ -4,12 +4,10 @@ Full runs count in order of arrival, and calibrate only at numbers that are fixe
 requests end last, so "those that have ended" would be a biased set.
 """
 
-import logging
 import math
 import random
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,16 +16,16 @@ from confgen.core.guarantees import Guarantee
 from confgen.core.policy import Policy
 from confgen.errors import Error, Unreachable
 from confgen.formats.live_store import FullRun, LiveStore
-from confgen.formats.store import Item
-from confgen.formats.store_file import Unwritable
-from confgen.live.calls import Calls, Meter
+from confgen.formats.store_file import as_json
+from confgen.models.calls import Account
+from confgen.models.served import ServedModels
 from confgen.online import alarms
 from confgen.online.figures import Figures, Totals
 from confgen.online.full_runs import FullRuns
+from confgen.run.execute import LOGGER, Outcome
 
 SHARE, _SHARE_IN_DOUBT = 0.02, 0.5
 _FEWEST, _RAMP, _WINDOW = 50, 0.1, 20
-LOGGER = logging.getLogger("confgen")
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class InForce:
 class Ticket:
     """What was decided when a request arrived."""
 
-    start: int
+    restarts: int
     """How often the process had started again."""
     in_force: InForce | None
     number: int | None = None
@@ -52,30 +50,22 @@ class Ticket:
 
 
 @dataclass
-class Setting:
+class Shared:
     """What all of a store's processes share."""
 
     guarantee: Guarantee
-    store: LiveStore
+    write: Callable[[Callable[[LiveStore], None]], object]
+    """Has the store changed later, in order. No request waits for that, or fails with it."""
     defer: Callable[[Callable[[], None]], object]
     """Runs work later, one piece after another."""
     share: float = SHARE
 
     def __post_init__(self) -> None:
-        self.lock, self.luck = threading.RLock(), random.Random()
+        self.lock, self.rng = threading.RLock(), random.Random()
         # With n + 1 a multiple of 1 / (1 − γ), nothing is overshot.
         one_miss = 1 / (1 - self.guarantee.gamma)
         self.step = math.ceil(math.ceil(_FEWEST / one_miss) * one_miss)
         self.window = _WINDOW * (1 + self.guarantee.has_margin) * self.step - 1
-
-    @contextmanager
-    def changing(self) -> Iterator[None]:
-        """A store that cannot be written is no reason to fail a request that is paid for."""
-        with self.lock:
-            try:
-                yield
-            except Unwritable as error:
-                LOGGER.warning("%s", error)
 
 
 def figures_of(stored: Mapping[str, Any]) -> Figures:
@@ -97,61 +87,61 @@ class Learner:
     """Whether it has given up its place, so that a review that is still waiting saves nothing."""
 
     def __init__(
-        self, key: str, full_runs: FullRuns, setting: Setting, stored: Mapping[str, Any] | None
+        self, key: str, full_runs: FullRuns, shared: Shared, stored: Mapping[str, Any] | None
     ) -> None:
-        self.key, self.full_runs, self.setting, self.store = key, full_runs, setting, setting.store
+        self.key, self.full_runs, self.shared = key, full_runs, shared
         self.figures = figures_of(stored) if stored else Figures.of(full_runs.task)
         self.served_by: dict[str, str] = dict(stored["served_by"]) if stored else {}
-        self.meter = Meter(
-            served_by=self.served_by, remember=lambda _: self.save(), replaced=self.start_again
-        )
-        if self.figures.gamma != (gamma := float(setting.guarantee.gamma)):
+        models = ServedModels(self.served_by, lambda _: self.save(), self.start_again)
+        self.account = Account(models=models)
+        if self.figures.gamma != (gamma := float(shared.guarantee.gamma)):
             self.figures.gamma = gamma
             self.figures.count_anew()
-        self.start = self.numbered = 0
+        self.restarts = self.numbered = 0
         self._clear()
         self.forgotten = stored["forgotten"] if stored else 0
-        for number, run, _ in list(self.store.runs(key)):
+        for number, run, _ in stored["runs"] if stored else ():
             self.numbered = number
             self.runs.append((number, run or FullRun()))
             if run is None:
                 # The program ended during it. Of later ones only the quick ended, so none counts.
-                self.store.forget(key, number, math.inf)
-                self.store.keep(key, number, FullRun())
+                self._forget(number, math.inf)
+                self._keep(number, FullRun())
                 break
         self.save()
 
     def admit(self) -> Ticket:
         """Decide whether a request runs in full, without a look at it."""
-        with self.setting.lock:
-            in_force, setting = self.in_force, self.setting
+        with self.shared.lock:
+            in_force, shared = self.in_force, self.shared
             # More examples save less and less, so their share falls as their number grows.
-            share = max(setting.share, _RAMP * setting.step / max(self.calibrated_at, 1))
+            share = max(shared.share, _RAMP * shared.step / max(self.calibrated_at, 1))
             share = max(share, _SHARE_IN_DOUBT * self.has_doubts)
-            if in_force and setting.luck.random() >= share:
+            if in_force and shared.rng.random() >= share:
                 self.stretch = self.stretch or alarms.Stretch(in_force.calls)
                 if self.stretch.begun == alarms.STRETCH:
                     self.stretch = alarms.Stretch(in_force.calls, self.stretch.ended)
                 self.stretch.begun += 1
-                return Ticket(self.start, in_force, stretch=self.stretch)
+                return Ticket(self.restarts, in_force, stretch=self.stretch)
             self.numbered += 1
             self.open[self.numbered] = None
-            with setting.changing():
-                self.store.keep(self.key, self.numbered, None)
-            return Ticket(self.start, in_force, self.numbered)
+            self._keep(self.numbered, None)
+            return Ticket(self.restarts, in_force, self.numbered)
 
-    def stopped(self, ticket: Ticket, calls: int) -> None:
-        """A request that did not run in full has ended, after at least so many calls."""
-        with self.setting.lock:
-            if ticket.stretch and ticket.start == self.start:
+    def stopped(self, ticket: Ticket, calls: int | None) -> None:
+        """Note the calls of a request that did not run in full; None if one of them failed."""
+        with self.shared.lock:
+            if ticket.stretch and calls is None:
+                ticket.stretch.begun -= 1  # An outage says nothing of how hard the traffic is.
+            elif ticket.stretch and calls is not None and ticket.restarts == self.restarts:
                 self._start_again_if(ticket.stretch.shift(calls))
 
     def ran(self, ticket: Ticket, run: FullRun | None, text: Any = None) -> None:
         """A full run has ended. None if no call returned, so that no policy could have answered."""
         if run and ticket.in_force:
             run = self.full_runs.tested(run, ticket.in_force.policy)
-        with self.setting.changing():
-            if ticket.start != self.start or (number := ticket.number) is None:
+        with self.shared.lock:
+            if ticket.restarts != self.restarts or (number := ticket.number) is None:
                 return
             if run is None:
                 del self.open[number]
@@ -163,32 +153,29 @@ class Learner:
                 self.runs.append((earliest, first))
                 del self.open[earliest]
             if run is None:
-                self.store.forget(self.key, number, number)
+                self._forget(number, number)
             else:
-                self.store.keep(self.key, number, run, text)
-        self.setting.defer(self.review)
+                self._keep(number, run, text)
+        self.shared.defer(self.review)
 
-    def count(
-        self, items: list[Item], calls: Calls, full_cost: float | None, in_full: bool
-    ) -> None:
-        with self.setting.changing():
-            self.figures.totals.add(self.full_runs.task, items, full_cost, in_full, calls)
-            if self.figures.noted():
+    def count(self, outcome: Outcome, full_cost: float = 0) -> None:
+        with self.shared.lock:
+            if self.figures.count(self.full_runs.task, outcome, full_cost):
                 self.save()
             else:
-                self.store.save(self.key, totals=vars(self.figures.totals))
+                self._save(totals=vars(self.figures.totals))
 
     def review(self) -> None:
         """Audit, and calibrate if that is due. It holds the lock only briefly."""
-        with self.setting.lock:
-            start, runs = self.start, [run for _, run in self.runs]
-            count, step = self.forgotten + len(runs), self.setting.step
+        with self.shared.lock:
+            restarts, runs = self.restarts, [run for _, run in self.runs]
+            count, step = self.forgotten + len(runs), self.shared.step
             due = (count + 1) // step * step - 1
-            window = runs[: max(due - self.forgotten, 0)][-self.setting.window :]
+            window = runs[: max(due - self.forgotten, 0)][-self.shared.window :]
         fallen, is_due = alarms.fall(runs), bool(window) and due > self.calibrated_at
         found = self._calibrated(window) if is_due and not fallen else None
-        with self.setting.changing():
-            if self.is_retired or start != self.start or self._start_again_if(fallen):
+        with self.shared.lock:
+            if self.is_retired or restarts != self.restarts or self._start_again_if(fallen):
                 return
             self.has_doubts = alarms.is_doubtful(runs, self.figures.gamma)
             if found:
@@ -199,19 +186,17 @@ class Learner:
                 self.save()
 
     def start_again(self, reason: str) -> None:
-        with self.setting.changing():
+        with self.shared.lock:
             LOGGER.warning("%s Calibration starts again.", reason)
-            self.start += 1
+            self.restarts += 1
             self._clear()
             self.figures.alarm(reason)
-            with self.store.together():
-                self.store.forget(self.key, 0, math.inf)
-                self.save()
+            self._forget(0, math.inf)
+            self.save()
 
     def save(self) -> None:
-        with self.setting.changing():
-            self.store.save(
-                self.key,
+        with self.shared.lock:
+            self._save(
                 figures=vars(self.figures) | {"totals": None},
                 totals=vars(self.figures.totals),
                 served_by=self.served_by,
@@ -219,11 +204,21 @@ class Learner:
                 policy=self.published and self.published.described(),
             )
 
+    def _save(self, **parts: Any) -> None:
+        texts = {name: as_json(value) for name, value in parts.items()}
+        self.shared.write(lambda store: store.save(self.key, texts))
+
+    def _keep(self, number: int, run: FullRun | None, text: Any = None) -> None:
+        self.shared.write(lambda store: store.keep(self.key, number, run, text))
+
+    def _forget(self, first: float, last: float) -> None:
+        self.shared.write(lambda store: store.forget(self.key, first, last))
+
     def _clear(self) -> None:
         self.runs, self.open, self.forgotten, self.calibrated_at = [], {}, 0, 0
         self.in_force = self.published = self.stretch = None
         self.figures.promise, self.figures.examples = None, 0
-        self.figures.why = f"The first threshold takes {self.setting.step - 1:,} full runs."
+        self.figures.why = f"The first threshold takes {self.shared.step - 1:,} full runs."
 
     def _start_again_if(self, reason: str | None) -> bool:
         if reason:
@@ -234,13 +229,13 @@ class Learner:
         """The policy, or why there is none."""
         samples = self.full_runs.samples(window)
         try:
-            policy = self.full_runs.calibrated(samples, self.setting.guarantee)
+            policy = self.full_runs.calibrated(samples, self.shared.guarantee)
         except Unreachable as error:
             return f"The promise takes {error.examples_needed or 'more'} full runs, or a few more."
         except Error as error:
             return str(error)
         whole = samples.take(samples.lengths == samples.budget)
-        prices = [self.full_runs.price(run) for run in window if run.votes]
+        prices = [self.full_runs.cost(run) for run in window if run.votes]
         promise = self.full_runs.published(policy, {}).promise
         return InForce(policy, promise, policy.apply(whole).used, sum(prices) / len(prices))
 
@@ -255,6 +250,5 @@ class Learner:
         if stale := self.runs[: due - self.forgotten - size]:
             del self.runs[: len(stale)]
             self.forgotten += len(stale)
-            with self.store.together():
-                self.store.forget(self.key, 0, stale[-1][0])
-                self.save()
+            self._forget(0, stale[-1][0])
+            self.save()

@@ -3,36 +3,39 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
+from confgen import loop
 from confgen.core.data import Strata
 from confgen.core.guarantees import check_share, guarantee_of
 from confgen.core.policy import Policy
-from confgen.errors import CallFailed, Error, check_depth
+from confgen.errors import Error, check_depth
 from confgen.files import PathLike, check_output
 from confgen.formats.live_store import FullRun, LiveStore
 from confgen.formats.store import Item
-from confgen.formats.store_file import LIVE, as_json, locked
+from confgen.formats.store_file import as_json, locked
+from confgen.formats.store_thread import StoreThread
 from confgen.functions import digest
-from confgen.live import threads
-from confgen.live.answering import Answer, grown
-from confgen.live.calls import Calls, Meter
-from confgen.live.process import Fields, Process, refuse_change
-from confgen.live.questions import standard
-from confgen.live.settings import LIMITS, Messages
-from confgen.live.task import Task
+from confgen.models.calls import Account, Calls
+from confgen.models.settings import LIMITS, Messages
 from confgen.online.figures import Figures
-from confgen.online.full_runs import IN_FULL, FullRuns, against_full_run
-from confgen.online.learner import LOGGER, SHARE, Learner, Setting, Ticket, figures_of
+from confgen.online.full_runs import FullRuns, against_full_run
+from confgen.online.learner import SHARE, Learner, Shared, Ticket, figures_of
+from confgen.run.answer import Answer
+from confgen.run.execute import Answered, Failed, Outcome, Plan, execute
+from confgen.run.stores import OF_THE_ITEMS
+from confgen.task.base import BaseTask, Fields
+from confgen.task.inputs import normalized
+from confgen.task.task import Task
 
 MOST_PROCESSES = 32
 _IDLE_LEARNING, _IDLE_SAVING = 3600, 7 * 24 * 3600
 """Seconds without a request, after which a process gives its place to a new one."""
-OF_THE_PROCESS = ["generator", "scorer", "budget", "answer"]
 
 
 class SelfCalibrating:
@@ -56,7 +59,7 @@ class SelfCalibrating:
 
     def __init__(
         self,
-        task: Process,
+        task: BaseTask,
         gamma: float,
         store: PathLike,
         *,
@@ -70,29 +73,39 @@ class SelfCalibrating:
         guarantee = guarantee_of(gamma, confidence).checked(full_runs.rule, Strata({}))
         check_share(share, "The share of full runs")
         check_output(store, "run store")
-        with ExitStack() as stack:
-            stack.enter_context(locked(store))
-            opened = stack.enter_context(LiveStore(store, create=True))
-            described = self.task.describe()
-            why = f"{store} was calibrated with another {{}}. Use a new store."
-            refuse_change(opened.get(LIVE) or described, described, [*OF_THE_PROCESS, "rule"], why)
-            opened.prepare(described)
-            reviews = stack.enter_context(ThreadPoolExecutor(1, "confgen"))
-            self._setting = Setting(
-                guarantee, opened, lambda work: reviews.submit(work).add_done_callback(_seen), share
-            )
-            self._stored, self._learners = opened.processes(), dict[str, Learner]()
-            self._beyond = replace(Figures.of(self.task), name="All other requests", stages=[])
-            self._beyond.why = f"Only {max_processes} processes are calibrated."
-            self._meter = Meter()
-            self._running, self._is_closed = threads.Background(), False
-            if not self.task.template.passthrough or _key(self.task) in self._stored:
-                self._learner(self.task, _key(self.task)).review()
-            self._let_go = stack.pop_all().close
+        self._store = StoreThread(self._opened(store))
+        self._store.opened.result()
+        self._reviews = ThreadPoolExecutor(1, "confgen review")
+        self._shared = Shared(
+            guarantee,
+            self._store.write,
+            lambda work: self._reviews.submit(work).add_done_callback(Future.result),
+            share,
+        )
+        self._learners: dict[str, Learner] = {}
+        self._beyond = replace(Figures.of(self.task), name="All other requests", stages=[])
+        self._beyond.why = f"Only {max_processes} processes are calibrated."
+        self._running, self._is_closed = loop.Background(), False
+        if not self.task.template.passthrough or _key(self.task) in self._stored:
+            self._learner(self.task, _key(self.task)).review()
+
+    @contextmanager
+    def _opened(self, path: PathLike) -> Iterator[LiveStore]:
+        with locked(path), LiveStore(path, create=True) as store:
+            old, new = store.record, self.task.record()
+            why = f"{path} was calibrated with another {{}}. Use a new store."
+            old.refuse_change(new, [*OF_THE_ITEMS, "rule"] if old.kind else [], why)
+            store.prepare(new)
+            self._stored = {
+                key: parts | {"runs": list(store.runs(key))}
+                for key, parts in store.processes().items()
+            }
+            yield store
 
     def __repr__(self) -> str:
-        return f"<SelfCalibrating at γ = {float(self._setting.guarantee.gamma):g}: {self.task!r}>"
+        return f"<SelfCalibrating at γ = {float(self._shared.guarantee.gamma):g}: {self.task!r}>"
 
+    @loop.on_loop
     async def acall(self, question: str | Fields | Messages, /, **settings: Any) -> Answer:
         """Answer one input: a text, or a dict of the columns that the prompt uses.
 
@@ -106,44 +119,50 @@ class SelfCalibrating:
         if not isinstance(question, str | list | Mapping):
             raise Error(f"An input is a text, a dict or a list of messages, not {question!r}.")
         check_depth(settings, "The request")
-        task = self.task.varied(settings) if settings else self.task
+        task = self.task.for_request(settings) if settings else self.task
         if isinstance(question, str):
             question = task.fields_of(question)
-        fields = standard({"messages": question} if isinstance(question, list) else question, task)
+        fields = normalized(
+            {"messages": question} if isinstance(question, list) else question, task
+        )
         task.prompt(fields)
         if (learner := self._learner_for(task)) is None:
             return await self._uncalibrated(task, fields)
         ticket = learner.admit()
         if ticket.number is None:
-            return await self._answer(learner, ticket, fields)
-        return await asyncio.shield(self._running.start(self._answer(learner, ticket, fields)))
+            return (await self._stopping_early(learner, ticket, fields)).result()
+        in_full = self._running.start(self._in_full(learner, ticket, fields))
+        return (await asyncio.shield(in_full)).result()
 
-    __call__ = threads.waiting(acall)
+    __call__ = loop.blocking_form(acall)
 
     @property
     def policy(self) -> Policy | None:
         """The one in force, for the busiest process. It can be saved, and run, like any other."""
-        with self._setting.lock:
+        with self._shared.lock:
             learners = sorted(self._learners.values(), key=lambda one: one.figures.totals.requests)
         return learners[-1].published if learners else None
 
     def status(self) -> dict[str, Any]:
         """For each process: learning or saving, the promise, the savings and any alarms."""
-        with self._setting.lock:
+        with self._shared.lock:
             figures = self._figures()
             figures |= {"other": self._beyond} if self._beyond.totals.requests else {}
             processes = [{"id": key, **one.described()} for key, one in figures.items()]
         processes.sort(key=lambda one: -one["requests"])
-        return {"gamma": float(self._setting.guarantee.gamma), "processes": processes}
+        return {"gamma": float(self._shared.guarantee.gamma), "processes": processes}
 
+    @loop.on_loop
     async def aclose(self) -> None:
         """Give the full runs in flight a few seconds, and close the connections and the store."""
-        self._is_closed = True
-        await self._running.wind_up()
-        await self.task.close()
-        self._let_go()
+        if not self._is_closed:
+            self._is_closed = True
+            await self._running.wind_up()
+            await self.task.close()
+            await loop.call(self._reviews.shutdown)
+            await self._store.close()
 
-    close = threads.waiting(aclose)
+    close = loop.blocking_form(aclose)
 
     def __enter__(self) -> Self:
         return self
@@ -159,17 +178,17 @@ class SelfCalibrating:
 
     def _learner_for(self, task: Task) -> Learner | None:
         key = _key(task)
-        with self._setting.changing():
+        with self._shared.lock:
             if key in self._learners:
                 return self._learners[key]
             if key not in self._stored and not self._has_room():
                 return None
-            self._setting.defer((learner := self._learner(task, key)).review)
+            self._shared.defer((learner := self._learner(task, key)).review)
         return learner
 
     def _learner(self, task: Task, key: str) -> Learner:
         stored = self._stored.pop(key, None)
-        return self._learners.setdefault(key, Learner(key, FullRuns(task), self._setting, stored))
+        return self._learners.setdefault(key, Learner(key, FullRuns(task), self._shared, stored))
 
     def _has_room(self) -> bool:
         if len(figures := self._figures()) < self.max_processes:
@@ -179,7 +198,7 @@ class SelfCalibrating:
             patience = _IDLE_SAVING if one.promise else _IDLE_LEARNING * has_answered
             is_busy = key in self._learners and self._learners[key].open
             if time.time() - one.totals.time >= patience and not is_busy:
-                self._setting.store.remove(key)
+                self._store.write(partial(LiveStore.remove, process=key))
                 self._stored.pop(key, None)
                 if learner := self._learners.pop(key, None):
                     learner.is_retired = True
@@ -190,48 +209,44 @@ class SelfCalibrating:
         stored = {key: figures_of(one) for key, one in self._stored.items()}
         return stored | {key: learner.figures for key, learner in self._learners.items()}
 
-    async def _answer(self, learner: Learner, ticket: Ticket, fields: Fields) -> Answer:
-        full_runs, task, items = learner.full_runs, learner.full_runs.task, list[Item]()
-        calls, in_force = Calls(learner.meter, secrets.token_hex(16)), ticket.in_force
+    async def _stopping_early(self, learner: Learner, ticket: Ticket, fields: Fields) -> Outcome:
+        assert ticket.in_force is not None
+        in_force, task = ticket.in_force, learner.full_runs.task
+        sequence, calls = in_force.policy.start(), Calls(learner.account, secrets.token_hex(16))
+        plan = Plan(sequence, in_force.promise, in_full=False, falls_back=True)
+        outcome = await execute(task, fields, plan, calls)
+        steps = max(len(outcome.items), sequence.wanted.stop)
+        made = None if _has_failed(outcome) else int(sequence.selector.generates(steps).sum())
+        learner.stopped(ticket, made)
+        if isinstance(outcome, Answered) and ticket.restarts != learner.restarts:
+            # The promise was withdrawn while this was under way.
+            outcome = await execute(task, fields, learner.full_runs.plan(), calls)
+        learner.count(outcome, in_force.full_cost)
+        return outcome
+
+    async def _in_full(self, learner: Learner, ticket: Ticket, fields: Fields) -> Outcome:
+        full_runs, calls = learner.full_runs, Calls(learner.account, secrets.token_hex(16))
+        outcome = await execute(full_runs.task, fields, full_runs.plan(), calls)
         run: FullRun | None = FullRun()
-        full_cost, stopped_early = None, False
-        try:
-            if in_force and ticket.number is None:
-                growing = in_force.policy.start()
-                try:
-                    answer = await grown(task, growing, fields, calls, items)
-                finally:
-                    steps = max(len(items), growing.wanted.stop)
-                    learner.stopped(ticket, int(growing.selector.generates(steps).sum()))
-                # Otherwise the promise was withdrawn while this was under way.
-                if ticket.start == learner.start:
-                    full_cost, stopped_early = in_force.full_cost, True
-                    return replace(answer, promise=in_force.promise, in_full=False)
-            answer = await grown(task, full_runs.start(), fields, calls, items := [])
-            full_cost = full_runs.price(run := full_runs.record(items))
-            return replace(answer, promise=IN_FULL, in_full=True)
-        except CallFailed as error:
-            run = FullRun() if calls.results else None
-            if len(items) >= task.stage.steps.start:
-                raise
-            LOGGER.warning("The last stage answers alone, since an earlier one failed: %r", error)
-            alone = full_runs.start(last_stage_alone=True)
-            answer = await grown(task, alone, fields, calls, items := [])
-            full_cost = full_runs.price(full_runs.record(items))
-            return replace(answer, promise=IN_FULL, in_full=True)
-        finally:
-            if ticket.number is not None:
-                learner.ran(ticket, run, self.keep_text and _text(fields, items))
-            learner.count(items, calls, full_cost, full_cost is not None and not stopped_early)
+        if _has_failed(outcome):
+            first = full_runs.task.stages[0]
+            run = run if any(first.key(step) in calls.results for step in first.steps) else None
+        elif isinstance(outcome, Answered):
+            run = FullRun.of(outcome.items)
+        learner.ran(ticket, run, self.keep_text and _text(fields, outcome.items))
+        learner.count(outcome)
+        return outcome
 
     async def _uncalibrated(self, task: Task, fields: Fields) -> Answer:
-        calls, full_runs = Calls(self._meter, secrets.token_hex(16)), FullRuns(task)
-        answer = await grown(task, full_runs.start(last_stage_alone=True), fields, calls, [])
-        with self._setting.lock:
-            full_cost = full_runs.price(full_runs.record(answer.items))
-            self._beyond.totals.add(task, answer.items, full_cost, True, calls)
-            self._beyond.noted()
-        return replace(answer, promise=IN_FULL, in_full=True)
+        calls = Calls(Account(), secrets.token_hex(16))
+        outcome = await execute(task, fields, FullRuns(task).plan(alone=True), calls)
+        with self._shared.lock:
+            self._beyond.count(task, outcome)
+        return outcome.result()
+
+
+def _has_failed(outcome: Outcome) -> bool:
+    return isinstance(outcome, Failed) or (isinstance(outcome, Answered) and outcome.fell_back)
 
 
 def _text(fields: Fields, items: list[Item]) -> dict[str, Any]:
@@ -241,15 +256,10 @@ def _text(fields: Fields, items: list[Item]) -> dict[str, Any]:
     return {"input": asked, "outputs": [item.output for item in items]}
 
 
-def _seen(review: Future[None]) -> None:
-    """The executor logs what a callback raises, and nothing else."""
-    review.result()
-
-
 def _key(task: Task) -> str:
-    """Under either name, a token limit is the same."""
+    """Name the process of a request's task. Under either name, a token limit is the same."""
     stages = [
-        (one.settings.name, one.sampling.limit, one.sampling.sent() | dict.fromkeys(LIMITS))
-        for one in task.stages
+        (stage.settings.name, stage.sampling.limit, stage.sampling.sent() | dict.fromkeys(LIMITS))
+        for stage in task.stages
     ]
     return digest(stages)[:12]

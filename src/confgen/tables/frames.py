@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from confgen.core.data import Array, key_text
+from confgen.core.data import BLANK_RECORD, Array, TaskRecord, key_text
 from confgen.errors import Error
 
 _PLAIN = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
@@ -24,7 +24,7 @@ class Frame:
     unit: str = "row"
     decimal_comma: bool = False
     """Whether a comma in a number can only be a decimal mark."""
-    process: Mapping[str, Any] | None = None
+    record: TaskRecord = BLANK_RECORD
     """How the items were made and judged, if the source says."""
     is_log: bool = False
     """Whether another tool wrote it, so that it cannot be expected to have a score or a label."""

@@ -29,7 +29,11 @@ def read_results(
     ):
         label = label if rule.requirement.needs_labels else None
         samples = Table.of(frame, columns.score, id).read_as(answer).samples(columns.score, label)
-        waits = frame.process and samples.logged and not rule.requirement.against_full_run
+        waits = (
+            frame.record.generator is not None
+            and samples.logged
+            and not rule.requirement.against_full_run
+        )
         return _labelled_so_far(samples) if waits else samples, False
     if id is None and find(frame, "id") is None:
         frame = replace(frame, data=frame.data.with_row_index("id", 1))
@@ -39,7 +43,7 @@ def read_results(
     labels = table.labels(label)
     scores = np.zeros(len(labels))
     return Samples.from_flat(
-        scores, labels, table.lengths, table.ids, table, None, frame.process
+        scores, labels, table.lengths, table.ids, table, None, frame.record
     ), True
 
 

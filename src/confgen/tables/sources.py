@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from confgen.core.data import TaskRecord
 from confgen.errors import Error
 from confgen.files import TABLE_FORMATS, decoded, read_bytes
 from confgen.formats import store
 from confgen.formats.store_file import SUFFIXES
-from confgen.tables import delimited, json_lines, logs, stores
+from confgen.tables import stores
+from confgen.tables.filetypes import delimited, json_lines, logs
 from confgen.tables.frames import Frame, from_columns, from_records
 from confgen.tables.records import recorded
 
@@ -76,7 +78,7 @@ def _file(path: Path, expected: Collection[str], known: Collection[str]) -> Fram
         case "json" | "jsonl":
             return _json(read_bytes(path), str(path), known)
         case "workbook":
-            from confgen.tables import workbooks
+            from confgen.tables.filetypes import workbooks
 
             return workbooks.read(path, expected)
         case _:
@@ -158,8 +160,8 @@ def _json(raw: bytes, source: str, known: Collection[str]) -> Frame:
 
 def _log(numbered: list[tuple[int, logs.Row]], source: str, unit: str) -> Frame:
     places, rows = np.array([place for place, _ in numbered]), [row for _, row in numbered]
-    process = {"answer": {"kind": "code"}} if rows and "completion" in rows[0] else None
-    return replace(_from_records(rows, places, source, unit), is_log=True, process=process)
+    record = TaskRecord(answer={"kind": "code"} if rows and "completion" in rows[0] else None)
+    return replace(_from_records(rows, places, source, unit), is_log=True, record=record)
 
 
 def _holds_records(value: Any) -> bool:

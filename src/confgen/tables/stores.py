@@ -1,7 +1,7 @@
 """A run store as a table, with one label an item from whoever's labels count."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
@@ -10,13 +10,12 @@ import numpy as np
 import polars as pl
 
 from confgen.core.data import Array
-from confgen.core.data.provenance import without_secrets
 from confgen.core.data.samples import SAMPLED
 from confgen.errors import Error
 from confgen.files import content_digest
 from confgen.formats.labels import Labels
-from confgen.formats.store import TABLE, Store, judge_name
-from confgen.tables import json_lines
+from confgen.formats.store import TABLE, Store, input_column
+from confgen.tables.filetypes import json_lines
 from confgen.tables.frames import Frame, find, from_columns, series
 
 FIRST = "first copy"
@@ -81,7 +80,7 @@ def _from_rows(store: Store) -> Stored:
     made = {"output": json.loads(f"[{','.join(outputs)}]"), "score": scores}
     place = {"id": series("id", ids).gather(owners), "step": np.array(steps)}
     data = pl.DataFrame(place).with_columns(
-        column.gather(owners).alias("input_answer" if column.name == "answer" else column.name)
+        column.gather(owners).alias(input_column(column.name))
         for column in fields.drop(place, strict=False)
     )
     data = data.with_columns(from_columns(made))
@@ -92,7 +91,7 @@ def _from_rows(store: Store) -> Stored:
     apart = own["position"].is_not_null() if "position" in own.columns else False
     first = first_rows(pl.DataFrame({"example": owners, "output": data["output"]}), apart)
     stored = Stored(data, np.array(numbers), first, np.full(len(data), np.nan))
-    judged = np.reshape(store.labels_by(judge_name(store.get("process"))), (-1, 3))
+    judged = np.reshape(store.labels_by(store.judge), (-1, 3))
     at = stored.rows(judged[:, :2])
     stored.judged[at[at >= 0]] = judged[at >= 0, 2]
     return stored
@@ -112,7 +111,7 @@ def first_rows(looks: pl.DataFrame, apart: Any = False) -> Array:
 
 
 def as_frame(store: Store, stored: Stored | None = None, is_current: bool = False) -> Frame:
-    """A finished run with one row an item, and the process that made it.
+    """A finished run with one row an item, and the record of its task.
 
     `is_current` says that its table, if it has one, has just been compared with it.
     """
@@ -133,24 +132,22 @@ def as_frame(store: Store, stored: Stored | None = None, is_current: bool = Fals
     is_compared = bool(raters) and not np.isnan(judged).all()
     if is_compared and not find(Frame(data, stored.numbers, ""), "judge_label"):
         data = data.with_columns(judge_label=pl.Series(judged[stored.first], nan_to_null=True))
-    process, sample = (one := store.get("process")) and without_secrets(one), store.get("sample")
+    record, sample = store.record, store.get("sample") or {}
     if sample:
         data = data.with_columns(pl.col("id").is_in(sample.pop("ids")).alias(SAMPLED))
     served_by = store.get("served_by") or {}
-    stages = {role: model for role, model in served_by.items() if role.startswith("stage ")}
-    told = {
-        "withdrawn": store.count_withdrawn(),
-        "judge_overruled": is_compared and not people.keeps_judged,
-        "served_by": served_by.get("model") or stages,
-        "judged_by": raters
-        and _judged_by(raters, int((by > 1).sum()), int((by == 1).sum()), process),
-        "sample": sample,
-        "changed_table": not is_current and _changed_table(store),
-    }
-    if any(told.values()):
-        process = (process or {}) | {name: value for name, value in told.items() if value}
+    counts = int((by > 1).sum()), int((by == 1).sum())
+    record = replace(
+        record,
+        withdrawn=store.count_withdrawn() or record.withdrawn,
+        judge_overruled=is_compared and not people.keeps_judged,
+        served_by={role: name for role, name in served_by.items() if not role.startswith("judge ")},
+        judged_by=_judged_by(raters, *counts, record.judged_by) if raters else record.judged_by,
+        sample=sample or record.sample,
+        changed_table=None if is_current else _changed_table(store),
+    )
     comma = bool((store.get(TABLE) or {}).get("decimal_comma"))
-    return Frame(data, np.arange(len(data)) + 1, str(store.path), "row", comma, process)
+    return Frame(data, np.arange(len(data)) + 1, str(store.path), "row", comma, record)
 
 
 def _changed_table(store: Store) -> str | None:
@@ -160,10 +157,9 @@ def _changed_table(store: Store) -> str | None:
     return None if content_digest(path) == table["digest"] else str(path)
 
 
-def _judged_by(raters: list[str], own: int, others: int, process: Any) -> str:
+def _judged_by(raters: list[str], own: int, others: int, judge: str | None) -> str:
     people = f"people ({', '.join(raters)})"
     if not others:
         return people
-    judge = (process or {}).get("judged_by")
     rest = f"by {judge}, so the promise rests on that judge" if judge else "as the table had them"
     return f"{people} for {own:,} item{'s' * (own != 1)}, and for {others:,} more {rest}"

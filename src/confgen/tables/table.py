@@ -12,7 +12,7 @@ import polars as pl
 
 from confgen.answers.judges import ByReference
 from confgen.answers.kinds import PASS_IT, AnswerKind
-from confgen.core.data import POLICY_COLUMNS
+from confgen.core.data import POLICY_COLUMNS, TaskRecord
 from confgen.core.data.columns import Array, as_objects
 from confgen.core.data.samples import Samples, answer_counts, first_answers, floored, kind_of
 from confgen.errors import Error
@@ -141,7 +141,7 @@ class Table:
 
     @cached_property
     def kind(self) -> AnswerKind:
-        if recorded := (self.frame.process or {}).get("answer"):
+        if recorded := self.frame.record.answer:
             return self.answer or AnswerKind.of(recorded)
         return kind_of(self.answer, in_column=self.has("answer"))
 
@@ -167,7 +167,7 @@ class Table:
         return self.parsed["numbers", name]
 
     def _numbers(self, name: str) -> Array:
-        if name == "tokens" and "generator" in (self.frame.process or {}):
+        if name == "tokens" and self.frame.record.generator is not None:
             self._refuse_shared_tokens()
         if not self._is_derived(name):
             return cells.numbers(self.frame, require(self.frame, name))
@@ -211,7 +211,7 @@ class Table:
         if ("values", name) not in self.parsed:
             column = self.frame.data[require(self.frame, name)]
             self.parsed["values", name] = np.fromiter(column.to_list(), object, len(column))
-            if name == "answer" and self.frame.process is None and self.has("output"):
+            if name == "answer" and self.frame.record == TaskRecord() and self.has("output"):
                 answers, outputs = self.parsed["values", name], self.values("output")
                 derived.refuse_references_as_answers(answers, outputs, self.lengths)
         return self.parsed["values", name]
@@ -231,24 +231,27 @@ class Table:
         if labelled and (label or find(self.frame, "admissible")):
             labels = self.labels(label or "admissible")
         names = {"score": score, "label": label or "admissible", "id": self.id_name}
-        told: dict[str, Any] = {}
-        if labelled and label and self._is_derived(label):
-            told["judged_by"] = ByReference(label, self.kind).description
-            told["label_from_text"] = True
-        if self._is_derived(score):
-            told["score_from_text"] = True
-        process = self.frame.process
-        if process and (fold(names["label"]) != "admissible" or self.has("admissible (input)")):
-            process = {name: value for name, value in process.items() if name != "judged_by"}
-        if told:
-            process = {**(process or {}), **told}
-            if "generator" not in process:
-                process["answer"] = self.kind.described()
+        record = self._record(score, names["label"], labelled)
         samples = Samples.from_flat(
-            scores, labels, self.lengths, self.ids, self, names, process, self.kind
+            scores, labels, self.lengths, self.ids, self, names, record, self.kind
         )
         samples.rows, samples.unscored = self.rows, unscored
         return samples
+
+    def _record(self, score: str, label: str, labelled: bool) -> TaskRecord:
+        """Add to the source's record what was worked out here, from the text."""
+        record = self.frame.record
+        if fold(label) != "admissible" or self.has("admissible (input)"):
+            outdated = tuple(part for part in record.outdated if part != "labels")
+            record = replace(record, judged_by=None, outdated=outdated)
+        if is_judged := labelled and self._is_derived(label):
+            judge = ByReference(label, self.kind).description
+            record = replace(record, judged_by=judge, label_from_text=True)
+        if is_scored := self._is_derived(score):
+            record = replace(record, score_from_text=True)
+        if (is_judged or is_scored) and record.generator is None:
+            record = replace(record, answer=self.kind.described())
+        return record
 
     def labels(self, name: str) -> Array:
         labels = self.numbers(name)

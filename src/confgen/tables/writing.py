@@ -1,18 +1,18 @@
 """Tables out, in the format that the file's name asks for."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from confgen.core.rules import Selections, spent
+from confgen.core.data import POLICY_COLUMNS
+from confgen.core.rules import Selections
 from confgen.errors import Error
 from confgen.files import TABLE_FORMATS, PathLike, check_output, replacing
+from confgen.tables.filetypes.headers import FORMULA
 from confgen.tables.frames import find, fold
-from confgen.tables.headers import FORMULA
 from confgen.tables.records import with_record
 from confgen.tables.sources import open_frame
 from confgen.tables.table import STANDARD, Table
@@ -55,19 +55,6 @@ def export(source: Any, path: PathLike) -> None:
     write(with_record(open_frame(source, STANDARD)), path)
 
 
-def export_picked(log: PathLike, path: PathLike) -> None:
-    """Write what a policy returned, from its log, as `picked_rows` would."""
-    table = Table.open(log, "score")
-    samples = table.samples("score")
-    used, abstained = (samples.per_example(name, numeric=True) for name in ("used", "abstained"))
-    total = spent(samples.costed_by(None), np.ones(samples.budget, bool), np.arange(len(samples)))
-    chosen = Selections(
-        samples, table.numbers("picked") == 1, used.astype(int), abstained == 1, total
-    )
-    data = table.frame.data.drop("picked", "used", "abstained", "admissible", "labelled_by")
-    write(picked_rows(replace(table, frame=replace(table.frame, data=data)), chosen), path)
-
-
 def written_format(path: PathLike) -> str:
     if (kind := TABLE_FORMATS.get(Path(path).suffix.lower())) is None:
         raise Error(
@@ -76,9 +63,16 @@ def written_format(path: PathLike) -> str:
     return kind
 
 
-def write(data: pl.DataFrame, path: PathLike, *, for_people: bool = False) -> None:
-    """Write a table, all of it or none."""
+def write(
+    data: pl.DataFrame, path: PathLike, *, for_people: bool = False, is_ours: bool = False
+) -> None:
+    """Write a table, all of it or none. It replaces one that `is_ours`, or that looks like it."""
     kind = written_format(path)
+    check_output(path, "table")
+    if not is_ours and Path(path).exists() and Path(path).stat().st_size:
+        old, new = set(open_frame(path, data.columns).data.columns), set(data.columns)
+        if not {*POLICY_COLUMNS} & new <= old <= new:
+            raise Error(f"{path} is another table, and would be lost. Choose another name.")
     with replacing(path, "table") as scratch:
         if kind == "parquet":
             data.write_parquet(scratch)
@@ -87,7 +81,7 @@ def write(data: pl.DataFrame, path: PathLike, *, for_people: bool = False) -> No
         elif kind == "jsonl":
             data.write_ndjson(scratch)
         elif kind == "workbook":
-            from confgen.tables.xlsx import write_xlsx
+            from confgen.tables.filetypes.xlsx import write_xlsx
 
             write_xlsx(pl.DataFrame([_flat(one).alias(one.name) for one in data]), scratch, path)
         else:

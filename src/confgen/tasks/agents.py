@@ -1,22 +1,24 @@
 """An agent that tries again until a scorer is convinced by the trajectory."""
 
-import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
+import anyio
+
+from confgen import loop
+from confgen.core.data.record import DIGESTS
 from confgen.errors import Error
 from confgen.formats.store import Item
-from confgen.functions import function_name
-from confgen.identity import bound_digest
-from confgen.live import scorers, threads
-from confgen.live.calls import Calls, Unusable
-from confgen.live.judges import Judge
-from confgen.live.process import Fields, Process, Wanted, checked_budget, in_production
-from confgen.live.settings import ScorerSettings, Setting, parsed, rule_of
+from confgen.models.calls import Calls
+from confgen.models.settings import ModelSettings
+from confgen.task import scorers
+from confgen.task.base import BaseTask, Fields, Wanted, checked_budget, in_production
+from confgen.task.judges import Judge
+from confgen.task.settings import GivenSection, ScorerSettings, parsed, rule_of
 
 
-class Retrying(Process):
+class Retrying(BaseTask):
     """Each item is one attempt. Attempts must be safe to repeat: collecting makes all of them.
 
     Args:
@@ -35,9 +37,9 @@ class Retrying(Process):
 
     def __init__(
         self,
-        attempt: Callable[[dict[str, Any]], Any],
+        attempt: Callable[[dict[str, Any]], Any] | Mapping[str, Any],
         scorer: Callable[[dict[str, Any], Any], Any] | None = None,
-        judge: Setting | None = None,
+        judge: GivenSection | None = None,
         *,
         budget: int = 4,
         timeout: float | None = None,
@@ -45,7 +47,10 @@ class Retrying(Process):
         concurrency: int = 1,
         rule: Mapping[str, Any] | None = None,
     ) -> None:
-        self.attempt = attempt
+        self.agent = parsed(ModelSettings, attempt)
+        if self.agent.function is None:
+            raise Error(f"`attempt` must be a function, not {attempt!r}.")
+        self.attempt = self.agent.function
         self.scoring = None if scorer is None else parsed(ScorerSettings, scorer)
         self.judge = Judge.of(judge)
         self.budget, self.concurrency = checked_budget(budget), concurrency
@@ -54,10 +59,10 @@ class Retrying(Process):
         self.rule = rule_of(rule, accumulate="max-mix" if self.scoring else "mix")
         if not self.scoring and self.rule.build().selector.returns_one:
             raise Error("It takes a `scorer` to pick one attempt. Give one, or select `prefix`.")
-        self._bound = {"bound": bound} if (bound := bound_digest(attempt)) else {}
 
     def generator(self) -> dict[str, Any]:
-        return {"attempt": function_name(self.attempt), "timeout": self.timeout} | self._bound
+        digests = {part: name for part, name in self.agent.identity.items() if part in DIGESTS}
+        return {"attempt": self.agent.name, "timeout": self.timeout} | digests
 
     def scorer(self) -> dict[str, Any]:
         described = self.scoring.described() if self.scoring else {"name": "none"}
@@ -86,11 +91,8 @@ class Retrying(Process):
 
     async def _try(self, example: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            trajectory = await asyncio.wait_for(
-                threads.call(self.attempt, dict(example)), self.timeout
-            )
-        except Unusable:
-            raise
+            with anyio.fail_after(self.timeout):
+                trajectory = await loop.call(self.attempt, dict(example))
         except Exception as error:
             return {"crash": type(error).__name__}  # The message could hold a key.
         # Through JSON now, so that the scorer sees the same whether or not the run was resumed.

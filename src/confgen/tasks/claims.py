@@ -8,11 +8,11 @@ from confgen.answers import text
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.answers.sentences import sentences
 from confgen.formats.store import Item
-from confgen.live import scorers
-from confgen.live.calls import Calls
-from confgen.live.process import Fields, Wanted, in_production
-from confgen.live.task import Task
-from confgen.live.templates import fill
+from confgen.models.calls import Calls
+from confgen.task import scorers
+from confgen.task.base import Fields, Wanted, in_production
+from confgen.task.task import Task
+from confgen.task.templates import fill
 
 _SUPPORT = "Text: {sample}\nClaim: {output}\nDoes the text support the claim? Reply Yes or No."
 _USUAL_CLAIMS = 20
@@ -52,8 +52,8 @@ class Claims(Task):
         self, fields: Fields, calls: Calls, wanted: Wanted | None
     ) -> AsyncIterator[Item]:
         messages = self.prompt(fields)
-        await self.draw(messages, calls, self.stage.steps, scored=False)
-        replies = await self.stage.sample(calls, messages, range(self.budget))
+        await self.stage.draw(calls, messages, self.stage.steps, logprobs=False, tries_n=False)
+        replies = [await self.stage.sample(calls, messages, step) for step in self.stage.steps]
         answer, *samples = (reply.said for reply in replies)
         for claim in sentences(answer):
             yield Item(claim, await self._support(in_production(fields), claim, samples, calls))

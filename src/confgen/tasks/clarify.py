@@ -5,17 +5,22 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from confgen import loop
+from confgen.core.data import TaskRecord
 from confgen.core.policy import Policy
+from confgen.core.rules import Selection
 from confgen.errors import Error
 from confgen.formats.store import Item
 from confgen.functions import digest
-from confgen.live import scorers, threads
-from confgen.live.calls import Calls
-from confgen.live.process import Fields, Process, Wanted, in_production
-from confgen.live.running import Runner
-from confgen.live.settings import Messages, ScorerSettings, Setting, rule_of
-from confgen.live.task import Task
-from confgen.live.templates import fill, listed
+from confgen.models.calls import Calls
+from confgen.models.settings import Messages
+from confgen.run.execute import execute
+from confgen.run.runner import Runner
+from confgen.task import scorers
+from confgen.task.base import BaseTask, Fields, Wanted, in_production
+from confgen.task.settings import GivenSection, ScorerSettings, rule_of
+from confgen.task.task import Task
+from confgen.task.templates import fill, listed
 
 _QUESTIONS = {
     "clarity": (
@@ -27,6 +32,8 @@ _QUESTIONS = {
     ),
 }
 """By scorer. A policy records only the name, so another question needs another name."""
+_SO_FAR = "conversation so far"
+"""Where a live input holds the state of its chat. No column's name has spaces."""
 _ASK = "{conversation}\n\nAsk the user one short question that would make the request clearer."
 
 
@@ -53,7 +60,7 @@ class Clarifier(Task):
 
     def __init__(
         self,
-        model: Setting | None = None,
+        model: GivenSection | None = None,
         *,
         user: Callable[[Fields, Messages], Any] | None = None,
         **sections: Any,
@@ -64,9 +71,9 @@ class Clarifier(Task):
             # A sum of chances grows with each turn, so a score that says nothing counts the turns.
             self.rule = rule_of(sections.get("rule"), **self.defaults["rule"], accumulate="sum")
 
-    def as_recorded(self, recorded: Mapping[str, Any]) -> Self:
+    def as_recorded(self, record: TaskRecord) -> Self:
         earlier = ScorerSettings(name="self-assessment").described()
-        if "scorer" in self._given or recorded.get("scorer") != earlier:
+        if "scorer" in self._given or record.scorer != earlier:
             return self
         return type(self)(user=self.user, **self._given | {"scorer": earlier})
 
@@ -83,7 +90,12 @@ class Clarifier(Task):
         self, fields: Fields, calls: Calls, wanted: Wanted | None
     ) -> AsyncIterator[Item]:
         if wanted:
-            raise Error("A conversation goes turn by turn. Use `confgen chat`, or Chat in Python.")
+            if (state := fields.get(_SO_FAR)) is None:
+                raise Error("A conversation goes turn by turn. Use `confgen chat`, or Chat.")
+            latest = await self.score(state["fields"], state["turns"], calls)
+            for score in [*state["scores"], latest]:
+                yield Item(None, score)
+            return
         turns, recorded = self.opening(fields), listed(fields, "exchanges", required=False)
         for step in range(self.budget):
             if step and (recorded or self.user is None):
@@ -94,6 +106,18 @@ class Clarifier(Task):
                 turns += await self._simulated(fields, turns, calls)
             score = await self.score(fields, turns, calls)
             yield Item(None, score, {"input": transcript(turns), "position": step})
+
+    def is_complete(self, items: Sequence[Item]) -> bool:
+        return len(items) >= self.budget
+
+    async def deliver(
+        self, fields: Fields, calls: Calls, items: Sequence[Item], selection: Selection
+    ) -> tuple[Any, ...]:
+        """Answer if the request is clear by now, or else ask, unless the policy has given up."""
+        turns = fields[_SO_FAR]["turns"]
+        if selection.indices:
+            return ((await self.stage.sample(calls, self.prompt(fields) + turns[1:], 0)).said,)
+        return () if selection.abstained else (await self.question(turns, calls),)
 
     def opening(self, fields: Fields) -> Messages:
         return self.prompt(fields)[-1:]
@@ -108,17 +132,14 @@ class Clarifier(Task):
 
     async def question(self, turns: Messages, calls: Calls) -> str:
         messages = [{"role": "user", "content": fill(_ASK, {"conversation": transcript(turns)})}]
-        return (await self.stage.sample(calls, messages, [len(turns)]))[0].said
-
-    async def respond(self, fields: Fields, turns: Messages, calls: Calls) -> str:
-        return (await self.stage.sample(calls, self.prompt(fields) + turns[1:], [0]))[0].said
+        return (await self.stage.sample(calls, messages, len(turns))).said
 
     async def _simulated(self, fields: Fields, turns: Messages, calls: Calls) -> Messages:
         user, question = self.user, await self.question(turns, calls)
         assert user is not None
         asked = [*turns, {"role": "assistant", "content": question}]
         key = f"user {digest(asked)}"
-        reply = await calls.once(key, lambda: threads.call(user, dict(fields), asked), paid=False)
+        reply = await calls.once(key, lambda: loop.call(user, dict(fields), asked), paid=False)
         return _exchange(question, reply)
 
 
@@ -134,18 +155,19 @@ class Turn:
 class Chat:
     """Runs a calibrated `Clarifier` one turn at a time. It keeps no state of its own."""
 
-    def __init__(self, policy: Policy, task: Process | None) -> None:
+    def __init__(self, policy: Policy, task: BaseTask | None) -> None:
         if not isinstance(task, Clarifier):
             raise Error("A chat needs a policy that was calibrated on a task of kind 'clarify'.")
         if not policy.selector.keeps_last:
             raise Error(
                 "A past turn cannot be returned to. Calibrate `first` with keep or abstain."
             )
-        self.task = task.as_recorded(policy.process)
+        self.task = task.as_recorded(policy.record)
         self.runner = Runner(policy, self.task)
 
+    @loop.on_loop
     async def areply(self, text: str | Fields, state: Mapping[str, Any] | None = None) -> Turn:
-        """The bot's next turn. Without `state`, `text` is a new request."""
+        """Return the bot's next turn. Without `state`, `text` is a new request."""
         task = self.task
         if state is None:
             fields = self.runner.fields_of(text)
@@ -153,20 +175,18 @@ class Chat:
             turns = task.opening(fields)
         else:
             turns = [*state["turns"], {"role": "user", "content": str(text)}]
-        fields, calls = state["fields"], Calls(self.runner.meter, state["key"])
-        scores = [*state["scores"], await task.score(fields, turns, calls)]
-        policy = self.runner.policy
-        decide = policy.step if len(scores) < task.budget else policy.select
-        picked = decide(scores, key=state["key"], **self.runner.needs(fields))
-        if picked is None:
-            question = await task.question(turns, calls)
-            asked = [*turns, {"role": "assistant", "content": question}]
-            return Turn("question", question, {**state, "turns": asked, "scores": scores})
-        if picked.abstained:
+        fields = {**state["fields"], _SO_FAR: {**state, "turns": turns}}
+        calls = Calls(self.runner.account, state["key"])
+        answer = (await execute(task, fields, self.runner.plan(fields, calls.key), calls)).result()
+        if answer.abstained:
             return Turn("abstain", "", None)
-        return Turn("answer", await task.respond(fields, turns, calls), None)
+        (said,), scores = answer.outputs, [item.score for item in answer.items]
+        if answer.selection.indices:
+            return Turn("answer", said, None)
+        asked = [*turns, {"role": "assistant", "content": said}]
+        return Turn("question", said, {**state, "turns": asked, "scores": scores})
 
-    reply = threads.waiting(areply)
+    reply = loop.blocking_form(areply)
 
 
 def transcript(turns: Sequence[Mapping[str, str]]) -> str:

@@ -2,25 +2,28 @@
 
 import base64
 import contextlib
+import copy
 import io
 import random
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from confgen import loop
+from confgen.core.rules import Selection
 from confgen.errors import needing
 from confgen.formats.store import Item
 from confgen.functions import digest, function_name
 from confgen.identity import code_digest, fingerprint
-from confgen.live import threads
-from confgen.live.calls import Calls, Unusable
-from confgen.live.judges import Judge
-from confgen.live.process import Fields, Process, Wanted, checked_budget
-from confgen.live.settings import Setting, rule_of
+from confgen.models.calls import Calls
+from confgen.models.failures import Unusable
+from confgen.task.base import BaseTask, Fields, Wanted, checked_budget
+from confgen.task.judges import Judge
+from confgen.task.settings import GivenSection, rule_of
 
 with needing("images"):
     import diffusers
@@ -95,7 +98,7 @@ class Painter:
         return float(scheduler.alphas_cumprod[int(timestep.flatten()[0])].sqrt())
 
 
-class Unmemorized(Process):
+class Unmemorized(BaseTask):
     """Image t comes from the prompt with its t − 1 most influential tokens replaced.
 
     Tokens are the prompt's words. A word's influence is how far replacing it lowers the guidance
@@ -115,7 +118,7 @@ class Unmemorized(Process):
     def __init__(
         self,
         pipeline: Any,
-        judge: Setting | None = None,
+        judge: GivenSection | None = None,
         *,
         budget: int = 5,
         score_steps: int | None = None,
@@ -134,8 +137,10 @@ class Unmemorized(Process):
     def local_model(self) -> Callable[..., Any]:
         return self.painter
 
-    def use_model(self, model: Callable[..., Awaitable[Any]], copies: int) -> None:
-        self.paint, self.concurrency = model, copies
+    def with_model(self, model: Callable[..., Awaitable[Any]], copies: int) -> Self:
+        other = copy.copy(self)
+        other.paint, other.concurrency = model, copies
+        return other
 
     def generator(self) -> dict[str, Any]:
         return self._identity | {
@@ -183,18 +188,17 @@ class Unmemorized(Process):
             yield Item(image, score, {"prompt": prompt, "failed": blanked})
 
     async def deliver(
-        self, fields: Fields, calls: Calls, items: Sequence[Item], picked: Sequence[int]
+        self, fields: Fields, calls: Calls, items: Sequence[Item], selection: Selection
     ) -> tuple[Any, ...]:
         made = [
-            await self._made(items[step].columns["prompt"], step, calls, None) for step in picked
+            await self._made(items[step].columns["prompt"], step, calls, None)
+            for step in selection.indices
         ]
         return tuple(map(_shown, made))
 
     async def _made(self, prompt: str, step: int, calls: Calls, steps: int | None) -> Any:
         key = f"image {step}" if steps is None else f"start {step}"
-        return await calls.once(
-            key, lambda: threads.call(self.paint, prompt, calls.seed(step), steps)
-        )
+        return await calls.once(key, lambda: loop.call(self.paint, prompt, calls.seed(step), steps))
 
     async def _changes(self, words: list[str], calls: Calls) -> list[tuple[int, str]]:
         """Each word's place and replacement, the most influential first."""
@@ -202,7 +206,7 @@ class Unmemorized(Process):
         for place, word in enumerate(words):
             other = self.replacer(word, rng)
             prompt = " ".join([*words[:place], other, *words[place + 1 :]])
-            start = await threads.call(self.paint, prompt, calls.seed(0), 1)
+            start = await loop.call(self.paint, prompt, calls.seed(0), 1)
             tried.append((start["norms"][0], place, other))
         return [(place, other) for _, place, other in sorted(tried)]
 

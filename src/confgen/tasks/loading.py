@@ -3,8 +3,8 @@
 from confgen.core.policy import Policy
 from confgen.errors import Error
 from confgen.files import PathLike
-from confgen.live.recorded import recorded_task
-from confgen.live.task import Task
+from confgen.task.recorded import recorded_task
+from confgen.task.task import Task
 from confgen.tasks.claims import Claims
 from confgen.tasks.clarify import Clarifier
 
@@ -21,5 +21,5 @@ def task_for(policy: Policy, file: PathLike | None, base_url: str | None) -> Tas
         raise Error("Give the address either in the task file or as --base-url, not both.")
     if file is not None:
         return load_task(file)
-    recorded = policy.process
-    return recorded_task(recorded, base_url, KINDS) if "generator" in recorded else None
+    record = policy.record
+    return None if record.generator is None else recorded_task(record, base_url, KINDS)

@@ -7,20 +7,22 @@ from typing import Any, Self
 import numpy as np
 
 from confgen.answers.sentences import sentences
+from confgen.core.data import TaskRecord
 from confgen.errors import Error, check_choice
 from confgen.formats.store import Item
-from confgen.live import scorers
-from confgen.live.calls import Calls
-from confgen.live.judges import Judge
-from confgen.live.process import Fields, Process, Wanted, in_production
-from confgen.live.settings import ModelSettings, Sampling, ScorerSettings, Setting, parsed, rule_of
-from confgen.live.stage import Stage
-from confgen.live.templates import column, fill, listed
+from confgen.models.calls import Calls
+from confgen.models.settings import ModelSettings
+from confgen.task import scorers
+from confgen.task.base import BaseTask, Fields, Wanted, in_production
+from confgen.task.judges import Judge
+from confgen.task.settings import GivenSection, ScorerSettings, parsed, rule_of
+from confgen.task.stage import Stage
+from confgen.task.templates import column, fill, listed
 
 _IMPORTANT = "{input}\n\nPassage: {output}\nIs this passage important here? Reply with Yes or No."
 
 
-class Passages(Process):
+class Passages(BaseTask):
     """The items are an input's `passages`, or else the sentences of its `input`.
 
     Args:
@@ -39,17 +41,16 @@ class Passages(Process):
 
     def __init__(
         self,
-        scorer: Setting = "embedding",
-        judge: Setting | None = "given",
+        scorer: GivenSection = "embedding",
+        judge: GivenSection | None = "given",
         *,
-        model: Setting | None = None,
+        model: GivenSection | None = None,
         rule: Mapping[str, Any] | None = None,
         budget: int = 2000,
         ranked: bool | None = None,
     ) -> None:
         self.scoring, self.budget = parsed(ScorerSettings, scorer), budget
-        self.stage = None if model is None else Stage(parsed(ModelSettings, model), Sampling())
-        self.stages = [self.stage] if self.stage else []
+        self.stages = [] if model is None else [Stage(parsed(ModelSettings, model))]
         if not self.scoring.code:
             check_choice("scorer", self.scoring.name, ["embedding", "self-assessment"])
             if self.scoring.name == "self-assessment" and model is None:
@@ -59,9 +60,13 @@ class Passages(Process):
         self.ranked = self.rule["select"] == "cover" if ranked is None else ranked
         self._is_told = ranked is not None
 
-    def as_recorded(self, recorded: Mapping[str, Any]) -> Self:
+    @property
+    def stage(self) -> Stage | None:
+        return next(iter(self.stages), None)
+
+    def as_recorded(self, record: TaskRecord) -> Self:
         other = copy.copy(self)
-        other.ranked = self.ranked if self._is_told else "ranked" in (recorded.get("scorer") or {})
+        other.ranked = self.ranked if self._is_told else "ranked" in (record.scorer or {})
         return other
 
     def generator(self) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """A first task file, from a table of inputs and a job."""
 
 import json
+import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,10 +15,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from confgen.answers.references import aliases
 from confgen.errors import Error, check_choice
 from confgen.files import read_text, write_text
-from confgen.live.questions import read_questions
 from confgen.tables import cells
 from confgen.tables.frames import Frame, find, fold, require
 from confgen.tables.sources import open_frame
+from confgen.task.inputs import read_inputs
+from confgen.tasks.known_models import LARGE, SMALL, family_of
 from confgen.tasks.loading import KINDS
 
 JOBS = ("vote", "cascade", "one-answer", "answer-set", "claims")
@@ -38,7 +40,6 @@ _INSTRUCTIONS = {
     "code": "Reply with one block of code.",
 }
 _LOOKS = {"choice": r"\(?[A-J]\)?", "number": r"[-$]?\d[\d,]*(\.\d+)?"}
-_SMALL, _LARGE = "gpt-4o-mini", "gpt-4o"
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,12 @@ class Start:
         found = _columns(frame, columns)
         rest = (fold(name) for name in frame.data.columns if name not in found.values())
         others = [f"{{{name}}}" for name in rest if name.isidentifier()]
-        models = models or ([_SMALL, _LARGE] if job == "cascade" else [_SMALL])
+        models = models or ([SMALL, LARGE] if job == "cascade" else [SMALL])
         kind = answer or _kind(frame, found.get("reference"))
         return cls(source, job, models, base_url, kind, found, others, len(frame.data))
 
     def write(self, path: Path) -> None:
-        """Only a task that can read every input is written."""
+        """Write the task, after checking that it can read every input."""
         pages = Environment(
             loader=PackageLoader("confgen.tasks", ""),
             undefined=StrictUndefined,
@@ -87,13 +88,26 @@ class Start:
             "\x7f", ""
         )
         text = pages.get_template("task.toml.jinja").render(
-            vars(self), instruction=_INSTRUCTIONS[self.answer]
+            vars(self), instruction=_INSTRUCTIONS[self.answer], stages=self._stages()
         )
         sections = tomllib.loads(text)
         task = KINDS[sections.pop("kind", "answers")](**sections)
-        for _ in read_questions(self.source, task, judged=True):
+        for _ in read_inputs(self.source, task, judged=True):
             pass
         write_text(path, text, "task")
+
+    def _stages(self) -> list[dict[str, Any]]:
+        """Choose for each model the settings that it is known to accept."""
+        stages, tokens = [], 32 if self.answer == "text" and self.job != "claims" else 512
+        for place, name in enumerate(self.models, 1):
+            family, model = family_of(name), {"name": name, "base_url": self.base_url}
+            if not (self.base_url or os.environ.get("OPENAI_BASE_URL") or "/" in name):
+                model |= {"base_url": family.base_url, "api_key_env": family.api_key_env}
+            votes = place < len(self.models) and not family.logprobs
+            sampling = family.sampling(0 if len(self.models) > 1 and not votes else 0.8, tokens)
+            model = {setting: value for setting, value in model.items() if value}
+            stages.append({"model": model, "sampling": sampling, "logprobs": family.logprobs})
+        return stages
 
 
 def _opened(source: Path, given: list[str]) -> Frame:

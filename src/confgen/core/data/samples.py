@@ -14,6 +14,7 @@ from confgen.answers.kinds import EXACT, AnswerKind
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.core.data.columns import Array, Columns, Given, Subset, as_numbers, as_objects, flatten
 from confgen.core.data.frames import of_tables
+from confgen.core.data.record import TaskRecord
 from confgen.errors import Error
 
 POLICY_COLUMNS = ("picked", "used", "abstained")
@@ -52,7 +53,7 @@ class Samples:
     columns: Columns
     names: Mapping[str, str]
     """The columns that the score, the label and the id were read from."""
-    process: Mapping[str, Any]
+    record: TaskRecord
     """How the items were made and judged, if they come from a run store."""
     kind: AnswerKind
     rows: Array | None = None
@@ -96,7 +97,7 @@ class Samples:
         if answers is not None:
             given["answer"] = as_objects(self._align(answers, "answers"))
         self.columns, self.kind = Given(given), kind_of(answer, in_column=answers is not None)
-        self.names, self.process = {}, {}
+        self.names, self.record = {}, TaskRecord()
         self.check()
 
     @classmethod
@@ -108,14 +109,14 @@ class Samples:
         ids: Array | None = None,
         columns: Columns | None = None,
         names: Mapping[str, str] | None = None,
-        process: Mapping[str, Any] | None = None,
+        record: TaskRecord | None = None,
         kind: AnswerKind | None = None,
     ) -> Self:
         """Wrap arrays that are flat already, without checking them."""
         self = cls.__new__(cls)
         self.scores, self.labels, self.lengths, self.ids = scores, labels, lengths, ids
-        self.columns, self.names, self.process = columns or Given({}), names or {}, process or {}
-        self.kind = kind or AnswerKind()
+        self.columns, self.names = columns or Given({}), names or {}
+        self.record, self.kind = record or TaskRecord(), kind or AnswerKind()
         return self
 
     def __len__(self) -> int:
@@ -266,7 +267,7 @@ class Samples:
             chosen.astype(object) if self.ids is None else self.ids[chosen],
             Subset(self.columns, items),
             self.names,
-            self.process,
+            self.record,
             self.kind,
         )
         part._taken_from, part.unscored = (self, items), self.unscored

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from confgen.core.curves import Sums
-from confgen.core.guarantees.bounds import first_true
-from confgen.core.guarantees.claim import Claim
+from confgen.core.guarantees.bounds import LEVEL_CONFIDENCE, first_true
+from confgen.core.guarantees.claim import Claim, stated_level
 from confgen.core.guarantees.guarantee import Guarantee, Threshold
 from confgen.core.rules import percent
 
@@ -35,13 +35,25 @@ class OfBatch(Guarantee):
             return n
         if (confidence := self.confidence) is None:
             return math.floor(spare * (n + 1) / self.rest) - 1
-        from scipy.stats import hypergeom
 
         def too_many(m: int) -> bool:
-            highest = math.floor(spare) + m + 1
-            return bool(hypergeom.cdf(m, n + self.rest, highest, n) > 1 - confidence)
+            return self._risk(n, m, math.floor(spare)) > 1 - confidence
 
         return first_true(too_many, 0, n - 1) - 1
+
+    def level_of_rows(self, n: int) -> float:
+        """Return the share of all the rows that is reached with its confidence, or with 95%."""
+        m, risk = self.misses(n), 1 - (self.confidence or LEVEL_CONFIDENCE)
+        most = self.rest
+        if m < n:
+            most = first_true(lambda missed: self._risk(n, m, missed) <= risk, 0, self.rest - 1)
+        return 1 - most / self.rows
+
+    def _risk(self, n: int, m: int, missed: int) -> float:
+        """Return the chance that more than `missed` of the rest miss, if m of the n may."""
+        from scipy.stats import hypergeom
+
+        return float(hypergeom.cdf(m, n + self.rest, missed + m + 1, n))
 
     def needed(self, sums: Sums) -> Fraction:
         return Fraction(sums.n - self.misses(sums.n))
@@ -50,8 +62,12 @@ class OfBatch(Guarantee):
         return sums.first_reaching(self.needed(sums))
 
     def sentences(self, claim: Claim) -> list[str]:
-        sure = "On average over the choice of the rows that ran in full"
+        gamma, rows = percent(float(self.gamma)), f"of these {self.rows:,} rows"
+        sure = f"With {percent(self.confidence or LEVEL_CONFIDENCE)} confidence"
         if self.confidence is not None:
-            sure = f"With {percent(self.confidence)} confidence"
-        share = f"at least {percent(float(self.gamma))} of these {self.rows:,} rows"
-        return [f"{sure}, {claim.event} for {share}."]
+            return [f"{sure}, {claim.event} for at least {gamma} {rows}."]
+        level = percent(stated_level(self.level_of_rows(self.rows - self.rest)))
+        return [
+            f"{sure}, {claim.event} for at least {level} {rows}.",
+            f"On average over the choice of the rows that ran in full, it is at least {gamma}.",
+        ]

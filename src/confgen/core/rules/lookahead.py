@@ -14,7 +14,7 @@ from confgen.core.rules.stop_scores import Auto
 from confgen.errors import Error
 
 STATED = "looks_ahead"
-"""The column, or the key of a process, that says whether the scores look ahead."""
+"""The column that says whether the scores look ahead."""
 EXAMINED = 300
 _FEWEST = 10
 
@@ -22,20 +22,19 @@ _FEWEST = 10
 def refuse_looking_ahead(samples: Samples, selector: Selector) -> None:
     if selector.stop_score is None or not selector.reads_scores or samples.unscored:
         return
-    process, score = samples.process, samples.names.get("score", "score")
+    record, score = samples.record, samples.names.get("score", "score")
     stated = samples.columns.numbers(STATED) if samples.columns.has(STATED) else None
     ways_out = "Use filter, cover or top, or a score that is known when its item is made"
-    if process.get(STATED) or (stated is not None and (stated > 0).any()):
+    if record.looks_ahead or (stated is not None and (stated > 0).any()):
         raise Error(
             f"These scores look at later items, so {selector.name} could not stop early on them. "
             f"{ways_out}."
         )
     features = selector.stop_score.features if isinstance(selector.stop_score, Auto) else ()
-    ours = "generator" in process or process.get("score_from_text")
     if (
         stated is not None
         or selector.compares  # A cascade's later items are other models', not repeats.
-        or (ours and not features)
+        or (record.has_live_scores and not features)
         or not samples.columns.has(samples.kind.source)
     ):
         return
@@ -46,7 +45,7 @@ def refuse_looking_ahead(samples: Samples, selector: Selector) -> None:
     kind = AnswerKind(in_column=some.kind.in_column) if some.kind.kind == "math" else some.kind
     repeats = first_answers(some.columns, some.lengths, kind) == 0
     later = np.add.reduceat(repeats, some.offsets[:-1], dtype=np.int64) - 1
-    columns = {} if ours else {score: some.scores}
+    columns = {} if record.has_live_scores else {score: some.scores}
     for name, values in (columns | {one: some.columns.numbers(one) for one in features}).items():
         if _foretells(values[some.offsets[:-1]], later, some.lengths - 1):
             raise Error(

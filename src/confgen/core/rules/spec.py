@@ -71,10 +71,7 @@ class RuleSpec(dict[str, Any]):
                 f"Expected Samples, not {type(given).__name__}. Use confgen.read for a file, "
                 "or confgen.Samples(scores, labels) for arrays."
             )
-        usual = RuleSpec(**given.process.get("rule", {}))
-        if "answer" not in given.process and usual.get("require") == "any":  # 0.1.0's default.
-            del usual["require"]
-        rule = self.over(usual).build(declining)
+        rule = self.over(RuleSpec(**given.record.rule)).build(declining)
         return given.sampled() if rule.requirement.needs_labels else given, rule
 
 

@@ -46,7 +46,7 @@ def labelling_app(
 ) -> FastAPI:
     """Build the page's app. It handles one request at a time, so the queue needs no lock."""
     app = new_app()
-    question = question or QUESTIONS.get(queue.samples.process.get("kind", ""), USUAL_QUESTION)
+    question = question or QUESTIONS.get(queue.samples.record.kind or "", USUAL_QUESTION)
     add_page(app, "confgen.labels.page", "page")
 
     @app.post("/act")

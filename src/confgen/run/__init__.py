@@ -1,0 +1,1 @@
+"""Running a task: `execute` for one input, and `FileRun` for many."""

@@ -1,0 +1,248 @@
+"""A stage: one model, with its sampling settings, its price and its limits."""
+
+import copy
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+from confgen import loop
+from confgen.completions import Reply
+from confgen.core.data.record import ANY_DIGEST
+from confgen.credentials import shown_address
+from confgen.errors import Error, check_choice
+from confgen.functions import digest
+from confgen.models.calls import Calls, Results
+from confgen.models.failures import LimitReached, MaybeTooMany, Suspect, Unusable
+from confgen.models.limits import Throttle
+from confgen.models.model import BRIEF, LOCAL_LIMIT, WITHOUT_LOGPROBS, Model, Request
+from confgen.models.prices import Cost, cost_of, price_of
+from confgen.models.providers import PROVIDERS
+from confgen.models.settings import Messages, ModelSettings, Price, Sampling
+from confgen.task.settings import ScorerSettings
+
+FREE_SCORER = ScorerSettings(name="agreement")
+_SERVING_CONCURRENCY = 256
+
+
+@dataclass
+class Stage:
+    """Calls one model. Every reply is checked, counted and stored."""
+
+    settings: ModelSettings
+    sampling: Sampling = field(default_factory=Sampling)
+    role: str = "model"
+    currency: str = "USD"
+    steps: range = range(0)
+    """The places, among an example's items, of those that it makes."""
+    scoring: ScorerSettings = FREE_SCORER
+    name: str | None = None
+    """What a cascade calls it."""
+    has_own_sampling: bool = False
+    """Whether its sampling settings go before those of a request that is passed through."""
+
+    def __post_init__(self) -> None:
+        settings = self.settings
+        check_choice("provider", settings.provider, PROVIDERS)
+        self.provider = PROVIDERS[settings.provider]
+        concurrency = settings.concurrency or self.provider.concurrency
+        self.throttle = Throttle(concurrency, settings.per_minute)
+        # The largest `n` that its server has taken, and the smallest that it has not.
+        self._taken_n, self._refused_n = 1, math.inf
+
+    @cached_property
+    def model(self) -> Model:
+        return self.provider.make(self.settings)
+
+    @cached_property
+    def price(self) -> Price | None:
+        return price_of(self.settings, self.address, self.provider.served, self.currency)
+
+    @property
+    def address(self) -> str | None:
+        """The server that the calls go to; None for OpenAI's own, or for no server."""
+        url = self.settings.base_url or os.environ.get("OPENAI_BASE_URL")
+        return shown_address(url) if url and self.provider.served else None
+
+    def prepare_to_serve(self) -> None:
+        """Allow a server's many calls at once, and find a missing key before any request does."""
+        _ = self.model, self.price
+        if self.provider.served and not self.settings.concurrency:
+            self.throttle = Throttle(_SERVING_CONCURRENCY, self.settings.per_minute)
+
+    async def close(self) -> None:
+        if close := getattr(vars(self).get("model"), "close", None):
+            await close()
+
+    def for_request(self, model: str | None, asked: Sampling) -> "Stage":
+        """Copy it with a client's model and settings, on the same connections and limits."""
+        other = copy.copy(self)
+        other.model, other.price = self.model, self.price
+        first, second = (self.sampling, asked) if self.has_own_sampling else (asked, self.sampling)
+        other.sampling = first.over(second)
+        if model and model != self.settings.name and self.provider.served:
+            listed = self.price and self.price.provider
+            other.settings = self.settings.model_copy(update={"name": model, "price": listed})
+            other.name = self.name and f"{model}, as asked"
+            try:
+                other.price = price_of(other.settings, self.address, True, self.currency)
+            except Error:
+                other.price = None
+        return other
+
+    def cost(self, reply: Reply) -> Cost:
+        return cost_of(reply, self.price, self.settings.name) if self.price else Cost(0)
+
+    def paid(self, reply: Reply) -> float:
+        """Price a reply as it was drawn: of several in one request, the first pays the prompt."""
+        cost = self.cost(reply)
+        return cost.alone - cost.prompt * ("follows" in (reply.bill or ()))
+
+    def key(self, step: int) -> str:
+        """Name the sample at this step, as it is stored."""
+        return f"{self.settings.name}: sample {step}"
+
+    @property
+    def batch(self) -> int:
+        """How many samples one call draws, unless the server is found to take more."""
+        usual = self.provider.batch
+        return min(self.settings.batch or usual, len(self.steps)) if usual else 1
+
+    def batches(self, stored: Results, wanted: range, size: int = 0) -> list[list[int]]:
+        """Split the missing steps at fixed places, so that a resumed run keeps its seeds."""
+        own = range(max(wanted.start, self.steps.start), min(wanted.stop, self.steps.stop))
+        size = size or self.batch
+        spans = (own[at : at + size] for at in range(0, len(own), size))
+        missing = ([step for step in span if self.key(step) not in stored] for span in spans)
+        return [steps for steps in missing if steps]
+
+    async def draw(
+        self, calls: Calls, messages: Messages, wanted: range, logprobs: bool, tries_n: bool
+    ) -> None:
+        """Draw those of the wanted samples that are its own and are not stored, side by side.
+
+        With `tries_n`, one request asks for as many as the server takes, which is found by halving.
+        A refusal is believed only once a smaller request has worked.
+        """
+        tries_n &= self.provider.served and self.settings.batch is None
+        refused = self._refused_n if tries_n else None
+        while True:
+            size = (
+                0 if refused is None else int(min((self._taken_n + refused) / 2, len(self.steps)))
+            )
+            batches = sorted(self.batches(calls.results, wanted, size), key=len, reverse=True)
+            if not batches:
+                return
+            jobs = [
+                partial(self._sample, calls, messages, steps, logprobs, refused)
+                for steps in batches
+            ]
+            is_trial = tries_n and len(batches[0]) > self._taken_n
+            try:
+                # The first call goes alone, so that a server that cannot do the job costs one.
+                if is_trial or len(jobs) == 1 or not calls.account.meter.calls:
+                    await jobs[0]()
+                elif errors := await loop.side_by_side(jobs):
+                    raise max(errors, key=_gravity)
+                refused = self._refused_n if tries_n else None
+            except MaybeTooMany:
+                if not is_trial:
+                    raise
+                refused = len(batches[0])
+
+    async def sample(
+        self, calls: Calls, messages: Messages, step: int, logprobs: bool = False
+    ) -> Reply:
+        """Return the sample at this step, after drawing it if need be."""
+        if self.key(step) not in calls.results:
+            await self._sample(calls, messages, [step], logprobs, None)
+        return Reply(**calls.results[self.key(step)])
+
+    def follow_up(self, least: int = BRIEF, most: int | None = None) -> Sampling:
+        """Choose the settings for a question about an answer, where the task gives none."""
+        sampling = self.sampling.follow_up(least, most)
+        if not self.provider.needs_limit:
+            return sampling
+        limit = {} if sampling.limit else {"max_tokens": most or max(least, LOCAL_LIMIT)}
+        return sampling.model_copy(update={"temperature": 0, **limit})
+
+    async def ask(
+        self,
+        calls: Calls,
+        messages: Messages,
+        sampling: Sampling | None = None,
+        first_tokens: int = 0,
+    ) -> Reply:
+        """Ask a question of ours, such as a judge's. One input asks each question only once."""
+        sampling = sampling or self.follow_up()
+        model = {part: name for part, name in self.settings.identity.items() if name != ANY_DIGEST}
+        asked = digest(model, messages, sampling.described(), first_tokens)
+        seeds, name = [calls.seed(asked)], self.settings.name
+        request = Request(messages, sampling, seeds, bool(first_tokens), first_tokens, name)
+        if (key := f"follow-up {asked}") not in calls.results:
+            await self._ask(calls, request, key)
+        reply = Reply(**calls.results[key][0])
+        calls.follow_up_costs[key] = self.paid(reply)
+        return reply
+
+    async def _ask(self, calls: Calls, request: Request, key: str) -> None:
+        async def call() -> Results:
+            return {key: [*map(asdict, await self._generate(calls, request))]}
+
+        await calls.pay(call, self.throttle)
+
+    async def _sample(
+        self,
+        calls: Calls,
+        messages: Messages,
+        steps: Sequence[int],
+        logprobs: bool,
+        refused_n: float | None,
+    ) -> None:
+        """Draw these steps in one call. `refused_n` is None unless `n` is being tried."""
+        seeds, name = [calls.seed(self.sampling.seed, step) for step in steps], self.settings.name
+        request = Request(messages, self.sampling, seeds, logprobs, model=name)
+
+        async def call() -> Results:
+            replies, most = await self._generate(calls, request), self.batch
+            if refused_n is not None and replies:
+                short = len(replies) + 1 if len(replies) < len(steps) else math.inf
+                self._refused_n = min(self._refused_n, refused_n, short)
+                most = int(min(self._refused_n - 1, len(self.steps)))
+                self._taken_n = min(max(self._taken_n, len(replies)), most)
+            elif len(replies) != len(steps):
+                raise Unusable(
+                    f"{name} was asked for {len(steps)} samples in one call and gave "
+                    f"{len(replies)}, so it ignores `n`. Set batch = 1 under [model]."
+                )
+            billed = (_with_terms(reply, n=most) if most > 1 else reply for reply in replies)
+            return {
+                self.key(step): asdict(reply) for step, reply in zip(steps, billed, strict=False)
+            }
+
+        await calls.pay(call, self.throttle)
+
+    async def _generate(self, calls: Calls, request: Request) -> list[Reply]:
+        replies, name = await self.model.generate(request), self.settings.name
+        replies = [*replies[:1], *(_with_terms(reply, follows=True) for reply in replies[1:])]
+        for reply in replies:
+            calls.count(reply, self.paid(reply))
+        for reply in replies:
+            given = reply.first_tokens if request.first_tokens else reply.logprob
+            if request.logprobs and given is None and reply.said:
+                of = " for its tool calls" if reply.tool_calls else ""
+                raise Suspect(f"{name} returned no log-probabilities{of}. {WITHOUT_LOGPROBS}")
+            if reply.model and not self.settings.routed:
+                calls.account.models.check(self.role, name, reply.model)
+        return replies
+
+
+def _with_terms(reply: Reply, **terms: Any) -> Reply:
+    return reply if reply.bill is None else replace(reply, bill={**reply.bill, **terms})
+
+
+def _gravity(error: Exception) -> tuple[bool, bool]:
+    """Rank errors: one that ends the run comes first, and the limit that it set off last."""
+    return isinstance(error, Unusable), not isinstance(error, LimitReached)

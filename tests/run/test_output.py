@@ -1,0 +1,163 @@
+"""What `confgen run` writes for a file: that file's rows, in its order, answered."""
+
+import json
+from contextlib import closing
+
+import polars as pl
+import pytest
+from cases import fake_task, numbers, policy_of
+from fake_endpoint import completion
+
+import confgen
+
+
+def echo(body):
+    """Every sample is what it was told to say."""
+    said = body["messages"][-1]["content"].removeprefix("Say ")
+    return {"choices": completion(said, tokens=[(said, -0.1)])["choices"] * body.get("n", 1)}
+
+
+@pytest.fixture
+def run(fake, cli, tmp_path):
+    """Write the rows to a file, answer it, and return the output as text."""
+    fake.script = echo
+
+    def answered(rows, *more, name="q.csv", task="budget = 3", out="out.csv", status=0):
+        model = f'[model]\nname = "fake"\nbase_url = "{fake.url}"\nprice = 0.01'
+        (tmp_path / "t.toml").write_text(f"{task}\n{model}")
+        pl.DataFrame(rows).write_csv(tmp_path / name)
+        answered.done = cli("run", "t.toml", name, "--gamma", 0.8, "-o", out, *more, status=status)
+        path = tmp_path / out
+        return path.exists() and out[-3:] == "csv" and pl.read_csv(path, infer_schema=False)
+
+    return answered
+
+
+def said(texts, with_ids):
+    return [({"id": k} if with_ids else {}) | {"input": f"Say {t}"} for k, t in enumerate(texts)]
+
+
+@pytest.mark.parametrize("with_ids", [False, True])
+def test_a_second_file_on_one_store_gets_only_its_own_rows(run, fake, with_ids):
+    january, february = [f"jan{k}" for k in range(60)], [f"feb{k}" for k in range(25)]
+    run(said(january, with_ids), "--store", "s.db")
+    before = fake.samples
+    out = run(said(february, with_ids), "--store", "s.db", "--json")
+    assert out["output"].to_list() == february
+    figures = json.loads(run.done.stdout)["batch"]
+    assert "of these 25 rows" in figures["promise"]
+    assert (figures["requests"], figures["calls"]) == (25, fake.samples - before)
+    before = fake.samples
+    assert run(said(january, with_ids), "--store", "s.db")["output"].to_list() == january
+    assert fake.samples == before
+
+
+def test_a_file_that_is_edited_between_a_stop_and_a_resume(run):
+    texts = [f"old{k}" for k in range(60)]
+    assert run(said(texts, False), "--max-cost", 0.5) is False
+    texts = ["top", *texts[:20], *(f"new{k}" for k in range(20)), *texts[:40:-1]]
+    assert run(said(texts, False))["output"].to_list() == texts
+
+
+def test_a_log_in_python_has_the_rows_in_their_order(db):
+    task = confgen.Task(lambda messages: messages[0]["content"], budget=3)
+    for rows in (list("abcdefgh"), list("xhgba")):
+        confgen.run_all(task, rows, db, gamma=0.6)
+        log = confgen.read(db).columns
+        assert log.values("output")[log.numbers("picked") == 1].tolist() == rows
+
+
+def test_a_finished_command_is_free_to_repeat(run, fake):
+    first, paid = run(numbers(40)), fake.samples
+    assert run(numbers(40)).equals(first)
+    assert fake.samples == paid
+    changed = run(numbers(40), task='budget = 3\nprompt.user = "Say {input}!"')
+    assert changed["output"][0] == "Say 0!"
+
+
+def test_the_users_columns_stay_as_they_are_beside_a_few_of_ours(run):
+    own = {"Ended": "May", "tokens": "007", "failed": "true", "Cost": "99", "output": "x"}
+    rows = [{"Ref No": f"0{k}", "input": f"Say {k}", **own} for k in range(30)]
+    out = run(rows)
+    assert out.select(list(rows[0])).to_dicts() == rows
+    assert out.columns[len(rows[0]) :] == [
+        *("output (confgen)", "in_full", "used", "spent", "picked", "abstained")
+    ]
+    assert out["output (confgen)"].to_list() == [str(k) for k in range(30)]
+    assert out["spent"].cast(float).max() <= 0.03
+
+
+def test_nor_does_a_store_take_them_for_its_own(fake, db):
+    own = {"Ended": "May", "tokens": 1000, "failed": True, "Cost": 99, "logprob": 5}
+    fake.script, seen = echo, []
+
+    def judge(example, output):
+        seen.append({name: example[name.lower()] for name in own})
+        return 1
+
+    task = fake_task(fake, scorer="agreement", judge=judge)
+    confgen.collect(task, [row | own for row in numbers(30)], db)
+    data = confgen.read(db)
+    assert seen[0] == own
+    assert {name: data.cell(f"input_{name.lower()}", 0) for name in own} == own
+    assert not data.columns.has("cost")
+    assert not data.columns.has("logprob")
+    with closing(confgen.Runner(confgen.calibrate(data, 0.7, group="input_ended"))) as runner:
+        assert runner.run({"input": "Say 3", **own}).outputs[0] == "3"
+
+
+def test_the_fields_of_a_json_answer_become_columns(run):
+    replies = ['```json\n{"team": "billing", "tags": ["a"]}\n```', '{"team": "=1", "n": 2}', "none"]
+    rows = [{"team": "mine", "input": f"Say {replies[k % 3]}"} for k in range(9)]
+    out = run(rows, task='budget = 3\nanswer.kind = "json"')
+    assert out["team", "team (confgen)", "tags", "n"].head(3).rows() == [
+        ("mine", "billing", '["a"]', None),
+        ("mine", "'=1", None, "2"),
+        ("mine", None, None, None),
+    ]
+
+
+def test_the_answer_stands_beside_a_reply_that_shows_its_work_also_in_a_workbook(run, tmp_path):
+    rows = [{"input": f"Say 1 + 1, so the answer is {k}."} for k in range(9)]
+    run(rows, task='budget = 3\nanswer.kind = "number"', out="out.xlsx")
+    confgen.export(tmp_path / "out.xlsx", tmp_path / "again.csv")
+    assert pl.read_csv(tmp_path / "again.csv")["answer"].to_list() == list(range(9))
+
+
+def test_only_its_own_untouched_output_is_replaced(run, fake, tmp_path):
+    (precious := tmp_path / "precious.csv").write_text("name,salary\na,1\n")
+    run(numbers(9), out="precious.csv", status=2)
+    assert (precious.read_text(), fake.requests) == ("name,salary\na,1\n", [])
+    noted = run(numbers(9)).with_columns(note=pl.lit("checked"))
+    noted.write_csv(tmp_path / "out.csv")
+    assert run(numbers(9), status=2).equals(noted)
+    assert "would be lost" in run.done.stderr
+
+
+@pytest.mark.parametrize("command", ["apply policy.json t.csv", "export run.db"])
+def test_no_command_replaces_an_unrelated_table(fake, db, cli, tmp_path, command):
+    policy_of(fake_task(fake), db)
+    confgen.export(db, tmp_path / "t.csv")
+    (precious := tmp_path / "precious.csv").write_text("id,salary\na,1\n")
+    assert "would be lost" in cli(*command.split(), "-o", precious, status=2).stderr
+    assert precious.read_text() == "id,salary\na,1\n"
+    for _ in range(2):
+        cli(*command.split(), "-o", "own.csv")
+
+
+def test_a_policy_on_a_second_file(fake, db, cli, tmp_path):
+    policy_of(fake_task(fake, rule={"select": "first"}), db, 0.5)
+    for rows in (numbers(20), numbers(25)[:10:-1]):
+        pl.DataFrame(rows).write_csv(tmp_path / "q.csv")
+        before = len(fake.requests)
+        cli("run", "policy.json", "q.csv", "-o", "out.csv")
+        out = pl.read_csv(tmp_path / "out.csv")
+        assert out["id"].to_list() == [row["id"] for row in rows]
+    assert len(fake.requests) - before == out["used"][:5].sum()
+
+
+def test_the_summary_leads_with_the_level(run):
+    run(numbers(100))
+    printed = " ".join(run.done.stdout.split())
+    assert printed.index("With 95% confidence") < printed.index("at least 80%")
+    assert "agreement" not in printed
