@@ -78,7 +78,7 @@ def test_the_statisticians_page_quotes_the_source():
     _, *steps = re.split(
         r"\]\(\.\./(src/.*?)\)", (ROOT / "docs" / "checking.md").read_text("utf-8")
     )
-    assert len(steps) == 2 * 5
+    assert len(steps) == 2 * 6
     for path, text in zip(steps[::2], steps[1::2], strict=True):
         quoted = "".join(re.findall(r"^```py\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
         source = {line.strip() for line in (ROOT / path).read_text("utf-8").splitlines()}

@@ -208,8 +208,9 @@ def test_real_models_on_ray(ray_address, tmp_path, needs, monkeypatch):
 
     from confgen.tasks.images import Unmemorized
 
+    # One prompt at a time, as on a worker: in bfloat16, a batch's rounding changes what is drawn.
     task = confgen.Task(
-        {"provider": "transformers", "name": SMALL_MODEL},
+        {"provider": "transformers", "name": SMALL_MODEL, "concurrency": 1},
         sampling={"max_tokens": 4, "seed": 0},
         budget=3,
     )

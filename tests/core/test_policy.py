@@ -120,7 +120,7 @@ def test_own_functions_are_passed_in_again(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "version 3, which is newer"),
+        ({"version": 4}, "version 4, which is newer"),
         ({"format": "other"}, "not a policy"),
         ({"threshold": 0.25}, "edited"),
         ({"budget": 0}, "'budget'"),

@@ -38,13 +38,12 @@ def exported(store, name="t.csv"):
         ({"withdrawn": 3}, "3 unfinished questions were withdrawn"),
         ({"kind": "claims", "rule": {"select": "filter", "require": "all"}}, "claim"),
         ({"rule": {"select": "vote"}, "answer": {"kind": "number"}}, "compared as number"),
-        ({"answer": None, "scorer": {"name": "agreement"}}, "scores and labels come from confgen"),
+        ({"outdated": ["scores", "labels"]}, "scores and labels come from confgen"),
     ],
 )
 def test_every_format_keeps_the_promise(store, recorded, words):
     with Store(store) as opened:
-        process = opened.get("process") | recorded
-        opened.set("process", {key: value for key, value in process.items() if value is not None})
+        opened.set("process", opened.get("process") | recorded)
     assert words in (expected := promise(store))
     for suffix in FORMATS:
         assert promise(exported(store, f"t.{suffix}")).replace(OF_ANY_TABLE, "") == expected
