@@ -1,5 +1,6 @@
 """Files as users really save them."""
 
+import csv
 import gzip
 import io
 import json
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 
 import confgen
 from confgen.files import decoded
-from confgen.tables import delimited, json_lines
+from confgen.tables.filetypes import delimited, json_lines
 from confgen.tables.frames import from_records
 from confgen.tables.sources import open_frame
 
@@ -68,6 +69,10 @@ def check(samples):
 FILES = {
     "clean.csv": CLEAN,
     "UPPER.CSV": CLEAN,
+    "spaced.csv": CLEAN.replace(",", ", ").replace(",  ", ", "),
+    "spaced and quoted.csv": CLEAN.replace(",", ", ")
+    .replace(",  ", ", ")
+    .replace("step", '"step"'),
     "semicolons.csv": FRAME.to_csv(sep=";", decimal=",", index=False),
     "quoted commas.csv": FRAME.to_csv(decimal=",", index=False),
     "sep line.csv": "sep=;\n" + FRAME.to_csv(sep=";", index=False),
@@ -234,6 +239,18 @@ def test_tsv_with_no_quoting(tmp_path, texts, repeats):
     assert confgen.read(tmp_path / "f.tsv").columns.values("output").tolist() == texts * repeats
 
 
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("repeats", [1, 5000])
+def test_text_keeps_its_spaces(tmp_path, separator, repeats):
+    texts = ["    return x", "return x", "  pad ", " ", ' "a", b'] * repeats
+    with (tmp_path / "f.csv").open("w", newline="") as file:
+        rows = ([text, f" {k}", " 1", text] for k, text in enumerate(texts))
+        csv.writer(file, delimiter=separator).writerows([["input", "id", "score", "output"], *rows])
+    data = confgen.read(tmp_path / "f.csv")
+    assert data.columns.values("input").tolist() == data.columns.values("output").tolist() == texts
+    assert (data.ids[0], data.scores[0]) == ("0", 1)
+
+
 def test_an_apostrophe_is_text_unless_we_wrote_it(tmp_path):
     inputs = ["'-ology' means what?", "'=", "=1+1"]
     table = pl.DataFrame(
@@ -324,5 +341,5 @@ def test_long_files_are_not_read_cell_by_cell(tmp_path, monkeypatch, name):
     )
     getattr(table, "write_csv" if name == "f.csv" else "write_ndjson")(tmp_path / name)
     for reader in ("delimited._rows", "json_lines.documents"):
-        monkeypatch.setattr(f"confgen.tables.{reader}", None)
+        monkeypatch.setattr(f"confgen.tables.filetypes.{reader}", None)
     assert open_frame(tmp_path / name, ["id"]).data["output"].equals(table["output"])

@@ -28,12 +28,18 @@ class Layout:
     skipped: int
     """The rows before the first of the data, with the header."""
     header: Sequence[str]
+    is_spaced: bool
+    """Whether spaces follow every separator of the header, and so are no part of any cell."""
 
     @classmethod
     def of(cls, start: str, expected: Collection[str]) -> "Layout":
-        found = {one: find_header(_reader(start, one), expected) for one in SEPARATORS}
+        found = {one: find_header(_reader(start, one, True), expected) for one in SEPARATORS}
         separator = max(found, key=lambda one: found[one][0])
-        return cls(separator, *found[separator][1:])
+        _, skipped, names = found[separator]
+        _, row, written = find_header(_reader(start, separator, False), expected)
+        if 0 < sum(map(bool, names[1:])) <= sum(cell[:1] == " " for cell in written[1:]):
+            return cls(separator, skipped, names, True)
+        return cls(separator, row, written, False)
 
 
 def read(raw: bytes, source: str, expected: Collection[str]) -> Frame:
@@ -63,6 +69,7 @@ def _regular(raw: bytes, layout: Layout) -> pl.DataFrame | None:
     has_returns = b"\r" in raw and raw.count(b"\r") != raw.count(b"\r\n")
     if (
         not layout.header
+        or layout.is_spaced
         or b"\0" in raw
         or has_returns
         or not _is_well_quoted(raw, layout.separator)
@@ -78,11 +85,7 @@ def _regular(raw: bytes, layout: Layout) -> pl.DataFrame | None:
         )
     except pl.exceptions.PolarsError:
         return None
-    if cells.width != len(layout.header):
-        return None
-    spaced = [one.str.strip_chars_start(" ") for one in cells if one.str.starts_with(" ").any()]
-    cells = cells.with_columns(spaced)
-    if [cell or "" for cell in cells.row(0)] != layout.header:
+    if cells.is_empty() or [cell or "" for cell in cells.row(0)] != layout.header:
         return None
     # A line break in a cell of a TSV file may be two stray quotes.
     is_torn = layout.separator == "\t" and any(one.str.contains("\n").any() for one in cells)
@@ -90,7 +93,7 @@ def _regular(raw: bytes, layout: Layout) -> pl.DataFrame | None:
 
 
 def _is_well_quoted(raw: bytes, separator: str) -> bool:
-    """Whether quotes stand only around whole cells that begin with no space, or doubled inside."""
+    """Whether quotes stand only around whole cells, or doubled inside them."""
     mark = len(codecs.BOM_UTF8) * raw.startswith(codecs.BOM_UTF8)
     codes, count = np.frombuffer(raw, np.uint8, offset=mark), 0
     bounds = np.isin(np.arange(256), list(f'{separator}\r\n"'.encode()))
@@ -99,21 +102,17 @@ def _is_well_quoted(raw: bytes, separator: str) -> bool:
         opens, closes = quotes[count % 2 :: 2], quotes[1 - count % 2 :: 2]
         count += len(quotes)
         # At either end of the file, clipping makes a quote its own neighbour.
-        before, first, after = (
-            codes.take(one, mode="clip") for one in (opens - 1, opens + 1, closes + 1)
-        )
-        is_padded = (first == ord(" ")) & ((before != ord('"')) | (opens == 0))
-        if is_padded.any() or not (bounds[before].all() and bounds[after].all()):
+        if not bounds[codes.take(np.append(opens - 1, closes + 1), mode="clip")].all():
             return False
     return count % 2 == 0
 
 
 def _reader(
-    text: str, separator: str, strict: bool = False, quotes: bool = True
+    text: str, separator: str, is_spaced: bool, strict: bool = False, quotes: bool = True
 ) -> Iterator[list[str]]:
     lines, quote = io.StringIO(text, newline=""), '"' if quotes else None
     return csv.reader(
-        lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=strict
+        lines, delimiter=separator, quotechar=quote, skipinitialspace=is_spaced, strict=strict
     )
 
 
@@ -128,14 +127,16 @@ def _has_quoting(text: str, layout: Layout) -> bool:
 
 def _rows(text: str, source: str, layout: Layout) -> Iterator[list[str]]:
     width, row, separator = len(layout.header), 0, layout.separator
+    rows = _reader(text, separator, layout.is_spaced, True, _has_quoting(text, layout))
     try:
-        for row, cells in enumerate(_reader(text, separator, True, _has_quoting(text, layout)), 1):
+        for row, cells in enumerate(rows, 1):
             if row <= layout.skipped:
                 continue
             if len(cells) > width and "".join(cells[width:]).strip():
                 raise Error(
                     f"{source}, row {row}: there are {len(cells)} cells under {width} column "
-                    f"names. Put quotes around any cell that contains {separator!r}."
+                    f"names. Put quotes around any cell that contains {separator!r}, with no space "
+                    "before them."
                 )
             yield cells if len(cells) == width else (cells + [""] * width)[:width]
     except csv.Error as error:
