@@ -15,7 +15,9 @@ _REFUSED = re.compile(
     r"(?i)content.?(?:filter|policy|exists risk)|invalid_prompt|refusal|safety|prohibited|blocklist"
     r"|recitation|^spii$|^sensitive$|guardrail|data_inspection_failed"
 )
-_MODERATED = re.compile(r"(?i)moderation|flagged|content exists risk")
+_MODERATED = re.compile(
+    r"(?i)moderation|flagged|content (?:exists risk|filter|(?:management )?policy)"
+)
 _BROKEN_OFF = re.compile(r"(?i)error|abort|cancel|insufficient_system_resource|time.?out")
 
 

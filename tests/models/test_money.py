@@ -130,3 +130,28 @@ def test_a_collected_vote_knows_what_its_prompt_costs(fake, cli, tmp_path):
     assert json.loads(cli(*command, "--dry-run").stdout)["most_calls"] == 20 * 60
     assert json.loads(cli(*command).stdout)["cost"] == pytest.approx(60 * 1.1)
     assert "against $1,100 for the full run" in cli("calibrate", "run.db", "--gamma", 0.9).stdout
+
+
+@pytest.mark.parametrize("usage", [None, {}, {"prompt_tokens": 0, "completion_tokens": 0}])
+def test_a_limit_holds_where_the_server_counts_no_tokens(fake, cli, tmp_path, usage):
+    reply = completion("word " * 80)["choices"]
+    fake.script = lambda body: {"choices": reply * body.get("n", 1), "usage": usage}
+    model = f'name = "m"\nbase_url = "{fake.url}"\nprice = {{input = 1000, output = 10000}}'
+    (tmp_path / "t.toml").write_text(f"budget = 3\n[model]\nconcurrency = 1\n{model}")
+    pl.DataFrame(numbers(15)).write_csv(tmp_path / "q.csv")
+    command = "run", "t.toml", "q.csv", "--gamma", 0.8, "-o", "out.csv"
+    done = cli(*command, "--max-cost", 5)
+    assert 5 <= fake.samples <= 7  # Each costs about $1.
+    assert "$0" not in done.stdout
+    assert " 0 tokens" not in done.stdout
+    for _ in range(2):
+        done = cli(*command)
+        assert done.stderr.count("estimated") == 1
+        assert "`price`" not in done.stdout
+
+
+def test_and_where_a_function_counts_none(db, caplog):
+    model = {"function": lambda _: "word " * 80, "price": {"output": 10_000}}
+    task = confgen.Task(model, scorer="agreement")
+    assert confgen.collect(task, numbers(9), db, max_cost=2.5).calls == 3
+    assert "estimated" in caplog.text

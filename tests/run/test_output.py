@@ -9,6 +9,10 @@ from cases import fake_task, numbers, policy_of
 from fake_endpoint import completion
 
 import confgen
+from confgen.formats.store import Store
+from confgen.tables.records import with_record
+from confgen.tables.sources import open_frame
+from confgen.tables.writing import write
 
 
 def echo(body):
@@ -73,6 +77,7 @@ def test_a_finished_command_is_free_to_repeat(run, fake):
     assert fake.samples == paid
     changed = run(numbers(40), task='budget = 3\nprompt.user = "Say {input}!"')
     assert changed["output"][0] == "Say 0!"
+    assert "paid for again" in run.done.stderr
 
 
 def test_the_users_columns_stay_as_they_are_beside_a_few_of_ours(run):
@@ -161,3 +166,59 @@ def test_the_summary_leads_with_the_level(run):
     printed = " ".join(run.done.stdout.split())
     assert printed.index("With 95% confidence") < printed.index("at least 80%")
     assert "agreement" not in printed
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize("command", ["apply policy.json t.csv", "export run.db"])
+def test_no_command_replaces_labels_that_were_typed_in(fake, db, cli, tmp_path, command, suffix):
+    policy_of(fake_task(fake), db)
+    confgen.export(db, tmp_path / "t.csv")
+    pl.read_csv(tmp_path / "t.csv").with_columns(admissible=None).write_csv(tmp_path / "t.csv")
+    arguments = *command.split(), "-o", (path := tmp_path / f"h.{suffix}")
+    cli(*arguments)
+    table = with_record(open_frame(path, ["id"]))
+    write(table.with_columns(admissible=pl.lit("yes")), path, is_ours=True)
+    typed = path.read_bytes()
+    assert "labels" in cli(*arguments, status=2).stderr
+    assert path.read_bytes() == typed
+
+
+def test_an_export_is_replaced_once_its_store_has_more(fake, db, tmp_path):
+    for count in (5, 9):
+        confgen.collect(fake_task(fake), numbers(count), db)
+        confgen.export(db, tmp_path / "h.csv")
+    with Store(db) as store:
+        store.add_labels((1, step, "ann", 0.5) for step in range(5))
+    confgen.export(db, tmp_path / "h.csv")
+    assert confgen.read(tmp_path / "h.csv").labels[0] == 0.5
+
+
+@pytest.mark.parametrize("more", [(), ("--store", "s.db")])
+def test_another_files_answers_are_not_replaced(run, fake, more):
+    january = said([*(f"jan{k}" for k in range(20)), "thanks"], True)
+    first, paid = run(january, *more, name="jan.csv"), fake.samples
+    february = said([*(f"feb{k}" for k in range(20)), "thanks"], True)
+    assert run(february, *more, name="feb.csv", status=2).equals(first)
+    assert "jan.csv" in run.done.stderr
+    assert fake.samples == paid
+    grown = said([f"jan{k}" for k in range(3, 90)], False)
+    assert len(run(grown, *more, name="jan, corrected.csv")) == 87
+
+
+@pytest.mark.parametrize("poisoned", [0, 30])
+def test_a_row_that_the_provider_filters_is_marked(run, fake, poisoned):
+    refusal = 400, {"error": {"message": "The prompt was filtered by content policy"}}
+    fake.script = lambda body: refusal if "POISON" in str(body) else echo(body)
+    out = run(said(["POISON" if k == poisoned else k for k in range(40)], False))
+    assert out["output", "refused"].row(poisoned) == ("", "true")
+    assert out["refused"].to_list().count("false") == 39
+    assert "refused 1 " in run.done.stderr
+
+
+def test_a_row_that_is_rejected_for_another_reason_is_named(run, fake):
+    rejection = 400, {"error": {"message": "Invalid image"}}
+    fake.script = lambda body: rejection if "POISON" in str(body) else echo(body)
+    run(said([*range(39), "POISON"], False), status=1)
+    message = " ".join(run.done.stderr.split())
+    assert all(words in message for words in ("'Say POISON'", "Invalid image", "take it out"))
+    assert len(run(said(range(39), False))) == 39

@@ -28,10 +28,10 @@ def finish(done: "Progress", json: bool, closing: str) -> None:
         more = {"finished": not unfinished} | ({"batch": done.figures} if done.figures else {})
         as_json({name: getattr(done, name) for name in names} | more)
         return
+    tokens = f", for {counted(done.tokens, 'token')}" if done.tokens else ""
     say(
         f"{done.examples - done.pending:,} of {done.examples:,} examples are done. This run made "
-        f"{counted(done.calls, 'call')}, for {counted(done.tokens, 'token')}"
-        f"{money(done.cost, done.currency)}."
+        f"{counted(done.calls, 'call')}{tokens}{money(done.cost, done.currency)}."
     )
     if failed := done.meter.started - done.calls:
         say(f"Besides, {counted(failed, 'call')} failed, not counting retries.")
@@ -55,6 +55,8 @@ def _savings(figures: dict[str, Any]) -> None:
             f"{amount(own, currency)}, against {amount(full, currency)} for the full run"
         )
         lines["cost"] += ratio(own, full)
+    elif currency:
+        lines["cost"] = amount(figures["cost"], currency)
     elif not figures["reached"]:
         lines["samples"] += ratio(figures["calls"], figures["full_calls"])
         lines["cost"] = f"not known: each round of samples pays for the prompt again. {NO_PRICE}"

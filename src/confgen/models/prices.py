@@ -1,7 +1,9 @@
 """What a model's calls cost: as the task states it, or as genai-prices works it out."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,8 +12,10 @@ from urllib.parse import urlsplit
 from confgen.completions import Reply
 from confgen.credentials import is_loopback
 from confgen.errors import Error
-from confgen.models.settings import ModelSettings, Price
+from confgen.models.settings import Messages, ModelSettings, Price
 
+_CHARACTERS = 4
+"""About how many make a token."""
 _TOKENS = 1000
 """The length at which a list price's plain rates are read."""
 
@@ -53,6 +57,25 @@ def price_of(
         for usage in (Usage(input_tokens=_TOKENS), Usage(output_tokens=_TOKENS))
     )
     return Price(input=into, output=out, call=float(fee.total_price), provider=fee.provider.id)
+
+
+def prompt_length(messages: Messages) -> float:
+    """Estimate a prompt's tokens from its text."""
+    return sum(len(str(message.get("content"))) / _CHARACTERS + 4 for message in messages)
+
+
+def with_usage(replies: Sequence[Reply], messages: Messages, price: Price) -> list[Reply]:
+    """Bill one call's replies by their text, if tokens have a price and were not counted."""
+    usage = (replies[0].bill or {}).get("usage", {}) if replies else {}
+    prompt = sum(reply.prompt_tokens for reply in replies)
+    texts = [reply.reasoning + reply.output for reply in replies]
+    has_tokens = any(reply.tokens for reply in replies) or usage.get("completion_tokens")
+    if not any(texts) or ((prompt or not price.input) and (has_tokens or not price.output)):
+        return list(replies)
+    usage = {**usage, "prompt_tokens": prompt or round(prompt_length(messages))}
+    lengths = (r.tokens or len(text) / _CHARACTERS for r, text in zip(replies, texts, strict=True))
+    bills = ({"usage": usage | {"completion_tokens": n}, "estimated": True} for n in lengths)
+    return [replace(reply, bill=bill) for reply, bill in zip(replies, bills, strict=True)]
 
 
 def cost_of(reply: Reply, price: Price, model: str) -> Cost:

@@ -12,6 +12,7 @@ from confgen.files import PathLike
 from confgen.formats.store import Store
 from confgen.formats.store_file import copied
 from confgen.models.model import BRIEF
+from confgen.models.prices import prompt_length
 from confgen.models.settings import Messages
 from confgen.run.stores import for_collecting
 from confgen.task import scorers
@@ -20,8 +21,6 @@ from confgen.task.inputs import read_inputs
 from confgen.task.stage import Stage
 from confgen.task.task import Task
 
-CHARACTERS = 4
-"""About how many make a token of a prompt."""
 USUAL_REPLY = 256
 _QUESTION = 60
 """Tokens that a scorer or a judge adds to what it asks about."""
@@ -93,10 +92,7 @@ def _reply_length(stage: Stage, store: Store) -> float:
 def _cost(
     task: Task, fields: Fields, stored: Mapping[str, Any], lengths: list[float], judge: Stage | None
 ) -> float:
-    prompt = sum(
-        len(str(message.get("content"))) / CHARACTERS + 4 for message in task.prompt(fields)
-    )
-    cost = 0.0
+    prompt, cost = prompt_length(task.prompt(fields)), 0.0
     for stage, length in zip(task.stages, lengths, strict=True):
         assert stage.price is not None
         for batch in stage.batches(stored, stage.steps):

@@ -16,7 +16,7 @@ from confgen.formats.store_thread import StoreThread
 from confgen.models.calls import Account, Calls, Results
 from confgen.models.failures import LimitReached, Suspect, TooLong, Unusable
 from confgen.models.limits import Limits
-from confgen.run.execute import Answered, Outcome, Plan, execute
+from confgen.run.execute import Answered, Failed, Outcome, Plan, execute
 from confgen.run.progress import Progress
 from confgen.run.readable import Readability
 from confgen.run.upgrading import adopt_old_follow_ups
@@ -26,6 +26,7 @@ T = TypeVar("T")
 Watch = Callable[[Progress], None]
 FAILURES_AT_FIRST = 3
 FAILURES_IN_A_ROW = 10
+_NAMED = 10
 
 
 def limits_of(task: BaseTask, max_calls: int | None, max_cost: float | None) -> Limits:
@@ -50,6 +51,7 @@ class FileRun:
         self.readability = Readability(task, limits, min_readable)
         self._has_worked, self._failures_in_a_row = False, 0
         self._fatal: Exception | None = None
+        self._rejected: list[str] = []
 
     @classmethod
     @asynccontextmanager
@@ -109,6 +111,9 @@ class FileRun:
             outcome = await execute(self.task, question.fields, plan := plan_for(*job), calls)
             if seen:
                 seen(question, outcome)
+            error = outcome.error if isinstance(outcome, Failed) else None
+            if isinstance(error, TooLong) or (isinstance(error, CallFailed) and error.rejection):
+                self._rejected.append(f"{question.id} ({str(question.fields['input'])[:60]!r})")
             answer = outcome.result()
             assert isinstance(outcome, Answered)
             items = answer.logged() if plan.sequence else outcome.items
@@ -174,10 +179,20 @@ class FileRun:
         if readable and (complaint := self.readability.complaint):
             raise self._failure(complaint)
         if progress.failed and (progress.pending or progress.unjudged):
-            raise self._failure(
+            message = (
                 f"{progress.failed:,} of {progress.examples:,} examples failed, and stay pending "
                 f"until the same is run again. The last fault: {progress.error}"
             )
+            if self._rejected:
+                more = f", and {len(self._rejected) - _NAMED:,} more" * (
+                    len(self._rejected) > _NAMED
+                )
+                message += (
+                    f"\nThese inputs were rejected, and probably will be again: "
+                    f"{', '.join(self._rejected[:_NAMED])}{more}. Correct each or take it out of "
+                    "the file (for `collect`, add --withdraw), and run again. What is paid is kept."
+                )
+            raise self._failure(message)
 
     def _failure(self, message: str) -> CallFailed:
         failure = CallFailed(message)

@@ -11,8 +11,9 @@ from confgen.core.data import POLICY_COLUMNS
 from confgen.core.rules import Selections
 from confgen.errors import Error
 from confgen.files import TABLE_FORMATS, PathLike, check_output, replacing
+from confgen.tables import cells
 from confgen.tables.filetypes.headers import FORMULA
-from confgen.tables.frames import find, fold
+from confgen.tables.frames import Frame, find, fold
 from confgen.tables.records import with_record
 from confgen.tables.sources import open_frame
 from confgen.tables.table import STANDARD, Table
@@ -70,9 +71,7 @@ def write(
     kind = written_format(path)
     check_output(path, "table")
     if not is_ours and Path(path).exists() and Path(path).stat().st_size:
-        old, new = set(open_frame(path, data.columns).data.columns), set(data.columns)
-        if not {*POLICY_COLUMNS} & new <= old <= new:
-            raise Error(f"{path} is another table, and would be lost. Choose another name.")
+        _refuse_loss(open_frame(path, data.columns), Frame(data, np.arange(len(data)), ""))
     with replacing(path, "table") as scratch:
         if kind == "parquet":
             data.write_parquet(scratch)
@@ -90,6 +89,40 @@ def write(
             safe.write_csv(scratch, separator=separator, include_bom=for_people)
 
 
+def _refuse_loss(old: Frame, new: Frame) -> None:
+    """Refuse to replace a table that has columns or labels which the new one lacks."""
+    ours = {*POLICY_COLUMNS} & {*new.data.columns}
+    if not ours <= {*old.data.columns} <= {*new.data.columns}:
+        raise Error(f"{old.source} is another table, and would be lost. Choose another name.")
+    labels, judged = _labels(new, "admissible"), _labels(new, "judge_label")
+    lost = [
+        key
+        for key, label in _labels(old, "admissible").items()
+        # Another policy picks other rows of the same labelled table.
+        if label not in (labels.get(key), judged.get(key))
+        and (key in labels or not (ours and labels))
+    ]
+    if lost:
+        raise Error(
+            f"{old.source} has labels that the new table lacks ({len(lost):,} in all), and they "
+            "would be lost. Choose another name, or delete it."
+        )
+
+
+def _labels(frame: Frame, name: str) -> dict[Any, Any]:
+    """Map each labelled row's id and step, or else its place, to its label."""
+    if (column := find(frame, name)) is None:
+        return {}
+    try:
+        labels = cells.numbers(frame, column).tolist()
+        names = [find(frame, part) for part in ("id", "step")]
+    except Error:  # Lists, or words.
+        labels, names = _flat(frame.data[column]).to_list(), [None]
+    parts = (cells.texts(frame, part) if part else range(len(labels)) for part in names)
+    keyed = zip(zip(*parts, strict=True), labels, strict=True)
+    return {key: label for key, label in keyed if label == label and label not in (None, "")}
+
+
 def for_spreadsheets(data: pl.DataFrame, numbers_too: bool = False) -> pl.DataFrame:
     """The table with lists as JSON, and an apostrophe before text that would run as a formula."""
     names = _as_text(pl.Series(data.columns))
@@ -102,11 +135,11 @@ def for_spreadsheets(data: pl.DataFrame, numbers_too: bool = False) -> pl.DataFr
 def _flat(column: pl.Series) -> pl.Series:
     """The column, as text if a cell cannot hold its values."""
     if column.dtype.is_nested():
-        cells = (
+        texts = (
             None if cell is None else json.dumps(cell, ensure_ascii=False, default=str)
             for cell in column.to_list()
         )
-        return pl.Series(list(cells), dtype=pl.String)
+        return pl.Series(list(texts), dtype=pl.String)
     if column.dtype == pl.Binary:
         return column.bin.encode("base64")
     if column.dtype == pl.Duration:

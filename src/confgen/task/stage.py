@@ -1,6 +1,7 @@
 """A stage: one model, with its sampling settings, its price and its limits."""
 
 import copy
+import logging
 import math
 import os
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from confgen.models.calls import Calls, Results
 from confgen.models.failures import LimitReached, MaybeTooMany, Suspect, Unusable
 from confgen.models.limits import Throttle
 from confgen.models.model import BRIEF, LOCAL_LIMIT, WITHOUT_LOGPROBS, Model, Request
-from confgen.models.prices import Cost, cost_of, price_of
+from confgen.models.prices import Cost, cost_of, price_of, with_usage
 from confgen.models.providers import PROVIDERS
 from confgen.models.settings import Messages, ModelSettings, Price, Sampling
 from confgen.task.settings import ScorerSettings
@@ -51,6 +52,7 @@ class Stage:
         self.throttle = Throttle(concurrency, settings.per_minute)
         # The largest `n` that its server has taken, and the smallest that it has not.
         self._taken_n, self._refused_n = 1, math.inf
+        self._has_estimated = False
 
     @cached_property
     def model(self) -> Model:
@@ -93,6 +95,13 @@ class Stage:
         return other
 
     def cost(self, reply: Reply) -> Cost:
+        if "estimated" in (reply.bill or ()) and not self._has_estimated:
+            self._has_estimated = True
+            logging.getLogger("confgen").warning(
+                "%s reports no token counts, so its costs are estimated from the text. The real "
+                "ones may be higher, above all if it reasons unseen.",
+                self.settings.name,
+            )
         return cost_of(reply, self.price, self.settings.name) if self.price else Cost(0)
 
     def paid(self, reply: Reply) -> float:
@@ -226,6 +235,7 @@ class Stage:
 
     async def _generate(self, calls: Calls, request: Request) -> list[Reply]:
         replies, name = await self.model.generate(request), self.settings.name
+        replies = with_usage(replies, request.messages, self.price) if self.price else replies
         replies = [*replies[:1], *(_with_terms(reply, follows=True) for reply in replies[1:])]
         for reply in replies:
             calls.count(reply, self.paid(reply))
