@@ -3,11 +3,19 @@
 import hashlib
 import json
 import pkgutil
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
 from confgen.errors import Error
+
+
+def as_in_version_2(described: Any) -> Any:
+    """Cut from a function's digest the part for the values that it reads from its module."""
+    if not isinstance(described, str):
+        return described
+    return re.sub(r"(?<=[0-9a-f]{8})\+[0-9a-f]{8}(?=\)?$)", "", described)
 
 
 def digest(*parts: Any) -> str:

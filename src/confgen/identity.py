@@ -4,6 +4,7 @@ import ast
 import contextlib
 import dataclasses
 import datetime
+import dis
 import hashlib
 import inspect
 import re
@@ -39,11 +40,34 @@ def fingerprint(module: Any) -> str:
     return found.hexdigest()[:12]
 
 
-def code_digest(function: Callable[..., Any], levels: int = _LEVELS, alone: bool = False) -> str:
+def code_digest(function: Callable[..., Any], alone: bool = False) -> str:
     """Hash the function's source and the values that it is bound to, but not what it calls.
 
     The source of a lambda is its whole line. With `alone`, the rest of that line does not count.
+    What a lambda reads from its module follows a "+", since files of version 2 lack that part.
     """
+    read = _module_values(_plain_function(function))
+    return _digest(function, _LEVELS, alone) + (f"+{digest(read)[:8]}" if read else "")
+
+
+def _module_values(function: Any) -> dict[str, str]:
+    """Gather the numbers, texts and tuples of them that a lambda reads from its module."""
+    if not inspect.isfunction(function) or function.__name__ != "<lambda>":
+        return {}
+    codes, names = [function.__code__], set()
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+        names |= {op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"}
+    values = _without_keys({name: function.__globals__.get(name, ...) for name in sorted(names)})
+    return {name: repr(value) for name, value in values.items() if _is_constant(value)}
+
+
+def _is_constant(value: Any) -> bool:
+    is_plain = value is None or isinstance(value, str | bytes | Number)
+    return all(map(_is_constant, value)) if isinstance(value, tuple) else is_plain
+
+
+def _digest(function: Callable[..., Any], levels: int, alone: bool = False) -> str:
     code = getattr(plain := _plain_function(function), "__code__", None)
     tree = _tree(code)
     lambdas = sum(isinstance(node, ast.Lambda) for node in ast.walk(tree)) if tree else 0
@@ -159,7 +183,7 @@ def _value(value: Any, levels: int) -> Any:
         found = [_value(member, levels - 1) for member in value]
         return found if isinstance(value, list | tuple) else sorted(map(digest, found))
     if inspect.isroutine(value) or isinstance(value, partial):
-        return code_digest(value, levels // 2)
+        return _digest(value, levels // 2)
     if hasattr(kind, "named_parameters"):
         return fingerprint(value)
     if hasattr(kind, "to_numpy"):

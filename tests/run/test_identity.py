@@ -220,3 +220,42 @@ def test_a_name_says_that_an_edited_function_is_the_same(db):
     named = task({"function": edited, "name": "model"}, lambda *_: 1.0)
     assert confgen.collect(named, numbers(30), db).calls == 0
     assert confgen.Runner(policy, named).run("Q").outputs
+
+
+def of_a_module(source, **values):
+    return eval(source, values)
+
+
+@pytest.mark.parametrize("source", ["len(o) > t", "all(len(x) > t for x in [o])"])
+def test_a_lambda_is_known_by_the_plain_values_that_it_reads_from_its_module(db, source):
+    for t, label in ((0, 1), (5, 0)):
+        judge = of_a_module(f"lambda e, o: {source}", t=t)
+        confgen.collect(confgen.Task(lambda _: "abc", scorer="agreement", judge=judge), ["Q"], db)
+        assert confgen.read(db).labels[0] == label
+
+
+def test_but_not_by_its_modules_keys_lists_or_other_names():
+    def known_as(k, pair=(1, "a")):
+        values = {"API_KEY": k, "seen": [k], "count": k, "pair": pair}
+        return code_digest(of_a_module("lambda o: (API_KEY, seen, o.count, pair)", **values))
+
+    assert known_as("a") == known_as("b") != known_as("a", (1, "b"))
+
+
+def test_what_was_stored_without_those_values_goes_on_with_no_call(db, tmp_path, monkeypatch):
+    called = []
+
+    def task(t=1):
+        scorer, judge = (of_a_module("lambda *_: c.append(0) or t", c=called, t=t) for _ in "ab")
+        answer = of_a_module("lambda reply: reply[:t]", t=t)
+        return confgen.Task(str, scorer=scorer, judge=judge, answer=answer, rule={"select": "vote"})
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr("confgen.identity._module_values", lambda _: {}, raising=False)
+        policy_of(task(), db, 0.5)
+    called.clear()
+    assert (confgen.collect(task(), numbers(30), db).calls, called) == (0, [])
+    old = confgen.load(tmp_path / "policy.json", answer=task().answer.function)
+    assert confgen.Runner(old, task()).run("Q").outputs
+    with pytest.raises(confgen.Error, match="calibrated with another"):
+        confgen.Runner(policy_of(task(), db, 0.5), task(0))

@@ -20,6 +20,7 @@ from confgen.core.threshold import Cutoff
 from confgen.errors import Error, check_depth
 from confgen.files import PathLike, read_text
 from confgen.formats import migrations
+from confgen.functions import as_in_version_2
 
 Threshold = Annotated[float, Field(ge=-math.inf)]
 """A number, or "-inf"; never NaN."""
@@ -177,7 +178,8 @@ def _rule(file: _File, own: dict[str, Any]) -> Rule:
 def _with_answer(policy: Policy, function: Callable[[str], Any]) -> Policy:
     if (stored := policy.provenance.answer) is None or stored.kind != "function":
         raise Error("It does not read answers with a function; leave out `answer`.")
-    if (kind := replace(stored, function=function)) != stored:
+    kind = replace(stored, function=function)
+    if stored.name not in (kind.name, as_in_version_2(kind.name)):
         raise Error(f"It reads answers with the function {stored.name}, not {kind.name}.")
     return replace(policy, provenance=replace(policy.provenance, answer=kind))
 

@@ -12,7 +12,7 @@ from confgen.answers import judges, references, replies, verdicts
 from confgen.answers.kinds import AnswerKind
 from confgen.errors import Error, check_choice
 from confgen.formats.store import Item
-from confgen.functions import digest
+from confgen.functions import as_in_version_2, digest
 from confgen.models.calls import Calls
 from confgen.models.failures import Suspect
 from confgen.models.settings import Sampling
@@ -107,8 +107,11 @@ class Judge:
             async def work() -> float | None:
                 return _checked(await loop.call(function, dict(fields), output), settings.name)
 
-            key = f"judge {digest(self.description, fields, output)}"
-            label: float | None = await calls.once(key, work, paid=False)
+            names = self.description, as_in_version_2(self.description)
+            key, old = (f"judge {digest(name, fields, output)}" for name in names)
+            label: float | None = await calls.once(
+                old if old in calls.results else key, work, paid=False
+            )
             return label
         if by := self.by_reference:
             aliases = by.aliases(reference)

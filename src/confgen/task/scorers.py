@@ -10,7 +10,7 @@ from confgen.answers import verdicts
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.completions import Reply
 from confgen.errors import Error, needing
-from confgen.functions import digest
+from confgen.functions import as_in_version_2, digest
 from confgen.models.calls import Calls
 from confgen.models.failures import Suspect, Unusable
 from confgen.models.model import BRIEF, WITHOUT_LOGPROBS
@@ -134,8 +134,9 @@ async def own_score(settings: ScorerSettings, calls: Calls, *arguments: Any) -> 
     async def work() -> float:
         return _finite(await loop.call(function, *arguments), settings.name)
 
-    key = f"score {digest(settings.described(), arguments)}"
-    return float(await calls.once(key, work, paid=False))
+    codes = settings.code, as_in_version_2(settings.code)
+    key, old = (f"score {digest(settings.described() | {'code': c}, arguments)}" for c in codes)
+    return float(await calls.once(old if old in calls.results else key, work, paid=False))
 
 
 def _finite(score: Any, scorer: str) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from confgen.errors import Error
+from confgen.functions import as_in_version_2
 
 Json = dict[str, Any]
 ANY_DIGEST = "*"
@@ -94,6 +95,8 @@ BLANK_RECORD = TaskRecord()
 def _difference(setting: str, old: Any, new: Any) -> Difference | None:
     name = setting.rpartition(".")[2]
     if old == new or (name in DIGESTS and ANY_DIGEST in (old, new)):
+        return None
+    if name in ("code", "name") and old == as_in_version_2(new):
         return None
     if name == "stages" and isinstance(old, list) and isinstance(new, list):
         old, new = dict(enumerate(old, 1)), dict(enumerate(new, 1))
