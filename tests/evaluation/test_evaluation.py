@@ -173,3 +173,16 @@ def test_splits_that_share_a_fit_never_test_on_it_and_keep_the_promise(monkeypat
     assert len({tested.tobytes() for tested, _ in splits}) == 60
     for tested, split in splits:
         assert (tested.sum(), (tested & (split.among | split.fit.aside)).sum()) == (300, 0)
+
+
+def test_the_cost_is_drawn_as_the_tables_give_it(tmp_path):
+    scores = np.random.default_rng(0).random((60, 3))
+    data = confgen.Samples(scores, scores > 0.2, columns={"cost": np.full((60, 3), 1e-8)})
+    result = confgen.evaluate(data, splits=5)
+    (axes,) = (figure := result.plot("cost")).axes
+    figure.draw_without_rendering()
+    assert axes.get_ylabel() == "cost per 1,000 examples"
+    assert np.nanmin(axes.lines[0].get_ydata()) >= 0.99e-5
+    assert not axes.yaxis.get_offset_text().get_text()
+    result.report(tmp_path / "r.html")
+    assert "scored by" not in (tmp_path / "r.html").read_text("utf-8")

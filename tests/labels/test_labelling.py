@@ -436,3 +436,11 @@ def test_a_table_is_read_again_in_another_encoding(tmp_path):
         with Store(path := tmp_path / "t.db", create=True) as store, reading_as(encoding):
             store_table(table, store, "score", None, None, None)
     assert confgen.read(path).columns.values("output").tolist() == ["příliš"]
+
+
+def test_no_target_is_spoken_of_as_set_if_none_was(cli, tmp_path):
+    (tmp_path / "sh.csv").write_text("id,score,output\na,1,x\nb,1,y\n")
+    cli("label", "sh.csv", "--export", "s.csv")
+    pl.read_csv(tmp_path / "s.csv").with_columns(label=pl.lit("yes")).write_csv(tmp_path / "s.csv")
+    printed = cli("label", "sh.csv", "--import", "s.csv", "--rater", "ann").stdout
+    assert "No --gamma was given, and the usual 0.9 is out of reach" in printed

@@ -1,6 +1,7 @@
 """What `confgen run` writes for a file: that file's rows, in its order, answered."""
 
 import json
+import random
 from contextlib import closing
 
 import polars as pl
@@ -222,3 +223,42 @@ def test_a_row_that_is_rejected_for_another_reason_is_named(run, fake):
     message = " ".join(run.done.stderr.split())
     assert all(words in message for words in ("'Say POISON'", "Invalid image", "take it out"))
     assert len(run(said(range(39), False))) == 39
+
+
+def prose(body):
+    replies = (
+        completion(text := str(random.random()), tokens=[(text, -random.random())])
+        for _ in range(body.get("n", 1))
+    )
+    return {"choices": [reply["choices"][0] for reply in replies]}
+
+
+def test_a_vote_on_prose_says_that_it_has_nothing_to_vote_on(run, fake):
+    fake.script = prose
+    run(numbers(20), task="budget = 5")
+    assert "no two replies had the same answer" in " ".join(run.done.stdout.split())
+    run(numbers(300), task="budget = 5", out="more.csv", status=2)
+    message = " ".join(run.done.stderr.split())
+    assert "under [answer] in a task or, for a table, with --answer" in message
+
+
+def test_a_cascade_on_prose_says_that_its_saving_is_the_misses(fake, cli, tmp_path):
+    stage = f'[[stage]]\nmodel = {{{{name = "{{}}", base_url = "{fake.url}", price = {{}}}}}}\n'
+    (tmp_path / "t.toml").write_text(stage.format("small", 0.001) + stage.format("large", 0.1))
+    pl.DataFrame(numbers(100)).write_csv(tmp_path / "q.csv")
+    command = "run", "t.toml", "q.csv", "--gamma", 0.8, "-o"
+    printed = " ".join(cli(*command, "o.csv", "--dry-run").stdout.split())
+    assert "($10.10)" in printed
+    assert "The full run alone would cost about $10.00" in printed
+    for fake.script in (prose, echo):
+        printed = " ".join(cli(*command, f"{fake.script.__name__}.csv").stdout.split())
+        assert ("the misses that γ allows" in printed) == (fake.script is prose)
+
+
+def test_a_healthy_run_reports_no_failure_and_no_noise(run, fake):
+    refusal = 400, {"error": {"message": "'n' must be 1"}}
+    fake.script = lambda body: refusal if "n" in body else echo(body)
+    assert run(numbers(9), "--max-cost", 0.02, task="budget = 11") is False
+    assert "out.csv is not written" in run.done.stdout
+    assert "0.06" in run(numbers(9), task="budget = 11")["spent"].to_list()
+    assert "failed" not in run.done.stdout

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import polars as pl
 import pytest
 import xlsxwriter
+from python_calamine import load_workbook
 
 import confgen
 from confgen.tables.sources import open_frame
@@ -191,3 +192,23 @@ def test_an_apostrophe_in_our_own_workbook_is_text(path):
     with sheet_of(path, "input", "labelled_by") as (sheet, _):  # Our CSV file, saved by Excel.
         sheet.write_row(1, 0, ["'=1", "r"])
     assert rows(path) == [("=1", "r")]
+
+
+@pytest.mark.parametrize(
+    "command", ["run t.toml f.xlsx --gamma 0.5", "apply p.json f.xlsx", "export f.xlsx"]
+)
+def test_from_workbook_to_workbook_a_cell_keeps_its_type(path, cli, fake, command):
+    header = "id", "input", "score", "sum", "paid", "zip", "day", "price", "text"
+    with sheet_of(path, *header) as (sheet, style):
+        for row in range(1, 6):
+            sheet.write_row(row, 0, [row, "Say 1", 1, 1234.567 if row > 1 else "n/a", True])
+            for place, cell in enumerate([(2134, "00000"), (DAY, "dd.mm.yyyy"), (2.5, "$0.00")], 5):
+                sheet.write_number(row, place, cell[0], style(cell[1]))
+            sheet.write_string(row, 8, "12")
+    path.with_name("t.toml").write_text(f'[model]\nname = "m"\nbase_url = "{fake.url}"')
+    confgen.calibrate(confgen.Samples([[1]] * 9, [[1]] * 9), 0.5).save(path.with_name("p.json"))
+    cli(*command.split(), "-o", out := path.with_name("out.xlsx"))
+    assert [row[: len(header)] for row in rows(out)] == rows(path)
+    sheets = (load_workbook(f).get_sheet_by_index(0, load_merged_cells=False) for f in (path, out))
+    before, after = (sheet.to_python() for sheet in sheets)
+    assert repr([row[: len(header)] for row in after]) == repr(before)

@@ -66,7 +66,7 @@ def apply(
             chosen = policy.apply(samples, keys=samples.ids if key_by_id else None)
             rows, counts = picked_rows(table, chosen), chosen.counts()
             if output:
-                write(rows, output)
+                write(rows, output, typed=table.frame.typed)
     if json:
         as_json(counts if output or rows is None else {**counts, "rows": rows.to_dicts()})
     elif output or rows is None:

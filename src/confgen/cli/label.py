@@ -39,7 +39,7 @@ def label(
     ] = False,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="STORE", help="For a table. [default: FILE.labels.db]"),
+        Option("--output", "-o", metavar="STORE", help="[default: x.labels.db for x.csv]"),
     ] = None,
     raters: Annotated[
         int | None,

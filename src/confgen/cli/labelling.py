@@ -77,7 +77,7 @@ class Job:
         else:
             try:
                 goal = self._goal(self._samples(queue.store, queue.items.stored))
-                found = outcome(*goal, self._calibrate_command, export)
+                found = outcome(*goal, self._calibrate_command, export, self.gamma is not None)
             except Error as error:
                 found = Outcome("The labels are saved, but give no promise", [str(error)], export)
         found.paragraphs.extend(_agreements(queue))

@@ -33,7 +33,7 @@ def finish(done: "Progress", json: bool, closing: str) -> None:
         f"{done.examples - done.pending:,} of {done.examples:,} examples are done. This run made "
         f"{counted(done.calls, 'call')}{tokens}{money(done.cost, done.currency)}."
     )
-    if failed := done.meter.started - done.calls:
+    if failed := done.meter.started - done.calls - done.meter.trials:
         say(f"Besides, {counted(failed, 'call')} failed, not counting retries.")
     if done.unreadable:
         say(f"The judge gave no verdict on {counted(done.unreadable, 'item')}.")
@@ -69,6 +69,9 @@ def _savings(figures: dict[str, Any]) -> None:
     say()
     facts(lines)
     say()
+    if "caveat" in figures:
+        paragraph(figures["caveat"])
+        say()
 
 
 def show_prompt(messages: list[dict[str, Any]] | None) -> None:

@@ -22,6 +22,7 @@ from confgen.cli.progress import (
     show_prompt,
 )
 from confgen.files import check_output
+from confgen.money import amount
 
 if TYPE_CHECKING:
     from confgen.run.progress import Progress
@@ -146,6 +147,9 @@ def _estimate(task: "BaseTask", questions: object, json: bool) -> None:
         "counts what is stored too"
         + (", and takes replies to be as long as their limit." if cost else f". {NO_PRICE}")
     )
+    if found.full_cost is not None:
+        full = amount(found.full_cost, task.currency)
+        say(f"The full run alone would cost about {full}, in one request for each row.")
 
 
 def _run_file(
@@ -173,3 +177,5 @@ def _run_file(
             done, log = answer_file(run_all, task, returns_one, questions, output, store)
             closing = f"Saved to {output}. The calls stay in {log}, so none is paid for again."
     finish(done, json, closing)
+    if done.pending and not (json or keeps_log):
+        say(f"{output} is not written until every row is done.")

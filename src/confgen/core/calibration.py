@@ -117,7 +117,7 @@ class Calibration:
         if rule.requirement.against_full_run and samples.answers.max() < 0:
             raise Error(
                 "No item has an answer, so all would be the same. Choose another kind of answer: "
-                "with --answer (answer=), or under [answer] in a task."
+                "under [answer] in a task or, for a table, with --answer (answer=)."
             )
         # No test on the data can tell which short sequences were cut, so all may have been.
         short = samples.lengths < samples.budget

@@ -35,7 +35,7 @@ _LABELS = {
     "calls": "items generated per example",
     "size": "items returned per example",
     "abstention": "examples that get nothing",
-    "cost": "cost per example",
+    "cost": "cost per 1,000 examples",
     "accuracy": "accuracy",
 }
 
@@ -97,8 +97,9 @@ def _measure(column: str) -> Callable[[Axes, Study], None]:
         if column not in study.comparison.table.columns:
             raise Error(f"There is no {column} to plot; the result has no such column.")
         for rows, style in _rules(study):
-            _line(axes, rows, column, style)
+            _line(axes, _as_shown(rows), column, style)
         axes.set_ylabel(_LABELS[column])
+        axes.ticklabel_format(axis="y", style="plain", useOffset=False)
         _alternatives(axes, study, column)
         if column != "accuracy":
             axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
@@ -108,10 +109,15 @@ def _measure(column: str) -> Callable[[Axes, Study], None]:
     return plot
 
 
+def _as_shown(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(pl.col("^cost$") * 1000)
+
+
 def _alternatives(axes: Axes, study: Study, column: str) -> None:
     table = study.comparison.alternatives
     if table is None or column not in table.columns:
         return
+    table = _as_shown(table)
     mixes, fixed = table.filter(rule=MIX), table.filter(pl.col("rule") != MIX)
     if len(mixes):
         axes.plot(mixes["gamma"], mixes[column], ".--", color=GREY, linewidth=1.2, label=MIX)

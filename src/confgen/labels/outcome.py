@@ -25,7 +25,11 @@ class Outcome:
 
 
 def outcome(
-    calibration: Calibration, guarantee: Guarantee, save: Callable[[float], str], export: str
+    calibration: Calibration,
+    guarantee: Guarantee,
+    save: Callable[[float], str],
+    export: str,
+    is_chosen: bool,
 ) -> Outcome:
     """Say what the labels support. `save` gives a target's command; without one, it is `export`."""
     gamma = float(guarantee.gamma)
@@ -33,7 +37,8 @@ def outcome(
         promise = calibration.policy(guarantee).promise
         return Outcome("The labels support this promise", [promise], save(gamma))
     except Unreachable as error:
-        headline, reason = f"A target of {gamma:g} is out of reach", str(error)
+        target = "A target of" if is_chosen else "No --gamma was given, and the usual"
+        headline, reason = f"{target} {gamma:g} is out of reach", str(error)
         if error.examples_needed and calibration.samples.record.sample:
             reason += (
                 f" To enlarge the sample, start again with --examples {error.examples_needed}."

@@ -15,6 +15,8 @@ class Meter:
     started: int = 0
     calls: int = 0
     """Those that have returned."""
+    trials: int = 0
+    """Those that only showed that a server takes fewer samples at once."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cost: float = 0

@@ -31,6 +31,7 @@ from confgen.task.base import BaseTask
 from confgen.task.inputs import read_inputs
 
 _SAMPLE, _WITH_CONFIDENCE = 0.7, 1.5
+_FEWEST_MATCHES = 0.1
 
 
 def sample_size(promise: OfBatch) -> int:
@@ -156,6 +157,29 @@ async def _run_rest(
     if not run.progress.pending:
         totals = await run.store.do(partial(_totals, figures, run.task, full_cost))
         run.progress.figures = totals | {"level": promise.level_of_rows(len(runs)) if policy else 1}
+        if policy and (caveat := _caveat(run.task, whole)):
+            run.progress.figures["caveat"] = caveat
+
+
+def _caveat(task: BaseTask, runs: Sequence[FullRun]) -> str | None:
+    """Say where a saving comes from, if answers hardly ever match, as with prose."""
+    last = task.stages[-1].steps.start
+    answers = [[vote for vote in run.votes[last:] if vote >= 0] for run in runs]
+    matched = sum(
+        not {*own}.isdisjoint(run.votes[:last]) if last else len({*own}) < len(own)
+        for run, own in zip(runs, answers, strict=True)
+    )
+    if matched >= _FEWEST_MATCHES * len(runs):
+        return None
+    what = (
+        "no cheap stage gave the last one's answer. The saving comes from the misses that γ allows"
+        if last
+        else "no two replies had the same answer. The vote is then no better than one sample"
+    )
+    return (
+        f"In {len(runs) - matched:,} of the {len(runs):,} full runs, {what}. If the replies are "
+        "prose, say which part is their answer, under [answer] in the task."
+    )
 
 
 def _saves(policy: Policy, samples: Samples, full_cost: float) -> bool:

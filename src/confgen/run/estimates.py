@@ -34,6 +34,8 @@ class Estimate:
     cost: float | None = None
     """With the scorers' and the judge's calls at their most; None if a price is not known."""
     first_prompt: Messages | None = None
+    full_cost: float | None = None
+    """For `run`: that of the last stage alone, with all its samples in one request."""
 
     def described(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -53,9 +55,14 @@ def estimate(task: BaseTask, questions: Any, store: PathLike) -> Estimate:
 
 def estimate_in_full(task: BaseTask, questions: Any) -> Estimate:
     """Estimate answering every input with the full run, which no threshold exceeds."""
-    inputs = read_inputs(questions, task, judged=False)
+    inputs = [row.fields for row, _ in read_inputs(questions, task, judged=False)]
     lengths = [_unseen_length(stage) for stage in task.stages]
-    return _total(task, ((row.fields, {}) for row, _ in inputs), lengths, None)
+    found = _total(task, ((fields, {}) for fields in inputs), lengths, None)
+    if found.cost is not None and isinstance(task, Task) and (price := task.stage.price):
+        prompts = sum(prompt_length(task.prompt(fields)) for fields in inputs)
+        replies = len(inputs) * len(task.stage.steps) * price.of(0, lengths[-1])
+        found.full_cost = price.input * prompts / 1e6 + replies
+    return found
 
 
 def _total(

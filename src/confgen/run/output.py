@@ -66,7 +66,9 @@ def answer_file(
     with Store(log) as opened:
         table = _answered(inputs, task, opened, returns_one)
         _refuse_foreign(output, [kept, log], name, rows)
-        write(table, output, is_ours=True)
+        write(
+            table, output, is_ours=True, typed=inputs.typed if isinstance(inputs, Frame) else None
+        )
         earlier = dict([*(opened.get(_WROTE) or {}).items()][-100:])
         opened.set(_WROTE, earlier | {content_digest(output): (name, sorted(rows)[:_SAMPLED])})
     return done, store or log.replace(kept)
@@ -129,7 +131,7 @@ def _rows(task: BaseTask, items: list[Item], returns_one: bool) -> Iterator[dict
         if len(task.stages) > 1:
             row["stage"] = item.columns.get("stage")
         row |= {name: whole[name] for name in ("in_full", "used") if name in whole}
-        row |= {"spent": paid_for(items)} if task.is_priced else {}
+        row |= {"spent": float(f"{paid_for(items):.12g}")} if task.is_priced else {}
         yield row | {"picked": bool(picked), "abstained": whole["abstained"], "refused": is_refused}
 
 

@@ -13,6 +13,8 @@ from confgen.core.data import BLANK_RECORD, Array, TaskRecord, key_text
 from confgen.errors import Error
 
 _PLAIN = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
+Typed = Mapping[tuple[str, str], tuple[float, str]]
+"""By a workbook's column and text: the number, date or boolean behind it, and its format."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Frame:
     """Whether another tool wrote it, so that it cannot be expected to have a score or a label."""
     stored_numbers: Mapping[str, str] | None = None
     """The number behind each text that a workbook shows for one, as 1234.5 for $1,234.50."""
+    typed: Typed | None = None
 
     def where(self, index: int) -> str:
         return f"{self.source}, {self.unit} {self.rows[index]}"

@@ -13,7 +13,7 @@ from confgen.errors import Error
 from confgen.files import TABLE_FORMATS, PathLike, check_output, replacing
 from confgen.tables import cells
 from confgen.tables.filetypes.headers import FORMULA
-from confgen.tables.frames import Frame, find, fold
+from confgen.tables.frames import Frame, Typed, find, fold
 from confgen.tables.records import with_record
 from confgen.tables.sources import open_frame
 from confgen.tables.table import STANDARD, Table
@@ -29,13 +29,13 @@ def picked_rows(table: Table, selections: Selections) -> pl.DataFrame:
     if find(table.frame, "step") is None:
         data = data.with_columns(step=np.arange(len(data)) - starts[examples])
     shown = selections.shown
-    added = {
+    added: dict[str, Any] = {
         "picked": selections.mask[shown],
         "used": selections.used[examples[shown]],
         "abstained": selections.abstained[examples[shown]],
     }
     if selections.spent is not None:
-        added["spent"] = selections.spent[examples[shown]]
+        added["spent"] = pl.Series(selections.spent[examples[shown]]).round_sig_figs(12)
     data = data.filter(shown).rename(
         {name: f"{name} (input)" for name in data.columns if fold(name) in added}
     )
@@ -53,7 +53,8 @@ def export(source: Any, path: PathLike) -> None:
     821
     """
     check_output(path, "table", source)
-    write(with_record(open_frame(source, STANDARD)), path)
+    frame = open_frame(source, STANDARD)
+    write(with_record(frame), path, typed=frame.typed)
 
 
 def written_format(path: PathLike) -> str:
@@ -65,7 +66,12 @@ def written_format(path: PathLike) -> str:
 
 
 def write(
-    data: pl.DataFrame, path: PathLike, *, for_people: bool = False, is_ours: bool = False
+    data: pl.DataFrame,
+    path: PathLike,
+    *,
+    for_people: bool = False,
+    is_ours: bool = False,
+    typed: Typed | None = None,
 ) -> None:
     """Write a table, all of it or none. It replaces one that `is_ours`, or that looks like it."""
     kind = written_format(path)
@@ -82,7 +88,8 @@ def write(
         elif kind == "workbook":
             from confgen.tables.filetypes.xlsx import write_xlsx
 
-            write_xlsx(pl.DataFrame([_flat(one).alias(one.name) for one in data]), scratch, path)
+            flat = pl.DataFrame([_flat(column).alias(column.name) for column in data])
+            write_xlsx(flat, scratch, path, typed or {})
         else:
             safe, separator = for_spreadsheets(data, for_people), "\t" if kind == "tsv" else ","
             # A sheet for people gets the mark by which spreadsheets know UTF-8.

@@ -160,6 +160,7 @@ class Stage:
                 if not is_trial:
                     raise
                 refused = len(batches[0])
+                calls.account.meter.trials += 1
 
     async def sample(
         self, calls: Calls, messages: Messages, step: int, logprobs: bool = False

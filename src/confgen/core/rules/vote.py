@@ -163,7 +163,7 @@ class Vote(Stopping):
             raise Error(
                 f"In {1 - agree.mean():.0%} of the examples no two items have the same answer, "
                 "so there is nothing to vote on. Say which part of an output is its answer, such "
-                "as a number: with --answer (answer=), or under [answer] in a task."
+                "as a number: under [answer] in a task or, for a table, with --answer (answer=)."
             )
         return replace(self, budget=None if trust_lengths else samples.budget)
 

@@ -29,14 +29,20 @@ def find_header(
     return best
 
 
-def under(
-    header: Sequence[str], cells: pl.DataFrame, skipped: int, source: str, is_escaped: bool = True
-) -> Frame:
-    """The table whose `cells`, as text, follow a header in row `skipped`."""
+def names_of(header: Sequence[str]) -> list[str]:
+    """Give each column a name of its own."""
     names: list[str] = []
     for place, cell in enumerate(header, 1):
         name = cell.strip() or f"column {place}"
         names.append(name + " " * sum(earlier.rstrip() == name for earlier in names))
+    return names
+
+
+def under(
+    header: Sequence[str], cells: pl.DataFrame, skipped: int, source: str, is_escaped: bool = True
+) -> Frame:
+    """The table whose `cells`, as text, follow a header in row `skipped`."""
+    names = names_of(header)
     data = pl.DataFrame(
         (one.fill_null("") if one.null_count() else one).alias(name)
         for one, name in zip(cells, names, strict=True)

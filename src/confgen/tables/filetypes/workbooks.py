@@ -15,10 +15,10 @@ from python_calamine import CalamineError, CellError, SheetVisibleEnum, load_wor
 from xlfmt import format_value
 
 from confgen.errors import Error
-from confgen.tables.filetypes.headers import HEADER_WITHIN, find_header, under
+from confgen.tables.filetypes.headers import HEADER_WITHIN, find_header, names_of, under
 from confgen.tables.filetypes.number_formats import formatted_cells
 from confgen.tables.filetypes.xlsx import AUTHOR
-from confgen.tables.frames import Frame, fold
+from confgen.tables.frames import Frame, Typed, fold
 
 _NUMBERS = ("step", "score", "admissible", "cost")
 _TEXTS = ("input", "output", "answer", "reference")
@@ -54,7 +54,7 @@ def _read(path: Path, expected: Collection[str]) -> Frame:
             "one, or save the one that you mean as a file of its own."
         )
     sheet, (_, skipped, header) = sheets[best[0]], found[best[0]]
-    values = sheet.to_python(False, preserve_errors=True)
+    values: list[list[Any]] = sheet.to_python(False, preserve_errors=True)
     columns = [list(map(_text, column)) for column in zip(*values, strict=True)]
     roles, stored, show = list(map(fold, header)), dict[str, str](), cache(_shown)
     if suffix in (".xls", ".ods"):
@@ -67,18 +67,33 @@ def _read(path: Path, expected: Collection[str]) -> Frame:
     else:
         for row, place, number, code, from_1904 in formatted_cells(path, sheet.name):
             is_quantity = isinstance(values[row][place], float | int)  # It is no date or time.
+            if is_quantity or not from_1904:
+                values[row][place] = number, code
             if is_quantity and roles[place] in _NUMBERS:
                 continue
             plain = f"{number:.15g}"  # Excel's precision, without the noise of its sums.
             shown = show(number, code, from_1904, is_quantity) or plain
             if not is_quantity or roles[place] in _TEXTS or _stands_for(shown, plain, stored):
                 columns[place][row] = shown
+    typed = _typed(names_of(header), [column[skipped:] for column in columns], values[skipped:])
     for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
         for column in columns[left : left + 1]:
             column[top : bottom + 1] = column[top : top + 1] * len(column[top : bottom + 1])
     cells = pl.DataFrame(columns, orient="col").slice(skipped)
     frame = under(header, cells, skipped, str(path), is_escaped=not is_ours)
-    return replace(frame, stored_numbers=stored)
+    return replace(frame, stored_numbers=stored, typed=typed)
+
+
+def _typed(names: list[str], columns: list[list[str]], rows: list[list[Any]]) -> Typed:
+    """Note what each text of a column stands for, unless it stands for different things."""
+    found: dict[tuple[str, str], Any] = {}
+    for name, texts, values in zip(names, columns, zip(*rows, strict=True), strict=False):
+        for text, value in zip(texts, values, strict=True):
+            cell = (value, "") if isinstance(value, float | int) else value
+            cell = cell if isinstance(cell, tuple) else None
+            if (first := found.setdefault((name, text), cell)) and first[:1] != (cell or ())[:1]:
+                found[name, text] = None
+    return {key: cell for key, cell in found.items() if cell}
 
 
 def _text(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Writing a table as an Excel workbook."""
 
 import io
+from functools import cache
 from pathlib import Path
 
 import polars as pl
@@ -8,6 +9,7 @@ from xlsxwriter import Workbook
 
 from confgen.errors import Error
 from confgen.files import PathLike
+from confgen.tables.frames import Typed
 
 AUTHOR = "confgen"
 _ROWS, _COLUMNS, _CHARACTERS = 1_048_575, 16_384, 32_767
@@ -21,7 +23,7 @@ class _Exact(float):
         return repr(self)
 
 
-def write_xlsx(data: pl.DataFrame, scratch: Path, path: PathLike) -> None:
+def write_xlsx(data: pl.DataFrame, scratch: Path, path: PathLike, typed: Typed) -> None:
     """Write numbers and booleans as such, and all else as text, to the stand-in for `path`."""
     if data.height > _ROWS or data.width > _COLUMNS:
         raise Error(
@@ -31,6 +33,7 @@ def write_xlsx(data: pl.DataFrame, scratch: Path, path: PathLike) -> None:
     book = Workbook(written := io.BytesIO(), {"in_memory": True})
     book.set_properties({"author": AUTHOR})
     sheet = book.add_worksheet()
+    style = cache(lambda code: book.add_format({"num_format": code}) if code else None)
     sheet.freeze_panes(1, 0)
     sheet.set_column(0, data.width - 1, 16)
     for place, column in enumerate(data):
@@ -39,8 +42,11 @@ def write_xlsx(data: pl.DataFrame, scratch: Path, path: PathLike) -> None:
         for row, text in enumerate(column.cast(pl.String), 1):
             if not text:
                 continue
-            if column.dtype == pl.Boolean:
-                sheet.write_boolean(row, place, text == "true")
+            value, code = typed.get((column.name, text), (None, ""))
+            if column.dtype == pl.Boolean or isinstance(value, bool):
+                sheet.write_boolean(row, place, text.lower() == "true")
+            elif value is not None:
+                sheet.write_number(row, place, _Exact(value), style(code))
             elif is_number and abs(number := _Exact(text)) < 1e15:  # Excel rounds longer ids.
                 sheet.write_number(row, place, number)
             elif (length := len(text.encode("utf-16-le")) // 2) > _CHARACTERS:
