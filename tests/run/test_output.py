@@ -262,3 +262,13 @@ def test_a_healthy_run_reports_no_failure_and_no_noise(run, fake):
     assert "out.csv is not written" in run.done.stdout
     assert "0.06" in run(numbers(9), task="budget = 11")["spent"].to_list()
     assert "failed" not in run.done.stdout
+
+
+def test_a_filtered_prompt_says_nothing_of_how_many_samples_a_server_takes(fake, db):
+    def script(body):
+        if "Say 0" in str(body):
+            return 400, {"error": {"message": "Blocked by the content filter"}}
+        return (400, {"error": {"message": "'n' must be 1"}}) if "n" in body else echo(body)
+
+    fake.script = script
+    assert not confgen.collect(fake_task(fake, rule={"select": "vote"}), numbers(9), db).pending

@@ -221,7 +221,9 @@ class Stage:
                 short = len(replies) + 1 if len(replies) < len(steps) else math.inf
                 self._refused_n = min(self._refused_n, refused_n, short)
                 most = int(min(self._refused_n - 1, len(self.steps)))
-                self._taken_n = min(max(self._taken_n, len(replies)), most)
+                # A filter may refuse the prompt before the server has looked at `n`.
+                taken = len(replies) * any(reply.ended != "refusal" for reply in replies)
+                self._taken_n = min(max(self._taken_n, taken), most)
             elif len(replies) != len(steps):
                 raise Unusable(
                     f"{name} was asked for {len(steps)} samples in one call and gave "

@@ -88,6 +88,8 @@ def _typed(names: list[str], columns: list[list[str]], rows: list[list[Any]]) ->
     """Note what each text of a column stands for, unless it stands for different things."""
     found: dict[tuple[str, str], Any] = {}
     for name, texts, values in zip(names, columns, zip(*rows, strict=True), strict=False):
+        if all(type(value) is str for value in values):
+            continue
         for text, value in zip(texts, values, strict=True):
             cell = (value, "") if isinstance(value, float | int) else value
             cell = cell if isinstance(cell, tuple) else None
