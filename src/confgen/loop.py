@@ -188,7 +188,10 @@ class Background:
 
     async def wind_up(self) -> None:
         """Wait a few seconds for the work to end, and cancel the rest."""
-        if tasks := set(self._tasks):
-            for late in (await asyncio.wait(tasks, timeout=GRACE))[1]:
+        with anyio.move_on_after(GRACE):
+            while self._tasks:
+                await asyncio.wait(self._tasks)
+        while self._tasks:
+            for late in self._tasks:
                 late.cancel()
-            await asyncio.wait(tasks)
+            await asyncio.wait(self._tasks)

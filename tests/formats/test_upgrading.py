@@ -189,6 +189,14 @@ def test_a_gateways_store_of_version_2_goes_on_saving(stored, fake, tmp_path):
     task = confgen.Task(model, budget=5, prompt={"passthrough": True})
     with confgen.SelfCalibrating(task, 0.8, stored("gateway-2")) as own:
         saved, now = json.loads((STORED / "gateway-status-2.json").read_text()), own.status()
-        assert now == saved
+        kept = ["id", "name", "requests", "in_full", "calls", "cost", "full_cost", "cost_saved"]
+        for before, after in zip(saved["processes"], now["processes"], strict=True):
+            assert [after[name] for name in kept] == [before[name] for name in kept]
+            assert after["history"][:-1] == [
+                {name.replace("alarms", "events"): value for name, value in point.items()}
+                for point in before["history"][:-1]
+            ]
+            assert (after["state"], after["events"]) == (before["state"], before["alarms"])
+        assert [one["examples"] for one in now["processes"]] == [50, 3]
         assert not fake.requests
-        assert not all(own("Say 7").in_full for _ in range(20))
+        assert not all(own("Say 7").in_full for _ in range(100))

@@ -117,6 +117,14 @@ class Growing:
         at_limit = block.steps >= (limit_of(self.selector, self.source) or np.inf)
         return at_limit or bool(self.selector.stop_score.stops(block, self.threshold)[0])
 
+    def peak(self) -> float:
+        """Return the highest stop score so far, or +∞ if it has had the full run."""
+        stop_score, limit = self.selector.stop_score, limit_of(self.selector, self.source)
+        if stop_score is None or len(self.scores) == limit:
+            return math.inf
+        self._caught_up()
+        return float(stop_score.peaks(self._block())[-1, 0])
+
     def finish(self) -> Selection:
         if not self.scores:
             abstains = math.isnan(self.threshold)

@@ -8,6 +8,7 @@ from typing import Any
 
 from confgen.core.data import TaskRecord
 from confgen.errors import Error
+from confgen.formats.migrations import upgraded_run
 from confgen.formats.store import Item
 from confgen.formats.store_file import LIVE, StoreFile, as_json
 
@@ -26,12 +27,12 @@ class FullRun:
     """Numbers that are equal exactly where the answers are; −1 for no answer."""
     scores: Sequence[float] = ()
     costs: Sequence[float] = ()
-    level: float | None = None
-    """That of the policy in force when it arrived, if there was one."""
-    same: bool = False
-    """Whether that policy would have returned its answer."""
     prompt_costs: Sequence[float] = ()
     """The part of each cost that samples in one request pay only once."""
+    weight: float = 1
+    """One over the chance that its request had of running in full."""
+    is_sampled: bool = True
+    """Whether it is one of the plain random sample, which was drawn without a look at it."""
 
     @classmethod
     def of(cls, items: Sequence[Item]) -> "FullRun":
@@ -113,8 +114,19 @@ class LiveStore(StoreFile):
         with self.together():
             self.db.execute(sql, (process, first, last))
 
+    def forget_before(self, process: str, examples: int, sample: int) -> None:
+        """Delete the runs before the first of the examples, unless the plain sample has them."""
+        sql = """DELETE FROM full_runs WHERE process = ? AND number < ?
+            AND (number < ? OR json_extract(run, '$.is_sampled') IS 0)"""
+        with self.together():
+            self.db.execute(sql, (process, examples, sample))
+
     def runs(self, process: str) -> Iterator[tuple[int, FullRun | None, Any]]:
-        """Yield the full runs in order of arrival, with their text if it was kept."""
+        """Yield the full runs in order, with their text if it was kept."""
         sql = "SELECT number, run, text FROM full_runs WHERE process = ? ORDER BY number"
         for number, run, text in self.db.execute(sql, (process,)):
-            yield number, run and FullRun(**json.loads(run)), text and json.loads(text)
+            yield (
+                number,
+                run and FullRun(**upgraded_run(json.loads(run))),
+                text and json.loads(text),
+            )

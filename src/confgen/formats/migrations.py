@@ -24,6 +24,10 @@ _SAMPLES_BY_MODEL = """UPDATE calls SET key = (
     SELECT json_extract(value, '$.generator.model.name') FROM meta WHERE meta.key = 'process'
 ) || ': ' || key WHERE key GLOB 'sample *'"""
 
+_EVENTS_FOR_ALARMS = """UPDATE processes SET value = replace(
+    json_remove(value, '$.before', '$.gamma'), '"alarms":', '"events":'
+) WHERE part IN ('figures', 'totals')"""
+
 
 def upgraded_policy(content: dict[str, Any]) -> dict[str, Any]:
     if (version := content.get("version")) not in (1, 2):
@@ -73,10 +77,17 @@ def _of_first_release(record: dict[str, Any]) -> dict[str, Any]:
     return record | {"outdated": [part for part, is_outdated in outdated.items() if is_outdated]}
 
 
+def upgraded_run(old: dict[str, Any]) -> dict[str, Any]:
+    """Drop a full run's test of the threshold. In version 2 all were of the plain sample."""
+    return {name: value for name, value in old.items() if name not in ("level", "same")}
+
+
 def upgrade_store(db: sqlite3.Connection, version: int, record_keys: tuple[str, ...]) -> None:
     """Change a store of version 1 or 2 in place, within the caller's transaction."""
     if version == 1:
         db.execute(_SAMPLES_BY_MODEL)
+    if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'processes'").fetchone():
+        db.execute(_EVENTS_FOR_ALARMS)
     meta = {key: json.loads(value) for key, value in db.execute("SELECT * FROM meta")}
     new: dict[str, Any] = {key: upgraded_record(meta[key]) for key in record_keys if meta.get(key)}
     if log := meta.get("log"):  # Its digest was of a form that is gone. The record is compared.

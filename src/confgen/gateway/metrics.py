@@ -15,15 +15,15 @@ _COUNTERS = {
     "full_calls": "Calls that the answered requests would have taken without confgen.",
     "cost": "Money spent, with that of full runs.",
     "full_cost": "What the answered requests would have cost without confgen.",
-    "tested": "Full runs that tested a threshold.",
-    "same": "Full runs whose answer that threshold would have returned.",
-    "alarms": "Times that calibration started again.",
+    "tested": "Early answers that were checked against their full run.",
+    "same": "Checks that found the same answer.",
+    "alarms": "Events: a change of model or of traffic, or a crash.",
 }
 _GAUGES = {
-    "saving": "1 while a threshold is in force, and 0 while it is learning.",
+    "saving": "1 once requests may stop early, and 0 while it is learning.",
     "gamma": "The share of the answers that is promised to be the full run's.",
-    "examples": "Full runs that calibrate the threshold.",
-    "agreement": "The share of those tests that were passed, since the last alarm.",
+    "examples": "Full runs by which the plan is chosen.",
+    "agreement": "The estimated share of the requests that got their full run's answer.",
     "calls_saved": "Calls saved, net of full runs.",
     "cost_saved": "Money saved, net of full runs.",
 }
@@ -35,7 +35,9 @@ class _Collector:
 
     def collect(self) -> Iterator[Metric]:
         processes = [
-            one | {"saving": one["state"] == "saving", "gamma": self.status["gamma"]}
+            one
+            | {"saving": one["state"] == "saving", "gamma": self.status["gamma"]}
+            | {"alarms": one["events"]}
             for one in self.status["processes"]
         ]
         for kind, names in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):

@@ -199,5 +199,5 @@ def _totals(figures: Figures, task: BaseTask, full_cost: float, log: Store) -> d
         items = log.items(row)
         figures.totals.add(task, items, full_cost, items[0].columns["in_full"])
     figures.totals.calls = log.count_calls()
-    unused = ("history", "agreement", "tested", "tested_lately", "same")
+    unused = ("history", "agreement", "interval", "answers", "tested", "same")
     return {name: value for name, value in figures.described().items() if name not in unused}

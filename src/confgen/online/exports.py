@@ -1,13 +1,12 @@
 """A policy, or the full runs, from the store of a task that calibrates itself."""
 
 import json
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from confgen.errors import Error, check_choice
 from confgen.files import PathLike, check_output, write_text
-from confgen.formats.live_store import LiveStore
+from confgen.formats.live_store import FullRun, LiveStore
 from confgen.formats.store_file import LIVE, SUFFIXES, StoreFile
 from confgen.tables.frames import from_columns
 from confgen.tables.writing import write
@@ -21,7 +20,7 @@ def is_live(path: Path) -> bool:
 
 
 def export_policy(path: PathLike, output: PathLike, process: str | None) -> None:
-    """Write the policy in force, even while a gateway runs. A batch's is one for new inputs."""
+    """Write a policy for new inputs, from a batch or even from a gateway that is running."""
     check_output(output, "policy", path)
     with StoreFile(path, reading=True) as store:
         policy = store.get("policy")
@@ -37,7 +36,7 @@ def export_policy(path: PathLike, output: PathLike, process: str | None) -> None
 
 
 def export_runs(path: PathLike, output: PathLike, process: str | None) -> None:
-    """Write the full runs, with one row an item. Equal answers share a number."""
+    """Write the plain sample's full runs, with one row an item. Equal answers share a number."""
     check_output(output, "table", path)
     rows: list[dict[str, Any]] = []
     with LiveStore(path, reading=True) as store:
@@ -48,9 +47,10 @@ def export_runs(path: PathLike, output: PathLike, process: str | None) -> None:
         stages = [
             name for name, size in zip(figures["stages"], sizes, strict=False) for _ in range(size)
         ]
-        # Of those after one that is still in flight, only the quick have ended.
-        for number, run, text in takewhile(lambda stored: stored[1], store.runs(key)):
-            assert run is not None
+        for number, stored, text in store.runs(key):
+            # One that is in flight counts as failed, since the quick ones end first.
+            if not (run := stored or FullRun()).is_sampled:
+                continue
             whole = run.filled(last)
             items = {"output": text["outputs"]} if text else {}
             items |= {"answer": whole.answers, "score": whole.scores}

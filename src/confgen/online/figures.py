@@ -1,17 +1,18 @@
 """What a process has answered, spent and saved, in all and over time."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from confgen.formats.live_store import FullRun
 from confgen.formats.store import Item, paid_for
 from confgen.models.calls import Calls
+from confgen.online.agreement import Agreement
 from confgen.run.execute import Answered, Outcome
 from confgen.task.base import BaseTask
 
-_POINTS, _ALARMS = 200, 20
+_POINTS, _EVENTS = 200, 20
 
 
 @dataclass
@@ -26,9 +27,9 @@ class Totals:
     """What the answered requests would have taken without confgen."""
     full_cost: float = 0
     tested: int = 0
-    """The full runs that tested a threshold."""
+    """The checks whose full run ended."""
     same: int = 0
-    alarms: int = 0
+    events: int = 0
     reached: dict[str, int] = field(default_factory=dict)
     time: float = field(default_factory=time.time)
     """Of the latest request."""
@@ -71,13 +72,18 @@ class Figures:
     """None while it is learning."""
     why: str = ""
     """Why it is learning."""
+    note: str = ""
+    """Why there is no policy to export, if more full runs would not help."""
     examples: int = 0
-    """The full runs on which the threshold is calibrated, or those so far."""
-    gamma: float = 0
-    before: tuple[int, int] = (0, 0)
-    """The totals `same` and `tested` when it last started again."""
+    """The full runs by which the plan is chosen."""
+    terms: list[float | None] = field(default_factory=list)
+    """The γ and the confidence. The promise counts from when these last changed."""
+    crashes: int = 0
+    least_chance: float = 1
+    """Of a check, so far."""
+    agreement: Agreement = field(default_factory=Agreement)
     totals: Totals = field(default_factory=Totals)
-    alarms: list[dict[str, Any]] = field(default_factory=list)
+    events: list[dict[str, Any]] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
     """Earlier totals, the further apart the older they are."""
 
@@ -95,25 +101,46 @@ class Figures:
             [stage.name for stage in task.stages if stage.name],
         )
 
-    def alarm(self, reason: str) -> None:
-        self.totals.alarms += 1
-        self.count_anew()
-        alarm = {"time": time.time(), "request": self.totals.requests, "reason": reason}
-        self.alarms = [*self.alarms[1 - _ALARMS :], alarm]
+    @classmethod
+    def stored(cls, parts: Mapping[str, Any]) -> "Figures":
+        own = {
+            "totals": Totals(**parts["totals"]),
+            "agreement": Agreement(**parts.get("agreement", {})),
+        }
+        return cls(**parts["figures"] | own)
 
-    def count_anew(self) -> None:
-        self.before = self.totals.same, self.totals.tested
+    def parts(self) -> dict[str, Any]:
+        """Split it for the store: two small parts change with every request."""
+        small = {"totals": vars(self.totals), "agreement": vars(self.agreement)}
+        return small | {"figures": vars(self) | dict.fromkeys(small)}
+
+    def add_event(self, reason: str) -> None:
+        self.totals.events += 1
+        event = {"time": time.time(), "request": self.totals.requests, "reason": reason}
+        self.events = [*self.events[1 - _EVENTS :], event]
+
+    def count_check(self, chance: float, missed: bool | None) -> None:
+        """None means that the full run failed: the requests that it stands for do not count."""
+        if missed is None:
+            self.agreement.requests -= 1 / chance
+            return
+        self.totals.tested, self.totals.same = (
+            self.totals.tested + 1,
+            self.totals.same + (not missed),
+        )
+        if missed:
+            self.agreement.add_miss(chance)
 
     def count(self, task: BaseTask, outcome: Outcome, full_cost: float = 0) -> bool:
         """Count a request, and say whether the history has grown.
 
-        `full_cost` is an estimate, for a request that did not run in full and so cannot tell.
+        `full_cost` is an estimate. Without one, a request that ran in full tells its own.
         """
         known, in_full = None, False
         if isinstance(outcome, Answered):
             in_full = bool(outcome.answer.in_full)
             run = FullRun.of(outcome.items)
-            known = run.full_cost(task.stages[-1].steps) if in_full else full_cost
+            known = run.full_cost(task.stages[-1].steps) if in_full and not full_cost else full_cost
         self.totals.add(task, outcome.items, known, in_full, outcome.calls)
         before, now = self.history[-1]["requests"] if self.history else 0, self.totals.requests
         if now - before < max(10, min(now // 50, 1000)):
@@ -131,24 +158,24 @@ class Figures:
             "state": "saving" if self.promise else "learning",
             "promise": self.promise,
             "why": self.why or None,
+            "note": self.note or None,
             "examples": self.examples,
             **self._point(),
+            "interval": self.agreement.interval(self.least_chance),
+            "answers": [],
             "currency": self.currency,
             "cost": totals.cost if self.currency else None,
             "full_cost": totals.full_cost if knows_full_cost else None,
             "calls_saved": totals.full_calls - totals.calls,
             "cost_saved": totals.full_cost - totals.cost if knows_full_cost else None,
             "reached": {stage: totals.reached.get(stage, 0) for stage in self.stages},
-            "latest_alarms": self.alarms,
+            "latest_events": self.events,
             "history": [*self.history, self._point()],
         }
 
     def _point(self) -> dict[str, Any]:
-        same, tested = self.totals.same - self.before[0], self.totals.tested - self.before[1]
-        lately = {"agreement": same / tested if tested else None, "tested_lately": tested}
-        return {
-            name: value for name, value in vars(self.totals).items() if name != "reached"
-        } | lately
+        totals = {name: value for name, value in vars(self.totals).items() if name != "reached"}
+        return totals | {"agreement": self.agreement.estimate}
 
 
 def _name(declared: dict[str, Any]) -> str:

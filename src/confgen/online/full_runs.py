@@ -3,14 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import cast
 
 from confgen.core.calibration import Calibration
 from confgen.core.data import Provenance, Samples, Strata
 from confgen.core.fitting.setting_aside import needs_fitting
 from confgen.core.guarantees import Guarantee
 from confgen.core.policy import Policy
-from confgen.core.production import Growing
 from confgen.core.rules import Rule
 from confgen.errors import Error
 from confgen.formats.live_store import FullRun
@@ -53,13 +51,15 @@ class FullRuns:
         self.rule: Rule = self._calibration(layout).rule
         self.source = Provenance(task.budget, task.budget, answer=layout.kind)
 
-    def plan(self, *, alone: bool = False, like: FullRun | None = None) -> Plan:
-        """Plan a full run: after a cascade's cheap stages, or `alone`.
+    def plan(
+        self, *, alone: bool = False, like: FullRun | None = None, rule: Rule | None = None
+    ) -> Plan:
+        """Plan a full run: after a cascade's cheap stages, or those of a fitted `rule`, or `alone`.
 
         A vote goes in rounds and ends once it is decided, which spares at most half its samples.
         It is drawn at once if, in a run `like` this one, the prompt cost more than that half.
         """
-        plan = Plan.full_run(self.rule.selector, self.source, alone=alone)
+        plan = Plan.full_run((rule or self.rule).selector, self.source, alone=alone)
         if like is None or not like.prompt_costs:
             return plan
         prompt = like.prompt_costs[-1]
@@ -86,17 +86,6 @@ class FullRuns:
         if policy.threshold == math.inf:
             raise Error("Too many full runs failed to show that less will do.")
         return replace(policy, provenance=replace(policy.provenance, shortest=self.task.budget))
-
-    def tested(self, run: FullRun, policy: Policy) -> FullRun:
-        """Mark the run with whether the policy would have returned its answer."""
-        if not run.votes:
-            return replace(run, level=policy.level)
-        own, full = (
-            sequence.holding(run.scores, run.answers).finish().indices[0]
-            for sequence in (policy.start(), cast(Growing, self.plan().sequence))
-        )
-        same = own == full or run.votes[own] == run.votes[full] >= 0
-        return replace(run, level=policy.level, same=same)
 
     def published(self, policy: Policy, served_by: Mapping[str, str]) -> Policy:
         """Return the policy as `calibrate` would have made it from a run store."""

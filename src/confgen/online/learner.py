@@ -1,254 +1,102 @@
-"""One process on live traffic: which requests run in full, and the policy for the rest.
+"""One process's decisions: where a request stops, and whether it is checked.
 
-Full runs count in order of arrival, and calibrate only at numbers that are fixed in advance. Hard
-requests end last, so "those that have ended" would be a biased set.
+It has no lock, clock or store, so a simulation runs the very code that serves requests.
 """
 
 import math
 import random
-import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
-from confgen.core.data import Array
-from confgen.core.guarantees import Guarantee
-from confgen.core.policy import Policy
-from confgen.errors import Error, Unreachable
-from confgen.formats.live_store import FullRun, LiveStore
-from confgen.formats.store_file import as_json
-from confgen.models.calls import Account
-from confgen.models.served import ServedModels
-from confgen.online import alarms
-from confgen.online.figures import Figures, Totals
-from confgen.online.full_runs import FullRuns
-from confgen.run.execute import LOGGER, Outcome
+import numpy as np
 
-SHARE, _SHARE_IN_DOUBT = 0.02, 0.5
-_FEWEST, _RAMP, _WINDOW = 50, 0.1, 20
+from confgen.core.rules import Rule
+from confgen.formats.live_store import FullRun
+from confgen.online.credit import Credit
+from confgen.online.examples import Examples
+from confgen.online.plans import Plans, cheapest_plans
 
-
-@dataclass(frozen=True)
-class InForce:
-    policy: Policy
-    promise: str
-    calls: Array
-    """Those that it makes on its calibration examples."""
-    full_cost: float
+SHARE = 0.02
+"""The least chance of a check."""
+FIRST_EXAMPLES = 49
+_RESERVE, _MOST_RESERVE = 1.1, 4
+_GAIN, _LOW, _OFF = 0.27, -1.1, -0.27
+_CARE = 0.017
+_STAKE, _SR = 0.45, 0.6
 
 
-@dataclass(frozen=True)
-class Ticket:
-    """What was decided when a request arrived."""
+class Route(NamedTuple):
+    """What is decided when a request arrives, without a look at it."""
 
-    restarts: int
-    """How often the process had started again."""
-    in_force: InForce | None
-    number: int | None = None
-    """Its place among the full runs, if it is one."""
-    stretch: alarms.Stretch | None = None
+    threshold: float | None
+    """None if it goes straight to the full run."""
+    coin: float
+    """It is checked if this is below its chance, which never depends on it."""
+    floor: float
+    """The least that this chance can be."""
 
-
-@dataclass
-class Shared:
-    """What all of a store's processes share."""
-
-    guarantee: Guarantee
-    write: Callable[[Callable[[LiveStore], None]], object]
-    """Has the store changed later, in order. No request waits for that, or fails with it."""
-    defer: Callable[[Callable[[], None]], object]
-    """Runs work later, one piece after another."""
-    share: float = SHARE
-
-    def __post_init__(self) -> None:
-        self.lock, self.rng = threading.RLock(), random.Random()
-        # With n + 1 a multiple of 1 / (1 − γ), nothing is overshot.
-        one_miss = 1 / (1 - self.guarantee.gamma)
-        self.step = math.ceil(math.ceil(_FEWEST / one_miss) * one_miss)
-        self.window = _WINDOW * (1 + self.guarantee.has_margin) * self.step - 1
-
-
-def figures_of(stored: Mapping[str, Any]) -> Figures:
-    return Figures(**stored["figures"] | {"totals": Totals(**stored["totals"])})
+    @property
+    def is_sampled(self) -> bool:
+        """Whether it runs in full whatever happens, as one of a plain random sample."""
+        return self.coin < self.floor
 
 
 class Learner:
-    runs: list[tuple[int, FullRun]]
-    """By number: the full runs that have ended, as have all before them."""
-    open: dict[int, FullRun | None]
-    forgotten: int
-    """How many have left the window."""
-    calibrated_at: int
-    in_force: InForce | None
-    published: Policy | None
-    stretch: alarms.Stretch | None
-    has_doubts = False
-    is_retired = False
-    """Whether it has given up its place, so that a review that is still waiting saves nothing."""
-
     def __init__(
-        self, key: str, full_runs: FullRuns, shared: Shared, stored: Mapping[str, Any] | None
+        self, credit: Credit, examples: Examples, share: float, rng: random.Random
     ) -> None:
-        self.key, self.full_runs, self.shared = key, full_runs, shared
-        self.figures = figures_of(stored) if stored else Figures.of(full_runs.task)
-        self.served_by: dict[str, str] = dict(stored["served_by"]) if stored else {}
-        models = ServedModels(self.served_by, lambda _: self.save(), self.start_again)
-        self.account = Account(models=models)
-        if self.figures.gamma != (gamma := float(shared.guarantee.gamma)):
-            self.figures.gamma = gamma
-            self.figures.count_anew()
-        self.restarts = self.numbered = 0
-        self._clear()
-        self.forgotten = stored["forgotten"] if stored else 0
-        for number, run, _ in stored["runs"] if stored else ():
-            self.numbered = number
-            self.runs.append((number, run or FullRun()))
-            if run is None:
-                # The program ended during it. Of later ones only the quick ended, so none counts.
-                self._forget(number, math.inf)
-                self._keep(number, FullRun())
-                break
-        self.save()
+        self.credit, self.examples, self.share, self.rng = credit, examples, share, rng
+        self.plans: Plans | None = None
+        self.requests = 0
+        self._due = FIRST_EXAMPLES
 
-    def admit(self) -> Ticket:
-        """Decide whether a request runs in full, without a look at it."""
-        with self.shared.lock:
-            in_force, shared = self.in_force, self.shared
-            # More examples save less and less, so their share falls as their number grows.
-            share = max(shared.share, _RAMP * shared.step / max(self.calibrated_at, 1))
-            share = max(share, _SHARE_IN_DOUBT * self.has_doubts)
-            if in_force and shared.rng.random() >= share:
-                self.stretch = self.stretch or alarms.Stretch(in_force.calls)
-                if self.stretch.begun == alarms.STRETCH:
-                    self.stretch = alarms.Stretch(in_force.calls, self.stretch.ended)
-                self.stretch.begun += 1
-                return Ticket(self.restarts, in_force, stretch=self.stretch)
-            self.numbered += 1
-            self.open[self.numbered] = None
-            self._keep(self.numbered, None)
-            return Ticket(self.restarts, in_force, self.numbered)
+    def route(self) -> Route:
+        """Choose a plan that misses a little less than α while credit is short, and else more."""
+        credit, coin = self.credit, self.rng.random()
+        self.requests += 1
+        if self.plans is None:
+            return Route(math.inf, coin, 1)
+        earned = credit.alpha * credit.requests
+        reserve = min(
+            _RESERVE * self.plans.check_price * math.sqrt(earned + 1), _MOST_RESERVE / self.share
+        )
+        surplus = _OFF + _GAIN * self.plans.check_price * (credit.room / reserve - 1)
+        threshold, direct = self.plans.at(credit.alpha * math.exp(min(max(surplus, _LOW), 1)))
+        floor = max(self.share, 1 / (1 + earned))
+        return Route(None if self.rng.random() < direct else threshold, coin, floor)
 
-    def stopped(self, ticket: Ticket, calls: int | None) -> None:
-        """Note the calls of a request that did not run in full; None if one of them failed."""
-        with self.shared.lock:
-            if ticket.stretch and calls is None:
-                ticket.stretch.begun -= 1  # An outage says nothing of how hard the traffic is.
-            elif ticket.stretch and calls is not None and ticket.restarts == self.restarts:
-                self._start_again_if(ticket.stretch.shift(calls))
+    def stop_early(self, route: Route, stop_score: float) -> float | None:
+        """Count a request that would stop early. If it is to be checked, return the chance it had.
 
-    def ran(self, ticket: Ticket, run: FullRun | None, text: Any = None) -> None:
-        """A full run has ended. None if no call returned, so that no policy could have answered."""
-        if run and ticket.in_force:
-            run = self.full_runs.tested(run, ticket.in_force.policy)
-        with self.shared.lock:
-            if ticket.restarts != self.restarts or (number := ticket.number) is None:
-                return
-            if run is None:
-                del self.open[number]
-            else:
-                self.open[number] = run
-                self.figures.totals.tested += run.level is not None
-                self.figures.totals.same += run.same
-            while self.open and (first := self.open[earliest := next(iter(self.open))]):
-                self.runs.append((earliest, first))
-                del self.open[earliest]
-            if run is None:
-                self._forget(number, number)
-            else:
-                self._keep(number, run, text)
-        self.shared.defer(self.review)
+        The caller must then settle it with the credit.
+        """
+        credit = self.credit
+        credit.earn()
+        risk = self.plans.risk(stop_score) / credit.alpha if self.plans else 1
+        stake = min(_STAKE * risk**-_SR, 1)
+        chance = max(route.floor, credit.least_chance(stake), min(_CARE * math.sqrt(risk), 1))
+        if route.coin >= chance:
+            return None
+        credit.hold(chance)
+        return chance
 
-    def count(self, outcome: Outcome, full_cost: float = 0) -> None:
-        with self.shared.lock:
-            if self.figures.count(self.full_runs.task, outcome, full_cost):
-                self.save()
-            else:
-                self._save(totals=vars(self.figures.totals))
+    def add(self, run: FullRun) -> None:
+        self.examples.add(run, self.requests)
 
-    def review(self) -> None:
-        """Audit, and calibrate if that is due. It holds the lock only briefly."""
-        with self.shared.lock:
-            restarts, runs = self.restarts, [run for _, run in self.runs]
-            count, step = self.forgotten + len(runs), self.shared.step
-            due = (count + 1) // step * step - 1
-            window = runs[: max(due - self.forgotten, 0)][-self.shared.window :]
-        fallen, is_due = alarms.fall(runs), bool(window) and due > self.calibrated_at
-        found = self._calibrated(window) if is_due and not fallen else None
-        with self.shared.lock:
-            if self.is_retired or restarts != self.restarts or self._start_again_if(fallen):
-                return
-            self.has_doubts = alarms.is_doubtful(runs, self.figures.gamma)
-            if found:
-                self._install(found, due, len(window))
-            if not self.in_force:
-                self.figures.examples = len(self.runs)
-            if found or not self.in_force:
-                self.save()
+    def fade(self) -> None:
+        """Let new examples soon outweigh the old ones, since something is known to have changed."""
+        self.examples.fade(FIRST_EXAMPLES)
+        self._due, self._since = self.examples.count + 10, self.examples.count
 
-    def start_again(self, reason: str) -> None:
-        with self.shared.lock:
-            LOGGER.warning("%s Calibration starts again.", reason)
-            self.restarts += 1
-            self._clear()
-            self.figures.alarm(reason)
-            self._forget(0, math.inf)
-            self.save()
+    _since = 0
 
-    def save(self) -> None:
-        with self.shared.lock:
-            self._save(
-                figures=vars(self.figures) | {"totals": None},
-                totals=vars(self.figures.totals),
-                served_by=self.served_by,
-                forgotten=self.forgotten,
-                policy=self.published and self.published.described(),
-            )
-
-    def _save(self, **parts: Any) -> None:
-        texts = {name: as_json(value) for name, value in parts.items()}
-        self.shared.write(lambda store: store.save(self.key, texts))
-
-    def _keep(self, number: int, run: FullRun | None, text: Any = None) -> None:
-        self.shared.write(lambda store: store.keep(self.key, number, run, text))
-
-    def _forget(self, first: float, last: float) -> None:
-        self.shared.write(lambda store: store.forget(self.key, first, last))
-
-    def _clear(self) -> None:
-        self.runs, self.open, self.forgotten, self.calibrated_at = [], {}, 0, 0
-        self.in_force = self.published = self.stretch = None
-        self.figures.promise, self.figures.examples = None, 0
-        self.figures.why = f"The first threshold takes {self.shared.step - 1:,} full runs."
-
-    def _start_again_if(self, reason: str | None) -> bool:
-        if reason:
-            self.start_again(reason)
-        return bool(reason)
-
-    def _calibrated(self, window: list[FullRun]) -> InForce | str:
-        """The policy, or why there is none."""
-        samples = self.full_runs.samples(window)
-        try:
-            policy = self.full_runs.calibrated(samples, self.shared.guarantee)
-        except Unreachable as error:
-            return f"The promise takes {error.examples_needed or 'more'} full runs, or a few more."
-        except Error as error:
-            return str(error)
-        whole = samples.take(samples.lengths == samples.budget)
-        prices = [self.full_runs.cost(run) for run in window if run.votes]
-        promise = self.full_runs.published(policy, {}).promise
-        return InForce(policy, promise, policy.apply(whole).used, sum(prices) / len(prices))
-
-    def _install(self, found: InForce | str, due: int, size: int) -> None:
-        self.calibrated_at, self.stretch, figures = due, None, self.figures
-        if isinstance(found, str):
-            self.in_force, self.published, figures.promise, figures.why = None, None, None, found
-        else:
-            self.in_force, figures.promise, figures.why = found, found.promise, ""
-            self.published = self.full_runs.published(found.policy, self.served_by)
-        figures.examples = size
-        if stale := self.runs[: due - self.forgotten - size]:
-            del self.runs[: len(stale)]
-            self.forgotten += len(stale)
-            self._forget(0, stale[-1][0])
-            self.save()
+    def refit(self, rule: Rule) -> Callable[[], Plans] | None:
+        """Return the work of finding new plans, if that is due. It may run on another thread."""
+        if (count := self.examples.count) < self._due:
+            return None
+        self._due = count + max(min(count - self._since, self.examples.size) // 12, 10)
+        alpha = self.credit.alpha
+        samples, weights = self.examples.weighted(self.requests, alpha)
+        draws = np.random.default_rng(self.rng.getrandbits(64)).random(len(samples))
+        return partial(cheapest_plans, rule, samples, weights, draws, alpha, self.share)

@@ -1,0 +1,55 @@
+"""A process's latest full runs as arrays, each weighted by the requests that it stands for."""
+
+import numpy as np
+
+from confgen.core.data import Array, Samples
+from confgen.core.data.columns import Given
+from confgen.formats.live_store import FullRun
+
+_MOST_ITEMS, _FEWEST, _MOST = 60_000, 500, 4000
+_CHEAP = 0.01
+"""Without prices, an earlier stage's sample is taken to cost this share of the last stage's."""
+_FADING_MISSES = 400
+"""An example fades by a factor of e over the requests that earn this much credit."""
+
+
+class Examples:
+    """A ring of a fixed size, so that memory stays flat."""
+
+    def __init__(self, last: range, stages: list[str | None]) -> None:
+        self.size = min(max(_MOST_ITEMS // last.stop, _FEWEST), _MOST)
+        self.count = 0
+        """How many were ever added."""
+        self._last, self._stages = last, np.array(stages, object)
+        self._unpriced = [_CHEAP] * last.start + [1] * len(last)
+        self._items = np.zeros((self.size, 4, last.stop))
+        self._weights, self._requests = np.zeros((2, self.size))
+
+    def __len__(self) -> int:
+        return min(self.count, self.size)
+
+    def add(self, run: FullRun, request: int) -> None:
+        """Add a run that has items. `request` is how many requests there have been."""
+        whole, row = run.filled(self._last), self.count % self.size
+        costs = whole.costs if any(whole.costs) else self._unpriced
+        self._items[row] = whole.votes, whole.scores, costs, whole.prompt_costs
+        self._weights[row], self._requests[row] = run.weight, request
+        self.count += 1
+
+    def fade(self, total: float) -> None:
+        """Let all the examples so far stand for at most so many requests."""
+        self._weights *= min(total / (self._weights.sum() or 1), 1)
+
+    def weighted(self, request: int, alpha: float) -> tuple[Samples, Array]:
+        """Copy the examples, with weights that fade with later requests and later examples."""
+        n = len(self)
+        votes, scores, costs, prompt_costs = (self._items[:n, part].flatten() for part in range(4))
+        columns = {"cost": costs}
+        if prompt_costs.any():
+            columns |= {"prompt_cost": prompt_costs, "stage": np.tile(self._stages, n)}
+        lengths = np.full(n, self._last.stop)
+        samples = Samples.from_flat(scores, None, lengths, columns=Given(columns)).costed_by(None)
+        vars(samples)["answers"] = votes.astype(np.int64)
+        later = (self.count - 1 - np.arange(n)) % self.size
+        age = (request - self._requests[:n]) * alpha / _FADING_MISSES + 2 * later / self.size
+        return samples, self._weights[:n] * np.exp(age.min() - age)

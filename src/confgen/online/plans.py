@@ -1,0 +1,125 @@
+"""The cheapest way to answer at each rate of misses, by weighted examples. It sets only the cost.
+
+A plan stops at a threshold, and may send a random share of the requests straight to the full run.
+That covers a cheap stage whose score decides, a random mix, and the last stage alone.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from confgen.core.curves.step_functions import StepFunctions, step_functions
+from confgen.core.data import Array, Block, Samples
+from confgen.core.rules import Rule, spent, spent_in_rounds
+
+_STEP = 2**0.25
+"""From each rate that has a plan to the next."""
+_LOWEST = 1 / 4
+_WORTH_MIXING = 0.97
+_MP = 40
+_BANDS = (0.1, 0.3, 0.6)
+"""Where to split the requests that stop early, from the least sure up."""
+
+
+class Choice(NamedTuple):
+    threshold: float
+    direct: float
+    """The share of the requests that go straight to the full run."""
+
+
+@dataclass(frozen=True)
+class Plans:
+    rule: Rule
+    rates: list[float]
+    choices: list[Choice]
+    """For each of the ascending rates of misses."""
+    edges: list[float]
+    risks: list[float]
+    """How often a request misses whose stop score lies below, between or above those edges."""
+    full_cost: float
+    cost: float
+    check_price: float
+
+    def at(self, rate: float) -> Choice:
+        return self.choices[min(bisect_left(self.rates, rate / _STEP**0.5), len(self.rates) - 1)]
+
+    def risk(self, stop_score: float) -> float:
+        return self.risks[bisect_right(self.edges, stop_score)]
+
+
+def cheapest_plans(
+    rule: Rule, samples: Samples, weights: Array, draws: Array, alpha: float, checked: float
+) -> Plans:
+    """Find the plans. `checked` is about the share of the early answers that will be checked."""
+    everyone, shares = np.arange(len(samples)), weights / weights.sum()
+    block, selector = Block(samples, everyone, samples.budget, draws), rule.selector
+    curves = step_functions(block, rule, None, sizes=True)
+    rates = alpha * _LOWEST * _STEP ** np.arange(math.log(1 / (alpha * _LOWEST), _STEP) + 1)
+    thresholds, misses = _thresholds(curves, weights, rates)
+    thresholds, misses = np.append(thresholds, np.inf), np.append(misses, 0)
+    distinct, places = np.unique(thresholds, return_inverse=True)
+    rows = np.array([(curves.start <= at).sum(axis=0) - 1 for at in distinct])
+    used = np.broadcast_to(curves.used, curves.start.shape)[rows, everyone]
+    own = spent_in_rounds(samples, selector, everyone, used, distinct[:, None], draws)
+    alone = spent(samples, selector.generates(samples.budget, in_full=True), everyone, at_once=True)
+    assert own is not None
+    assert alone is not None
+    costs, full_cost = (own @ shares)[places], float(alone @ shares)
+    direct_cost = min(full_cost, costs[-1])
+    costs += checked * (costs[-1] - costs)
+    choices = []
+    for place, rate in enumerate(rates):
+        direct = 1 - rate / np.maximum(misses, rate)
+        mixed = direct * direct_cost + (1 - direct) * costs
+        best = int(mixed.argmin()) if mixed.min() < _WORTH_MIXING * costs[place] else place
+        share = 1.0 if mixed[best] >= direct_cost else float(direct[best])
+        choices.append(Choice(float(thresholds[best]), share))
+    usual = choices[int(np.abs(rates - alpha).argmin())].threshold
+    slope = (costs[0] - costs[min(12, len(costs) - 1)]) / math.log(8)
+    price = math.sqrt(min(max((costs[-1] - costs[8]) / max(slope, 1e-300), 2), _MP))
+    bands = _bands(curves, rule, weights, usual, alpha)
+    return Plans(
+        rule,
+        rates.tolist(),
+        choices,
+        *bands,
+        full_cost,
+        min(costs[8], direct_cost) / full_cost,
+        price,
+    )
+
+
+def _thresholds(curves: StepFunctions, weights: Array, rates: Array) -> tuple[Array, Array]:
+    """For each rate, find the lowest threshold from which the weighted misses stay within it."""
+    gains = np.diff(curves.low, axis=0) * weights
+    starts, gains = curves.start[1:][gains != 0], gains[gains != 0]
+    starts, places = np.unique(starts, return_inverse=True)
+    # All steps at one λ take effect together, and at the highest no example misses.
+    missed = np.append(np.bincount(places, gains)[::-1].cumsum()[::-1], 0)
+    shares = np.maximum.accumulate(missed[::-1])[::-1] / weights.sum()
+    first = np.searchsorted(-shares, -rates)
+    return np.append(-np.inf, starts)[first], shares[first]
+
+
+def _bands(
+    curves: StepFunctions, rule: Rule, weights: Array, threshold: float, alpha: float
+) -> tuple[list[float], list[float]]:
+    """Estimate how often early answers miss, in bands of their stop score."""
+    assert rule.selector.stop_score is not None
+    everyone, peaks = curves.block.examples, rule.selector.stop_score.peaks(curves.block)
+    rows = (curves.start <= threshold).sum(axis=0) - 1
+    scores, missed = peaks[rows, everyone], 1 - curves.low[rows, everyone]
+    if not (early := np.isfinite(scores) & (rows < curves.block.steps - 1)).any():
+        return [], [alpha]
+    scores, missed, weights = scores[early], missed[early], weights[early]
+    edges = np.quantile(scores, _BANDS, weights=weights, method="inverted_cdf")
+    bands, prior = np.searchsorted(edges, scores, "right"), weights.max()
+    totals, misses = (
+        np.bincount(bands, part, len(edges) + 1) for part in (weights, weights * missed)
+    )
+    # One unseen miss is shared among the bands, and a less sure band is never taken to be safer.
+    risks = (misses + prior / len(totals)) / (totals + prior / (len(totals) * alpha))
+    return edges.tolist(), np.maximum.accumulate(risks[::-1])[::-1].tolist()
