@@ -22,9 +22,8 @@ import numpy as np
 from aiohttp import web
 from tables import markdown, public_table
 
-STEADY, HARDER = "gsm8k_4omini", "mathqa_gpt35"
-GAMMA, BUDGET, SEEDS, AT_ONCE = 0.98, 40, 15, 16
-REQUESTS, AFTERWARDS, LONG = 20_000, 4_000, 100_000
+STEADY, GAMMA, BUDGET, AT_ONCE = "gsm8k_4omini", 0.98, 40, 16
+REQUESTS, LONG = 20_000, 60_000
 
 
 @cache
@@ -96,52 +95,20 @@ async def replay(address, name, tag, count):
             return found, (await response.json())["processes"][0]
 
 
-def measure(seed):
-    with gateway() as (_, address, _):
-        steady, before = asyncio.run(replay(address, STEADY, seed, REQUESTS))
-        harder, after = asyncio.run(replay(address, HARDER, seed, AFTERWARDS))
-    noticed = after["latest_alarms"][before["alarms"]]["request"] - REQUESTS
-    return [
-        BUDGET / steady[:, 1].mean(),
-        steady[:, 0].mean(),
-        before["in_full"],
-        before["alarms"],
-        noticed,
-        harder[:noticed, 0].mean(),
-        harder[noticed:, 0].mean(),
-        BUDGET / harder[noticed:, 1].mean(),
-    ]
-
-
-def lasting():
-    lines = [["requests", "the gateway's memory", "its store", "median / slowest request"]]
+def sections(docs):
+    header = ["requests", "agreement: true / shown", "times fewer calls", "memory", "store"]
+    lines, found = [[*header, "median / slowest request"]], []
     with gateway() as (pid, address, store):
         for done in range(REQUESTS, LONG + 1, REQUESTS):
-            took = 1000 * asyncio.run(replay(address, STEADY, f"long{done}", REQUESTS))[0][:, 2]
+            latest, status = asyncio.run(replay(address, STEADY, f"long{done}", REQUESTS))
+            found.append(latest)
+            (same, calls, _), took = np.vstack(found).mean(axis=0), 1000 * latest[:, 2]
             memory = int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+            rates = f"{same:.3f} / {status['agreement']:.3f}", f"{BUDGET / calls:.1f}"
             sizes = f"{memory / 1000:.0f} MB", f"{store.stat().st_size / 1e6:.1f} MB"
-            lines.append([f"{done:,}", *sizes, f"{np.median(took):.0f} / {took.max():.0f} ms"])
-    return markdown(lines)
-
-
-def sections(docs):
-    rows = np.array([measure(seed) for seed in range(SEEDS)]).T
-    names = {
-        "times fewer calls than the full vote, net": ".1f",
-        "the full vote's answer": ".4f",
-        "full runs": ".0f",
-        "false alarms": ".1f",
-        "after the switch: requests until it notices": ".0f",
-        "the full vote's answer until then": ".3f",
-        "the full vote's answer from then on": ".3f",
-        "times fewer calls from then on": ".1f",
-    }
-    lines = [
-        [name, *(format(one, form) for one in (row.mean(), row.min(), row.max()))]
-        for (name, form), row in zip(names.items(), rows, strict=True)
-    ]
-    header = [f"over {SEEDS} runs", "mean", "least", "most"]
-    return {"traffic": markdown([header, *lines]), "lasting": lasting()}
+            times = f"{np.median(took):.0f} / {took.max():.0f} ms"
+            lines.append([f"{done:,}", *rates, *sizes, times])
+    return {"lasting": markdown(lines)}
 
 
 if __name__ == "__main__":

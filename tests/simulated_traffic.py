@@ -58,6 +58,7 @@ class Result:
     cost: list = field(default_factory=list)
     full_cost: list = field(default_factory=list)
     checks: int = 0
+    learner: Learner | None = None
 
     @property
     def agreement(self):
@@ -163,4 +164,5 @@ def simulate(
         else:
             note(row, cost, missed, works)
         arrive(now)
+    result.learner = learner
     return result

@@ -251,6 +251,8 @@ def test_the_status_page(gateway, browser):
         page.wait_for_selector("svg .curve")
         assert page.locator(".state").all_inner_texts() == ["saving", "learning"]
         assert page.locator("h1").last.inner_text().startswith(markup)
+        assert "less 100 in all" in page.inner_text(".promise")
+        assert "% to 100.0%, from" in page.inner_text("main")
         assert "in place of $" in page.inner_text("main")
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
         assert all(url.startswith(address) for url in loaded)

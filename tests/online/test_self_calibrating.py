@@ -41,7 +41,9 @@ def warmed(task, db, count=400, gamma=0.8, **options):
 
 
 def cascade(large, small=lambda _: confgen.Reply("a", -1)):
-    return confgen.Task(stage=[{"model": small}, {"model": {"function": large, "name": "large", "concurrency": 9}}])
+    return confgen.Task(
+        stage=[{"model": small}, {"model": {"function": large, "name": "large", "concurrency": 9}}]
+    )
 
 
 def by_question(messages):
@@ -252,7 +254,10 @@ def test_harder_traffic_is_an_event(db):
         return "a" if messages[0]["content"] == "Q" else str(luck.randrange(2))
 
     luck = random.Random(0)
-    with warmed(confgen.Task(model, budget=9), db, 400, 0.9, share=0.9) as own:
+    with warmed(confgen.Task(model, budget=9), db, 100, 0.9) as own:
+        next_coins(own, lambda: 0)
+        for _ in range(300):
+            own("Q")
         assert not status(own)["events"]
         for _ in range(400):
             own("hard")
@@ -280,7 +285,7 @@ def test_only_the_plain_sample_is_exported(db, cli):
         return confgen.Reply("a", -1 if messages[0]["content"] == "Q" else -9)
 
     with warmed(cascade(by_question, small), db, 100, 0.95) as model:
-        next_coins(model, lambda: 0.999)
+        next_coins(model, lambda: 0.021)
         for _ in range(200):
             model("b")
         assert status(model)["examples"] > 150
@@ -392,7 +397,7 @@ def test_a_full_run_that_fails_part_way_counts_at_its_worst(db):
         return "a"
 
     made = []
-    with confgen.SelfCalibrating(confgen.Task(model, budget=5), 0.98, db, share=1) as own:
+    with confgen.SelfCalibrating(confgen.Task(model, budget=5), 0.98, db, share=0.9999) as own:
         with pytest.raises(RuntimeError):
             own("bad")
         for _ in range(49):

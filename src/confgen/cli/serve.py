@@ -25,11 +25,11 @@ def serve(
         Option(metavar="P", help="For a task: the least share that runs in full. [default: 0.02]"),
     ] = None,
     keep_text: Annotated[
-        bool, Option("--keep-text", help="For a task: store the full runs' inputs and outputs.")
+        bool, Option("--keep-text", help="For a task: store a random sample's text.")
     ] = False,
     max_processes: Annotated[
         int | None,
-        Option(min=1, metavar="N", help="With passthrough: how many to calibrate. [default: 32]"),
+        Option(min=1, metavar="N", help="With passthrough: how many learn apart. [default: 32]"),
     ] = None,
     task: o.TaskFile = None,
     base_url: o.BaseUrl = None,
@@ -72,7 +72,7 @@ def serve(
                 load_task(file), gamma, store, keep_text=keep_text, **given
             )
             stack.enter_context(model)
-            said = model.policy.promise if model.policy else "It is learning, and runs in full."
+            said = model.promise
             said += f" Its calibration is kept in {store}."
         else:
             policy = confgen.load(file)

@@ -44,7 +44,7 @@ def selecting_app(current: Callable[[], Policy | None]) -> FastAPI:
     @app.post("/v1/select")
     async def select(given: Scores) -> dict[str, Any]:
         if (policy := current()) is None:
-            raise Error("There is no threshold yet: the gateway is still learning.")
+            raise Error("There is no fixed policy yet: the gateway has too few full runs.")
         whole = given.complete or policy.selector.stop_score is None
         picked = (policy.select if whole else policy.step)(
             given.scores, given.outputs, group=given.group, weight=given.weight, key=given.key
@@ -75,8 +75,7 @@ def gateway_app(model: FixedPolicy | SelfCalibrating) -> FastAPI:
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:
         listed = {"id": task.stage.settings.name, "object": "model", "created": 0}
-        promise = model.policy and model.policy.promise
-        own = {"owned_by": "confgen", "confgen": {"promise": promise}}
+        own = {"owned_by": "confgen", "confgen": {"promise": model.promise}}
         return {"object": "list", "data": [listed | own]}
 
     @app.post("/v1/chat/completions")

@@ -7,6 +7,7 @@ history.replaceState(null, "", location.pathname);
 
 const count = (value) => value.toLocaleString("en-US");
 const percent = (value, digits = 1) => `${(100 * value).toFixed(digits)}%`;
+const between = (interval) => interval.map((value) => percent(value)).join(" to ");
 const money = (value, currency) =>
   value.toLocaleString("en-US", { style: "currency", currency, ...(Math.abs(value) < 1 && { maximumSignificantDigits: 2 }) });
 const moment = (seconds, options) => new Date(1000 * seconds).toLocaleString([], options);
@@ -37,8 +38,8 @@ function tiles(one, gamma) {
       : one.cost !== null && tile("Money spent", inMoney(one.cost)),
     isCascade ? tile("Calls", count(one.calls), `in place of ${count(one.full_calls)} to the last stage`)
       : tile("Calls saved, net", count(one.calls_saved), saved(one.calls, one.full_calls, count)),
-    tile("Agreement", one.tested_lately ? percent(one.agreement) : "–",
-      one.tested_lately ? `on ${count(one.tested_lately)} full runs${one.alarms ? " since the alarm" : ""}; the target is ${+(100 * gamma).toFixed(3)}%` : "no threshold was tested yet"),
+    tile("Agreement, estimated", one.interval ? percent(one.agreement) : "–",
+      one.interval ? `${between(one.interval)}, from ${count(one.tested)} checks; the target is ${+(100 * gamma).toFixed(3)}%` : "no estimate yet"),
     tile("Requests", count(one.requests), `${count(one.in_full)} ran in full${unanswered}`));
 }
 
@@ -57,7 +58,7 @@ function plot(title, points, [low, high], mark, one) {
         label(percent(value, 0), LEFT - 6, y(value) + 4, "end"),
       ]),
       line("mark", `M${LEFT} ${y(mark)}H${WIDTH}`),
-      ...one.latest_alarms.filter(({ time }) => time >= from).map(({ time }) => line("alarm", `M${x(Math.min(time, to))} 0V${y(low)}`)),
+      ...one.latest_events.filter(({ time }) => time >= from).map(({ time }) => line("event", `M${x(Math.min(time, to))} 0V${y(low)}`)),
       line("curve", points.map(([time, value], place) =>
         value === null ? "" : `${(points[place - 1]?.[1] ?? null) === null ? "M" : "L"}${x(time)} ${y(value)}`).join("")),
       label(moment(from, when), LEFT, HEIGHT - 4, "start"),
@@ -74,13 +75,13 @@ function plots(one, gamma) {
     spending.push([now.time, (now[spent] - before[spent]) / (now[full] - before[full])]);
     before = now;
   }
-  const agreement = one.history.map((now) => [now.time, now.tested_lately >= 20 ? now.agreement : null]);
+  const agreement = one.history.map((now) => [now.time, now.agreement]);
   const known = agreement.map(([, value]) => value).filter((value) => value !== null);
   const highest = Math.ceil(5 * Math.max(1, ...spending.map(([, value]) => value))) / 5;
   const lowest = Math.floor(25 * Math.min(gamma - 0.01, ...known)) / 25;
   return [
     spending.length > 1 && plot(`${spent === "cost" ? "Cost" : "Calls"}, as a share of the full run's`, spending, [0, highest], 1, one),
-    known.length > 1 && plot("Running agreement, and its target", agreement, [lowest, 1], gamma, one),
+    known.length > 1 && plot("Estimated agreement so far, and its target", agreement, [lowest, 1], gamma, one),
   ];
 }
 
@@ -95,13 +96,16 @@ function card(one, gamma) {
     ...plots(one, gamma),
     list("Stages reached", "stages", stages.map(([name, value]) =>
       [element("span", {}, name), element("progress", { value }), element("span", {}, percent(value))])),
-    list("Alarms, after which it started again", "alarms", one.latest_alarms.slice(-5).reverse().map(({ time, request, reason }) =>
+    list("Agreement, by the full run's answer", "answers", one.answers.map(({ answer, requests, agreement, interval }) =>
+      [element("bdi", {}, answer ?? "(a rare answer)"), element("small", {}, `about ${count(requests)} requests`),
+        element("span", { class: interval[1] < gamma ? "low" : "" }, percent(agreement)), element("small", {}, between(interval))])),
+    list("Events", "events", one.latest_events.slice(-5).reverse().map(({ time, request, reason }) =>
       [element("time", {}, `${moment(time)}, at request ${count(request)}`), reason])),
   ].filter(Boolean);
   return element("section", {},
     element("h1", {}, element("span", {}, one.name), element("span", { class: `state ${one.state}` }, one.state)),
-    element("p", { class: "promise" }, one.promise ?? `Every request gets the full run's answer. ${one.why}`,
-      one.id !== "other" && ` It has ${count(one.examples)} examples${one.promise ? "" : " so far"}.`),
+    element("p", { class: "promise" }, one.promise ?? `Every request gets the full run's answer. ${one.why}`),
+    one.note && element("p", { class: "promise" }, `There is no policy to export. ${one.note}`),
     tiles(one, gamma),
     below.length > 0 && element("div", { class: "plots" }, ...below));
 }

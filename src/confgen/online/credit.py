@@ -39,8 +39,8 @@ class Credit:
         sure = f"with {100 * self.confidence:g}% confidence" if self.confidence else "on average"
         return (
             f"Whatever the traffic, {sure} at least {100 * (1 - self.alpha):g}% of the requests, "
-            f"less {OVERDRAFT * (1 + crashes):,} in all, get the answer of their own full run: "
-            f"{full_run}."
+            f"less {OVERDRAFT * (1 + crashes):,} in all, get the answer of their own full run"
+            f"{full_run and ': '}{full_run}."
         )
 
     @property

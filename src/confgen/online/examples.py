@@ -7,6 +7,7 @@ from confgen.core.data.columns import Given
 from confgen.formats.live_store import FullRun
 
 _MOST_ITEMS, _FEWEST, _MOST = 60_000, 500, 4000
+_ORDERS, _MOST_ORDERS = 2, 8
 _CHEAP = 0.01
 """Without prices, an earlier stage's sample is taken to cost this share of the last stage's."""
 _FADING_MISSES = 400
@@ -40,16 +41,30 @@ class Examples:
         """Let all the examples so far stand for at most so many requests."""
         self._weights *= min(total / (self._weights.sum() or 1), 1)
 
-    def weighted(self, request: int, alpha: float) -> tuple[Samples, Array]:
-        """Copy the examples, with weights that fade with later requests and later examples."""
-        n = len(self)
-        votes, scores, costs, prompt_costs = (self._items[:n, part].flatten() for part in range(4))
+    def weighted(
+        self, request: int, alpha: float, shuffle: np.random.Generator | None
+    ) -> tuple[Samples, Array]:
+        """Copy the examples, with weights that fade with later requests and later examples.
+
+        A vote's samples could have come in any order. With `shuffle`, each example is taken in
+        several, since misses are too rare to be counted well in one.
+        """
+        rows = np.arange(len(self))
+        if shuffle:
+            rows = np.tile(rows, min(_ORDERS * self.size // len(self), _MOST_ORDERS))
+        n = len(rows)
+        votes, scores, costs, prompt_costs = (self._items[rows, part] for part in range(4))
+        if shuffle:
+            undrawn = np.logical_and.accumulate(votes[:, ::-1] < 0, axis=1)[:, ::-1]
+            keys = shuffle.random(votes.shape) + undrawn
+            votes = np.take_along_axis(votes, keys.argsort(axis=1), axis=1)
+        votes, scores, costs, prompt_costs = map(np.ravel, (votes, scores, costs, prompt_costs))
         columns = {"cost": costs}
         if prompt_costs.any():
             columns |= {"prompt_cost": prompt_costs, "stage": np.tile(self._stages, n)}
         lengths = np.full(n, self._last.stop)
         samples = Samples.from_flat(scores, None, lengths, columns=Given(columns)).costed_by(None)
         vars(samples)["answers"] = votes.astype(np.int64)
-        later = (self.count - 1 - np.arange(n)) % self.size
-        age = (request - self._requests[:n]) * alpha / _FADING_MISSES + 2 * later / self.size
-        return samples, self._weights[:n] * np.exp(age.min() - age)
+        later = (self.count - 1 - rows) % self.size
+        age = (request - self._requests[rows]) * alpha / _FADING_MISSES + 2 * later / self.size
+        return samples, self._weights[rows] * np.exp(age.min() - age)

@@ -28,6 +28,7 @@ class FixedPolicy:
             raise Error(f"A task of kind {task.kind!r} cannot be served as a chat model.")
         self.task, self.runner, self.share = task, runner, share
         self.policy: Policy | None = runner.policy
+        self.promise = runner.policy.promise
         self._figures, self._running = Figures.of(task), loop.Background()
         self._figures.promise, self._figures.examples = runner.promise, runner.policy.n
         self._log = StoreThread(runner.open_log(log)) if log else None

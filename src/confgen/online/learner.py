@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from confgen.core.rules import Rule
+from confgen.core.rules import Rule, Vote
 from confgen.formats.live_store import FullRun
 from confgen.online.credit import Credit
 from confgen.online.examples import Examples
@@ -20,10 +20,15 @@ from confgen.online.plans import Plans, cheapest_plans
 SHARE = 0.02
 """The least chance of a check."""
 FIRST_EXAMPLES = 49
-_RESERVE, _MOST_RESERVE = 1.1, 4
-_GAIN, _LOW, _OFF = 0.27, -1.1, -0.27
-_CARE = 0.017
-_STAKE, _SR = 0.45, 0.6
+# The rest set only the cost. They were chosen by simulation, on the benchmarks' steady traffic.
+_RESERVE, _MOST_RESERVE, _MOST_CREDIT = 1.3, 4, 3
+"""The credit to aim at: a factor; at most so many missed checks; and the most that is kept."""
+_GAIN, _AT_RESERVE, _LOWEST, _HIGHEST = 0.22, -0.2, -1.1, 1
+"""The log of a plan's rate of misses over α: its slope in the credit, and three values."""
+_STAKE, _STAKE_POWER = 0.5, -0.6
+"""The share of the credit that one check may risk, and how that falls as a miss gets likelier."""
+_CARE = 0.02
+"""The least chance of a check for a request that misses at the rate α."""
 
 
 class Route(NamedTuple):
@@ -49,7 +54,7 @@ class Learner:
         self.credit, self.examples, self.share, self.rng = credit, examples, share, rng
         self.plans: Plans | None = None
         self.requests = 0
-        self._due = FIRST_EXAMPLES
+        self._due, self._since = FIRST_EXAMPLES, 0
 
     def route(self) -> Route:
         """Choose a plan that misses a little less than α while credit is short, and else more."""
@@ -57,12 +62,14 @@ class Learner:
         self.requests += 1
         if self.plans is None:
             return Route(math.inf, coin, 1)
-        earned = credit.alpha * credit.requests
-        reserve = min(
-            _RESERVE * self.plans.check_price * math.sqrt(earned + 1), _MOST_RESERVE / self.share
-        )
-        surplus = _OFF + _GAIN * self.plans.check_price * (credit.room / reserve - 1)
-        threshold, direct = self.plans.at(credit.alpha * math.exp(min(max(surplus, _LOW), 1)))
+        earned, price = credit.alpha * credit.requests, self.plans.check_price
+        most = _MOST_RESERVE / min(self.share, SHARE)
+        # A long easy spell must not pay for a long bad one.
+        credit.balance = min(credit.balance, _MOST_CREDIT * most)
+        reserve = min(_RESERVE * price * math.sqrt(earned + 1), most)
+        level = _AT_RESERVE + _GAIN * price * (credit.room / reserve - 1)
+        rate = credit.alpha * math.exp(min(max(level, _LOWEST), _HIGHEST))
+        threshold, direct = self.plans.at(rate)
         floor = max(self.share, 1 / (1 + earned))
         return Route(None if self.rng.random() < direct else threshold, coin, floor)
 
@@ -73,8 +80,9 @@ class Learner:
         """
         credit = self.credit
         credit.earn()
+        # Checks go where the misses are, which steadies the credit and the plan.
         risk = self.plans.risk(stop_score) / credit.alpha if self.plans else 1
-        stake = min(_STAKE * risk**-_SR, 1)
+        stake = min(_STAKE * risk**_STAKE_POWER, 1)
         chance = max(route.floor, credit.least_chance(stake), min(_CARE * math.sqrt(risk), 1))
         if route.coin >= chance:
             return None
@@ -89,14 +97,15 @@ class Learner:
         self.examples.fade(FIRST_EXAMPLES)
         self._due, self._since = self.examples.count + 10, self.examples.count
 
-    _since = 0
-
     def refit(self, rule: Rule) -> Callable[[], Plans] | None:
         """Return the work of finding new plans, if that is due. It may run on another thread."""
         if (count := self.examples.count) < self._due:
             return None
         self._due = count + max(min(count - self._since, self.examples.size) // 12, 10)
         alpha = self.credit.alpha
-        samples, weights = self.examples.weighted(self.requests, alpha)
-        draws = np.random.default_rng(self.rng.getrandbits(64)).random(len(samples))
+        rng = np.random.default_rng(self.rng.getrandbits(64))
+        samples, weights = self.examples.weighted(
+            self.requests, alpha, rng if isinstance(rule.selector, Vote) else None
+        )
+        draws = rng.random(len(samples))
         return partial(cheapest_plans, rule, samples, weights, draws, alpha, self.share)

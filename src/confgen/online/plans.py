@@ -19,7 +19,7 @@ _STEP = 2**0.25
 """From each rate that has a plan to the next."""
 _LOWEST = 1 / 4
 _WORTH_MIXING = 0.97
-_MP = 40
+_CHECK_PRICES = 2, 40
 _BANDS = (0.1, 0.3, 0.6)
 """Where to split the requests that stop early, from the least sure up."""
 
@@ -41,7 +41,9 @@ class Plans:
     """How often a request misses whose stop score lies below, between or above those edges."""
     full_cost: float
     cost: float
+    """That of the plan which misses at the rate α, as a share of `full_cost`."""
     check_price: float
+    """How dear a check is beside missing a little less. The dearer, the more credit is kept."""
 
     def at(self, rate: float) -> Choice:
         return self.choices[min(bisect_left(self.rates, rate / _STEP**0.5), len(self.rates) - 1)]
@@ -77,19 +79,12 @@ def cheapest_plans(
         best = int(mixed.argmin()) if mixed.min() < _WORTH_MIXING * costs[place] else place
         share = 1.0 if mixed[best] >= direct_cost else float(direct[best])
         choices.append(Choice(float(thresholds[best]), share))
-    usual = choices[int(np.abs(rates - alpha).argmin())].threshold
-    slope = (costs[0] - costs[min(12, len(costs) - 1)]) / math.log(8)
-    price = math.sqrt(min(max((costs[-1] - costs[8]) / max(slope, 1e-300), 2), _MP))
-    bands = _bands(curves, rule, weights, usual, alpha)
-    return Plans(
-        rule,
-        rates.tolist(),
-        choices,
-        *bands,
-        full_cost,
-        min(costs[8], direct_cost) / full_cost,
-        price,
-    )
+    usual, double = (int(np.abs(rates - rate).argmin()) for rate in (alpha, 2 * alpha))
+    slope = (costs[0] - costs[double]) / math.log(rates[double] / rates[0])
+    price = np.clip((costs[-1] - costs[usual]) / max(slope, 1e-12 * full_cost), *_CHECK_PRICES)
+    bands = _bands(curves, rule, weights, choices[usual].threshold, alpha)
+    cost = float(min(costs[usual], direct_cost)) / full_cost
+    return Plans(rule, rates.tolist(), choices, *bands, full_cost, cost, math.sqrt(price))
 
 
 def _thresholds(curves: StepFunctions, weights: Array, rates: Array) -> tuple[Array, Array]:

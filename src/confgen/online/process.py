@@ -50,6 +50,9 @@ class Shared:
     """Has the store changed later, in order. No request waits for that, or fails with it."""
     running: loop.Background = field(default_factory=loop.Background)
 
+    def opening(self) -> Credit:
+        return Credit.opening(float(self.guarantee.gamma), self.confidence)
+
 
 @dataclass
 class _Request:
@@ -123,7 +126,7 @@ class Process:
 
     def close(self) -> None:
         """Store the credit for the next program. Any check that is still in flight is a miss."""
-        credit, self.learner.credit = self.learner.credit, self._opening()
+        credit, self.learner.credit = self.learner.credit, self.shared.opening()
         self._save()
         self._write(credit={"balance": credit.balance - credit.held, "requests": credit.requests})
 
@@ -291,20 +294,17 @@ class Process:
         LOGGER.warning("%s", reason)
         self.figures.add_event(reason)
 
-    def _opening(self) -> Credit:
-        return Credit.opening(float(self.shared.guarantee.gamma), self.shared.confidence)
-
     def _credit(self, stored: Mapping[str, Any]) -> Credit:
         """Go on with the stored credit, which is there only after an orderly end."""
         figures, terms = self.figures, [float(self.shared.guarantee.gamma), self.shared.confidence]
         if figures.terms != terms:
             figures.terms, figures.crashes, figures.agreement = terms, 0, Agreement()
         elif stored.get("credit"):
-            return replace(self._opening(), **stored["credit"])
+            return replace(self.shared.opening(), **stored["credit"])
         else:
             figures.crashes += 1
             self._event("The program was killed, or not closed. Its credit starts again.")
-        return self._opening()
+        return self.shared.opening()
 
     def _show_state(self) -> None:
         figures, credit = self.figures, self.learner.credit

@@ -128,6 +128,11 @@ class SelfCalibrating:
     __call__ = loop.blocking_form(acall)
 
     @property
+    def promise(self) -> str:
+        """The sentence that holds for each process. `status` allows for any crashes too."""
+        return self._shared.opening().promise("", 0)
+
+    @property
     def policy(self) -> Policy | None:
         """A fixed policy for the busiest process, calibrated on a random sample of its inputs.
 
