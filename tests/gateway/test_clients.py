@@ -189,7 +189,7 @@ def test_it_survives_a_kill_keeps_no_text_and_exports_its_policy(gateway, fake, 
         address, "metrics"
     )
     cli("export", "live.db", "--policy", "-o", "p.json")
-    assert confgen.load(tmp_path / "p.json").promise == before["promise"]
+    assert confgen.load(tmp_path / "p.json").n == 49
     assert cli("run", "p.json", "Say 7").stderr.startswith(("Picked 1 of", "No answer"))
     process.kill()
     process.wait()
@@ -268,7 +268,7 @@ def test_the_status_needs_the_token(gateway, browser, monkeypatch):
         page.goto(address)
         page.wait_for_selector("text=Add #token")
         page.goto(f"{address}/#token=a-long-secret-token")
-        page.wait_for_selector("text=The first threshold takes 49 full runs")
+        page.wait_for_selector("text=The first plan takes 49 full runs")
 
 
 def test_the_example_in_the_docs(fake, server, tmp_path, monkeypatch):

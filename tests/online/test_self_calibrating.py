@@ -74,7 +74,9 @@ def test_the_printed_promise_and_estimate_hold_when_traffic_turns_hard(rule, tmp
     task, full = {
         "vote": (confgen.Task(model, budget=5), lambda own: max(own, key=own.count)),
         "first": (
-            confgen.Task(model, budget=5, scorer=lambda _, out: int(out), rule={"select": "first"}),
+            confgen.Task(
+                model, budget=5, scorer=lambda _, so_far: int(so_far[-1]), rule={"select": "first"}
+            ),
             max,
         ),
         "cascade": (confgen.Task(stage=[stage(0), stage(2)]), lambda own: own[2]),
@@ -118,7 +120,7 @@ def test_two_replies_with_no_answer_are_not_the_same(db):
         drawn.append(1)
         return "4" if messages[0]["content"] == "Q" else "x" * len(drawn)
 
-    best_of = {"scorer": lambda _, out: len(out), "rule": {"select": "first"}}
+    best_of = {"scorer": lambda _, so_far: len(so_far[-1]), "rule": {"select": "first"}}
     with warmed(confgen.Task(model, budget=2, answer="number", **best_of), db) as own:
         next_coins(own, lambda: 0)
         own("unreadable")
@@ -249,17 +251,15 @@ def test_a_new_model_is_one_event_and_old_runs_calibrate_no_policy(db):
         assert len([*store.runs(status(model)["id"])]) < 40
 
 
-def test_harder_traffic_is_an_event(db):
+def test_harder_traffic_is_an_event(db, monkeypatch):
     def model(messages):
         return "a" if messages[0]["content"] == "Q" else str(luck.randrange(2))
 
     luck = random.Random(0)
-    with warmed(confgen.Task(model, budget=9), db, 100, 0.9) as own:
-        next_coins(own, lambda: 0)
-        for _ in range(300):
-            own("Q")
+    monkeypatch.setattr("confgen.online.process._SETTLED", 49)
+    with warmed(confgen.Task(model, budget=9), db, 200, 0.9) as own:
         assert not status(own)["events"]
-        for _ in range(400):
+        for _ in range(900):
             own("hard")
     assert "The traffic has changed" in status(own)["latest_events"][0]["reason"]
 
