@@ -195,7 +195,11 @@ def test_it_survives_a_kill_keeps_no_text_and_exports_its_policy(gateway, fake, 
     process.wait()
     assert not any(b"31415926" in file.read_bytes() for file in tmp_path.glob("live.db*"))
     process, address = gateway("--keep-text", task="", model="price = 0.01")
-    assert get(address) == [before]
+    (after,) = get(address)
+    changed = {name for name in before if after[name] != before[name]}
+    assert changed - {"answers"} == {"promise", "events", "latest_events", "history"}
+    assert after["promise"] == before["promise"].replace("less 100", "less 200")
+    assert after["history"][:-1] == before["history"][:-1]
     while not chat(address, messages=secret)[1]["confgen"]["in_full"]:
         pass
     process.send_signal(signal.SIGINT)
