@@ -242,13 +242,16 @@ def test_a_new_model_is_one_event_and_old_runs_calibrate_no_policy(db):
 
     with warmed(confgen.Task({"function": reply, "name": "m"}, budget=3), db) as model:
         assert model.policy
-        names.append("two")
+        names[0], coins = "two", [0] * 49
+        next_coins(model, lambda: coins.pop() if coins else 0.021 + 0.979 * random.random())
+        assert all(model("Q").in_full for _ in range(49))
+        names.append("one")
         assert sum(model("Q").in_full for _ in range(200)) < 40
     (event,) = status(model)["latest_events"]
     assert "was 'one', and is now 'two'" in event["reason"]
     assert model.policy is None
     with LiveStore(db, reading=True) as store:
-        assert len([*store.runs(status(model)["id"])]) < 40
+        assert len([run for _, run, _ in store.runs(status(model)["id"]) if run.is_sampled]) == 48
 
 
 def test_harder_traffic_is_an_event(db, monkeypatch):
@@ -256,12 +259,12 @@ def test_harder_traffic_is_an_event(db, monkeypatch):
         return "a" if messages[0]["content"] == "Q" else str(luck.randrange(2))
 
     luck = random.Random(0)
-    monkeypatch.setattr("confgen.online.process._SETTLED", 49)
-    with warmed(confgen.Task(model, budget=9), db, 200, 0.9) as own:
+    monkeypatch.setattr("confgen.online.process._STRETCH", 200)
+    with warmed(confgen.Task(model, budget=9), db, 600, 0.9) as own:
         assert not status(own)["events"]
-        for _ in range(900):
+        for _ in range(600):
             own("hard")
-    assert "The traffic has changed" in status(own)["latest_events"][0]["reason"]
+    assert "may have got harder" in status(own)["latest_events"][0]["reason"]
 
 
 def test_a_vote_whose_answers_never_repeat_is_its_first_sample(db):

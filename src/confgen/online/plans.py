@@ -40,8 +40,6 @@ class Plans:
     risks: list[float]
     """How often a request misses whose stop score lies below, between or above those edges."""
     full_cost: float
-    cost: float
-    """That of the plan which misses at the rate α, as a share of `full_cost`."""
     check_price: float
     """How dear a check is beside missing a little less. The dearer, the more credit is kept."""
 
@@ -83,8 +81,7 @@ def cheapest_plans(
     slope = (costs[0] - costs[double]) / math.log(rates[double] / rates[0])
     price = np.clip((costs[-1] - costs[usual]) / max(slope, 1e-12 * full_cost), *_CHECK_PRICES)
     bands = _bands(curves, rule, weights, choices[usual].threshold, alpha)
-    cost = float(min(costs[usual], direct_cost)) / full_cost
-    return Plans(rule, rates.tolist(), choices, *bands, full_cost, cost, math.sqrt(price))
+    return Plans(rule, rates.tolist(), choices, *bands, full_cost, math.sqrt(price))
 
 
 def _thresholds(curves: StepFunctions, weights: Array, rates: Array) -> tuple[Array, Array]:

@@ -4,8 +4,10 @@ import asyncio
 import math
 import random
 import secrets
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 from confgen import loop
@@ -34,8 +36,8 @@ from confgen.task.task import Task
 OTHER = "other"
 """The key of the process that all requests beyond the limit share."""
 _MOST_MODELS = 100
-_SETTLED, _SHIFT = 300, 1.7
-"""After so many examples, a change of the plan's cost by this factor is an event."""
+_STRETCH, _RISE = 1000, 1.7
+"""It is an event if so many requests cost this many times as much as those before them."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class Process:
         self.learner = Learner(self._credit(stored), examples, shared.share, random.Random())
         self._sample, self._by_answer = PlainSample(shared.guarantee), ByAnswer(shared.keep_text)
         self._rule, self._latest = self.full_runs.rule, FullRun()
-        self._numbered, self._usual_cost, self._is_reviewing = 0, 0.0, False
+        self._numbered, self._is_reviewing = 0, False
+        self._spending = deque[tuple[float, float]](maxlen=3)
         self._served_by: dict[str, str] = dict(stored.get("served_by", {}))
         self._models = set(self._served_by.items())
         watched = ServedModels(self._served_by, self._note_models, self._model_changed)
@@ -152,7 +155,8 @@ class Process:
             else:
                 chance = self.learner.stop_early(route, stop_score)
                 self.figures.least_chance = min(self.figures.least_chance, route.floor)
-        if route.is_sampled and not (plan.in_full or first.fell_back):
+        is_whole = first.answer.in_full and not any("skipped" in one.columns for one in first.items)
+        if route.is_sampled and not (is_whole or first.fell_back):
             return await self._check(request, first, chance)
         if chance:
             return await asyncio.shield(
@@ -215,6 +219,8 @@ class Process:
             self._save()
         else:
             self._write(totals=vars(self.figures.totals), agreement=vars(self.figures.agreement))
+        if self.figures.totals.requests % _STRETCH == 0:
+            self._note_spending()
         return outcome
 
     def _keep(self, number: int, run: FullRun | None, text: Any = None) -> None:
@@ -265,16 +271,21 @@ class Process:
 
     def _follow(self, plans: Plans) -> None:
         self.learner.plans, examples = plans, self.learner.examples
-        if examples.count >= _SETTLED:
-            shift = plans.cost / (self._usual_cost or plans.cost or 1)
-            if is_shift := not 1 / _SHIFT < shift < _SHIFT:
-                self._event(f"The traffic has changed. It now takes {shift:.1f} times as much.")
-            if is_shift or not self._usual_cost:
-                self._usual_cost = plans.cost
         oldest = self._numbered - examples.size, next(iter(self._sample.runs), self._numbered)
         self.shared.write(lambda store: store.forget_before(self.key, *oldest))
         self._show_state()
         self._save()
+
+    def _note_spending(self) -> None:
+        totals = self.figures.totals
+        now = (totals.cost, totals.full_cost) if totals.cost else (totals.calls, totals.full_calls)
+        self._spending.append(now)
+        shares = [(b[0] - a[0]) / (b[1] - a[1]) for a, b in pairwise(self._spending) if b[1] > a[1]]
+        if len(shares) == 2 and shares[1] > _RISE * shares[0] > 0:
+            self._event(
+                f"The latest {_STRETCH:,} requests cost {shares[1] / shares[0]:.1f} times as much "
+                "as those before. The traffic may have got harder."
+            )
 
     def _note_models(self, served_by: dict[str, str]) -> None:
         self._models.update(served_by.items())
