@@ -6,7 +6,8 @@ There is no HTTP, so that there is time for many seeds: one run's agreement vari
 import random
 import sys
 import timeit
-from functools import cache
+from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -120,7 +121,10 @@ def sections(docs):
     soon, errors, passed = [], [], []
     for name in TRAFFIC:
         seeds = STEADY_SEEDS if name.endswith("steady") else SEEDS
-        found = np.array([measure(name, seed) for seed in range(FIRST_SEED, FIRST_SEED + seeds)])
+        with get_context("spawn").Pool() as pool:
+            found = np.array(
+                pool.map(partial(measure, name), range(FIRST_SEED, FIRST_SEED + seeds), 1)
+            )
         means = np.nanmean(found, axis=0)
         lines.append([name, *(f"{same:.3f} / **{1 / cost:.3g}**" for same, cost, *_ in means)])
         errors.append((found[:SEEDS, :, 0].std(axis=0, ddof=1) / SEEDS**0.5).max())

@@ -68,7 +68,7 @@ def listening(*command):
 def gateway():
     with tempfile.TemporaryDirectory() as folder, listening(__file__) as (_, address):
         task, store = Path(folder, "task.toml"), Path(folder, "live.db")
-        model = f'name = "recorded"\nbase_url = "{address}/v1"\nbatch = {BUDGET}'
+        model = f'name = "recorded"\nbase_url = "{address}/v1"\nbatch = {BUDGET}\nprice = 0.001'
         task.write_text(f"budget = {BUDGET}\n[model]\n{model}")
         serve = f"-m confgen serve {task} --gamma {GAMMA} --store {store} --port 0"
         with listening(*serve.split()) as (pid, address):

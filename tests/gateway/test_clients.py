@@ -97,7 +97,7 @@ def test_the_openai_client(gateway, fake):
             client.chat.completions.parse(**ask, response_format=City).choices[0].message.parsed
             == city
         )
-        assert len(fake.requests) - before == 3
+        assert len(fake.requests) - before == 5
         with client.responses.stream(model="large", input="2?", text_format=City) as stream:
             deltas = [one.delta for one in stream if one.type == "response.output_text.delta"]
             assert (
@@ -198,7 +198,7 @@ def test_it_survives_a_kill_keeps_no_text_and_exports_its_policy(gateway, fake, 
     (after,) = get(address)
     changed = {name for name in before if after[name] != before[name]}
     assert changed - {"answers"} == {"promise", "events", "latest_events", "history"}
-    assert after["promise"] == before["promise"].replace("less 100", "less 200")
+    assert after["promise"] == before["promise"].replace("of 100", "of 200")
     assert after["history"][:-1] == before["history"][:-1]
     while not chat(address, messages=secret)[1]["confgen"]["in_full"]:
         pass
@@ -255,7 +255,7 @@ def test_the_status_page(gateway, browser):
         page.wait_for_selector("svg .curve")
         assert page.locator(".state").all_inner_texts() == ["saving", "learning"]
         assert page.locator("h1").last.inner_text().startswith(markup)
-        assert "less 100 in all" in page.inner_text(".promise")
+        assert "allowance of 100" in page.inner_text(".promise")
         assert "% to 100.0%, from" in page.inner_text("main")
         assert "in place of $" in page.inner_text("main")
         assert page.evaluate("document.documentElement.scrollWidth") <= 380

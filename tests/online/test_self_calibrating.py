@@ -90,7 +90,7 @@ def test_the_printed_promise_and_estimate_hold_when_traffic_turns_hard(rule, tmp
         same = [one.outputs[0] == full(answers(q)) for one, q in zip(got, questions, strict=True)]
         assert all(is_same for one, is_same in zip(got, same, strict=True) if one.in_full)
         assert sum(not one.in_full for one in got) > 100
-        assert "on average at least 85% of the requests, less 100 in all" in status(own)["promise"]
+        assert "on average at least 85% of the requests get" in status(own)["promise"]
         return np.mean(same), status(own)["agreement"]
 
     drawn = {}
@@ -215,7 +215,7 @@ def test_the_credit_outlasts_an_orderly_end_but_not_a_crash(db, tmp_path):
             shutil.copy(f"{db}{end}", f"{killed}{end}")
     with confgen.SelfCalibrating(task, 0.8, killed) as model:
         assert credit(model).balance == 0
-        assert "less 200 in all" in status(model)["promise"]
+        assert "allowance of 200" in status(model)["promise"]
         assert "killed" in status(model)["latest_events"][0]["reason"]
         assert not all(model("Q").in_full for _ in range(60))
     with confgen.SelfCalibrating(task, 0.9, killed, confidence=0.95) as model:
@@ -421,4 +421,35 @@ def test_the_last_stage_answers_alone_if_an_earlier_one_fails(db, fault):
         answer = model("long")
     assert (answer.outputs, answer.in_full) == (("large",), True)
     figures = status(model)
-    assert (figures["examples"], figures["unanswered"], figures["reached"]["small"]) == (0, 0, 0)
+    assert (figures["examples"], figures["unanswered"], figures["reached"]["small"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("price", [{"input": 2, "output": 8}, None])
+def test_a_vote_on_a_long_prompt_costs_no_more_than_one_request(fake, db, price):
+    def reply(body):
+        n = body.get("n", 1)
+        bill.append(2 * 1000 + 8 * 2 * n)
+        said = [{"message": {"content": luck.choice("aaaaaaaaab")}} for _ in range(n)]
+        usage = {"prompt_tokens": 1000, "completion_tokens": 2 * n}
+        return 200, {"choices": said, "usage": usage}
+
+    async def main():
+        async with confgen.SelfCalibrating(confgen.Task(model, budget=20), 0.9, db) as own:
+            for _ in range(6):
+                await asyncio.gather(*(own.acall("Q") for _ in range(50)))
+
+    fake.script, bill, luck = reply, [], random.Random(0)
+    model = {"name": "fake", "base_url": fake.url} | ({"price": price} if price else {})
+    asyncio.run(main())
+    assert sum(bill) <= 1.03 * 300 * (2 * 1000 + 8 * 2 * 20)
+
+
+def test_a_cheap_stage_that_never_works_is_only_probed(db):
+    def small(_):
+        asked.append(1)
+        raise confgen.CallFailed("no scores")
+
+    asked = []
+    with warmed(cascade(by_question, small), db, 300) as model:
+        assert "An earlier stage failed" in status(model)["note"]
+    assert len(asked) < 120

@@ -105,7 +105,7 @@ function card(one, gamma) {
   return element("section", {},
     element("h1", {}, element("span", {}, one.name), element("span", { class: `state ${one.state}` }, one.state)),
     element("p", { class: "promise" }, one.promise ?? `Every request gets the full run's answer. ${one.why}`),
-    one.note && element("p", { class: "promise" }, `There is no policy to export. ${one.note}`),
+    one.note && element("p", { class: "promise" }, one.note),
     tiles(one, gamma),
     below.length > 0 && element("div", { class: "plots" }, ...below));
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 from scipy.special import gammaincinv
 
-_MOST_ANSWERS, _SHOWN, _LONGEST_NAME = 200, 12, 60
+_MOST_ANSWERS, _SHOWN, _LONGEST_NAME = 200, 12, 160
 _INPUTS_TO_LIST, _INPUTS_TO_NAME = 2, 5
 """An answer that so many different inputs share is no one user's own text."""
 
@@ -17,6 +17,8 @@ class Agreement:
     requests: float = 0
     misses: float = 0
     variance: float = 0
+    least_chance: float = 1
+    """Of a check, among the requests that went unchecked."""
 
     def add_miss(self, chance: float) -> None:
         self.misses += (1 - chance) / chance

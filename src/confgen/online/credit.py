@@ -38,10 +38,10 @@ class Credit:
         """Word the promise. Each crash may have lost the checks in flight."""
         sure = f"with {100 * self.confidence:g}% confidence" if self.confidence else "on average"
         return (
-            f"Whatever the traffic, {sure} at least {100 * (1 - self.alpha):g}% of the requests, "
-            f"less {OVERDRAFT * (1 + crashes):,} in all, get the answer of their own full run"
-            f"{full_run and ': '}{full_run}."
-        )
+            f"Whatever the traffic, {sure} at least {100 * (1 - self.alpha):g}% of the requests "
+            "get the answer of their own full run, with a one-time allowance of "
+            f"{OVERDRAFT * (1 + crashes):,} requests."
+        ) + (full_run and f" The full run is {full_run}.")
 
     @property
     def lead_in(self) -> int:

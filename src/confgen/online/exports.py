@@ -55,7 +55,9 @@ def export_runs(path: PathLike, output: PathLike, process: str | None) -> None:
             items = {"output": text["outputs"]} if text else {}
             items |= {"answer": whole.answers, "score": whole.scores}
             items |= {"cost": whole.costs} if figures["currency"] else {}
-            items |= {"prompt_cost": whole.prompt_costs} if run.prompt_costs else {}
+            items |= (
+                {"prompt_cost": whole.prompt_costs} if run.prompt_costs and "cost" in items else {}
+            )
             items |= {"stage": stages} if stages else {}
             own = {"input": text["input"]} if text else {}
             for step in range(len(whole.votes)):

@@ -73,14 +73,12 @@ class Figures:
     why: str = ""
     """Why it is learning."""
     note: str = ""
-    """Why there is no policy to export, if more full runs would not help."""
+    """What is amiss, that more requests would not cure."""
     examples: int = 0
     """The full runs by which the plan is chosen."""
     terms: list[float | None] = field(default_factory=list)
     """The γ and the confidence. The promise counts from when these last changed."""
     crashes: int = 0
-    least_chance: float = 1
-    """Of a check, so far."""
     agreement: Agreement = field(default_factory=Agreement)
     totals: Totals = field(default_factory=Totals)
     events: list[dict[str, Any]] = field(default_factory=list)
@@ -161,7 +159,7 @@ class Figures:
             "note": self.note or None,
             "examples": self.examples,
             **self._point(),
-            "interval": self.agreement.interval(self.least_chance),
+            "interval": self.agreement.interval(self.agreement.least_chance),
             "answers": [],
             "currency": self.currency,
             "cost": totals.cost if self.currency else None,

@@ -69,8 +69,10 @@ class Learner:
         reserve = min(_RESERVE * price * math.sqrt(earned + 1), most)
         level = _AT_RESERVE + _GAIN * price * (credit.room / reserve - 1)
         rate = credit.alpha * math.exp(min(max(level, _LOWEST), _HIGHEST))
-        threshold, direct = self.plans.at(rate)
+        threshold, direct, break_even = self.plans.at(rate)
         floor = max(self.share, 1 / (1 + earned))
+        if max(floor, credit.least_chance(_STAKE)) > break_even:
+            direct = 1
         return Route(None if self.rng.random() < direct else threshold, coin, floor)
 
     def stop_early(self, route: Route, stop_score: float) -> float | None:

@@ -18,7 +18,8 @@ from confgen.core.rules import Rule, spent, spent_in_rounds
 _STEP = 2**0.25
 """From each rate that has a plan to the next."""
 _LOWEST = 1 / 4
-_WORTH_MIXING = 0.97
+_WORTHWHILE = 0.97
+"""A plan must cost less than this share of a simpler one."""
 _CHECK_PRICES = 2, 40
 _BANDS = (0.1, 0.3, 0.6)
 """Where to split the requests that stop early, from the least sure up."""
@@ -28,6 +29,8 @@ class Choice(NamedTuple):
     threshold: float
     direct: float
     """The share of the requests that go straight to the full run."""
+    break_even: float
+    """If more than this share of the early answers is checked, the full run alone is cheaper."""
 
 
 @dataclass(frozen=True)
@@ -69,17 +72,20 @@ def cheapest_plans(
     assert alone is not None
     costs, full_cost = (own @ shares)[places], float(alone @ shares)
     direct_cost = min(full_cost, costs[-1])
-    costs += checked * (costs[-1] - costs)
+    checking = np.clip(costs[-1] - costs, 1e-12 * full_cost, direct_cost)
+    break_even = (_WORTHWHILE * direct_cost - costs) / checking
+    costs += checked * checking
     choices = []
     for place, rate in enumerate(rates):
         direct = 1 - rate / np.maximum(misses, rate)
         mixed = direct * direct_cost + (1 - direct) * costs
-        best = int(mixed.argmin()) if mixed.min() < _WORTH_MIXING * costs[place] else place
-        share = 1.0 if mixed[best] >= direct_cost else float(direct[best])
-        choices.append(Choice(float(thresholds[best]), share))
+        best = int(mixed.argmin()) if mixed.min() < _WORTHWHILE * costs[place] else place
+        choices.append(
+            Choice(float(thresholds[best]), float(direct[best]), float(break_even[best]))
+        )
     usual, double = (int(np.abs(rates - rate).argmin()) for rate in (alpha, 2 * alpha))
     slope = (costs[0] - costs[double]) / math.log(rates[double] / rates[0])
-    price = np.clip((costs[-1] - costs[usual]) / max(slope, 1e-12 * full_cost), *_CHECK_PRICES)
+    price = np.clip(checking[usual] / max(slope, 1e-12 * full_cost), *_CHECK_PRICES)
     bands = _bands(curves, rule, weights, choices[usual].threshold, alpha)
     return Plans(rule, rates.tolist(), choices, *bands, full_cost, math.sqrt(price))
 

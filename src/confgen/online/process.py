@@ -36,6 +36,8 @@ from confgen.task.task import Task
 OTHER = "other"
 """The key of the process that all requests beyond the limit share."""
 _MOST_MODELS = 100
+_REPLY_TOKEN = 4
+"""Its usual price, in tokens of the prompt."""
 _STRETCH, _RISE = 1000, 1.7
 """It is an event if so many requests cost this many times as much as those before them."""
 
@@ -134,7 +136,7 @@ class Process:
         self._write(credit={"balance": credit.balance - credit.held, "requests": credit.requests})
 
     def described(self) -> dict[str, Any]:
-        answers = self._by_answer.described(self.figures.least_chance)
+        answers = self._by_answer.described(self.figures.agreement.least_chance)
         return self.figures.described() | {"answers": answers}
 
     async def _run(self, request: _Request) -> Outcome:
@@ -148,13 +150,15 @@ class Process:
             first = replace(first, answer=replace(first.answer, in_full=True, promise=IN_FULL))
         # Had its coin fallen otherwise, one whose client has left would have ended there.
         if not request.has_left:
-            self.figures.agreement.requests += 1
+            agreement = self.figures.agreement
+            agreement.requests += 1
             if first.answer.in_full:
                 self.learner.credit.earn()
                 self._count_answer(request, first.answer, 1, missed=False)
             else:
                 chance = self.learner.stop_early(route, stop_score)
-                self.figures.least_chance = min(self.figures.least_chance, route.floor)
+                if not chance:
+                    agreement.least_chance = min(agreement.least_chance, route.floor)
         is_whole = first.answer.in_full and not any("skipped" in one.columns for one in first.items)
         if route.is_sampled and not (is_whole or first.fell_back):
             return await self._check(request, first, chance)
@@ -168,7 +172,9 @@ class Process:
         route = request.route
         if request.plans is None or route.threshold is None:
             alone = not route.is_sampled
-            return self.full_runs.plan(alone=alone, like=self._latest)
+            plan = self.full_runs.plan(alone=alone, like=self._latest)
+            # Until a run has shown what the prompt costs, a second round might cost more.
+            return plan if self._latest.votes else replace(plan, at_once=True)
         selector, source = request.plans.rule.selector, self.full_runs.source
         sequence = Growing(selector, source, route.threshold, draws_for(selector, 1, None))
         return Plan(sequence, self._promise, in_full=False, falls_back=True)
@@ -198,7 +204,7 @@ class Process:
         run, number, first = None, request.number, request.task.stages[0]
         skipped_stages = request.route.threshold is None and len(request.task.stages) > 1
         if isinstance(full, Answered) and not full.fell_back and (number or not skipped_stages):
-            run = replace(FullRun.of(full.items), weight=weight, is_sampled=bool(number))
+            run = replace(_full_run(request.task, full), weight=weight, is_sampled=bool(number))
         elif number and any(first.key(step) in request.calls.results for step in first.steps):
             run = FullRun()
         if run and not number:
@@ -211,6 +217,10 @@ class Process:
                 del self._sample.runs[number]
                 self.shared.write(lambda store: store.forget(self.key, number, number))
         self._learn(run)
+        if isinstance(full, Answered) and full.fell_back and not self.learner.plans:
+            # A stage that never works must not be paid for without end.
+            self._learn(FullRun.of(full.items))
+            self.figures.note = "An earlier stage failed. The server's output says why."
         if run or number:
             self.shared.running.start(self.review())
         self._show_state()
@@ -253,7 +263,7 @@ class Process:
                 lambda: full_runs.calibrated(full_runs.samples(runs), guarantee)
             )
         except Error as error:
-            why = "" if isinstance(error, Unreachable) else str(error)
+            why = "" if isinstance(error, Unreachable) else f"There is no policy to export. {error}"
         if sample is not self._sample:
             return
         self.figures.note = why
@@ -284,7 +294,7 @@ class Process:
         if len(shares) == 2 and shares[1] > _RISE * shares[0] > 0:
             self._event(
                 f"The latest {_STRETCH:,} requests cost {shares[1] / shares[0]:.1f} times as much "
-                "as those before. The traffic may have got harder."
+                "as those before. The traffic may have got harder, or the credit short."
             )
 
     def _note_models(self, served_by: dict[str, str]) -> None:
@@ -335,6 +345,16 @@ class Process:
     def _write(self, **parts: Any) -> None:
         texts = {name: as_json(value) for name, value in parts.items()}
         self.shared.write(lambda store: store.save(self.key, texts))
+
+
+def _full_run(task: Task, full: Answered) -> FullRun:
+    """Without a price, cost a vote by its tokens, if its samples share their prompt."""
+    run, meter, count = FullRun.of(full.items), full.calls.meter, len(full.items)
+    if task.is_priced or len(task.stages) > 1 or not 0 < meter.calls < count:
+        return run
+    prompt = meter.prompt_tokens / meter.calls
+    cost = prompt + _REPLY_TOKEN * meter.completion_tokens / count
+    return replace(run, costs=[cost] * count, prompt_costs=[prompt] * count)
 
 
 def _picked(answer: Answer) -> str | None:
