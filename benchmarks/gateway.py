@@ -33,7 +33,7 @@ def gateway(upstream):
 @contextmanager
 def self_calibrating(upstream):
     with tempfile.TemporaryDirectory() as folder:
-        model = f'name = "fake"\nbase_url = "{upstream}"'
+        model = f'name = "fake"\nbase_url = "{upstream}"\nprice = 0.001'
         Path(folder, "t.toml").write_text(f"prompt.passthrough = true\n[model]\n{model}")
         serve = f"-m confgen serve {folder}/t.toml --gamma 0.98 --store {folder}/live.db --port 0"
         with listening(*serve.split()) as (_, at):
