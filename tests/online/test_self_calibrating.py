@@ -94,7 +94,7 @@ def test_the_printed_promise_and_estimate_hold_when_traffic_turns_hard(rule, tmp
         return np.mean(same), status(own)["agreement"]
 
     drawn = {}
-    true, shown = np.array([asyncio.run(run(seed)) for seed in range(4)]).T
+    true, shown = np.array([asyncio.run(run(seed)) for seed in range(6)]).T
     assert min(shown) >= 0.85
     assert true.mean() > 0.85 - 0.05
     assert abs(true.mean() - shown.mean()) < 0.08
@@ -254,7 +254,7 @@ def test_a_new_model_is_one_event_and_old_runs_calibrate_no_policy(db):
         assert len([run for _, run, _ in store.runs(status(model)["id"]) if run.is_sampled]) == 48
 
 
-def test_harder_traffic_is_an_event(db, monkeypatch):
+def test_a_rise_in_cost_is_an_event(db, monkeypatch):
     def model(messages):
         return "a" if messages[0]["content"] == "Q" else str(luck.randrange(2))
 
@@ -262,7 +262,8 @@ def test_harder_traffic_is_an_event(db, monkeypatch):
     monkeypatch.setattr("confgen.online.process._STRETCH", 200)
     with warmed(confgen.Task(model, budget=9), db, 600, 0.9) as own:
         assert not status(own)["events"]
-        for _ in range(600):
+        next_coins(own, lambda: 0)
+        for _ in range(200):
             own("hard")
     assert "may have got harder" in status(own)["latest_events"][0]["reason"]
 
