@@ -78,8 +78,9 @@ def adversary(requests, rng):
     bad = np.flatnonzero(misses & (sure >= np.quantile(sure[misses], 0.9)))
     good, rarest = np.flatnonzero(~misses), [1]
 
-    def choose(learner, _):
-        rarest[0] = min(rarest[0], chance := max(learner.credit.least_chance(), learner.share))
+    def choose(learner, number):
+        chance = max(learner.credit.least_chance(), learner.share)
+        rarest[0] = min(rarest[0], chance) if number else 1
         rows = bad if chance < min(1.5 * rarest[0], 0.5) else good
         return rows[rng.integers(len(rows))]
 
