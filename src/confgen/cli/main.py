@@ -81,6 +81,8 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
     # As with Ctrl-C, what is in flight is stored and every store is closed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # The store's thread waits this long for the interpreter after each statement.
+    sys.setswitchinterval(0.0005)
     try:
         app(prog_name="confgen")
     except (OSError, sqlite3.Error) as error:  # A full disk, or a folder that is read-only.
