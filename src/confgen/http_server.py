@@ -155,8 +155,8 @@ def listen(
     config = uvicorn.Config(
         guarded, log_level="warning", ws="none", timeout_graceful_shutdown=10, timeout_keep_alive=75
     )
-    ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
     with listener, contextlib.suppress(KeyboardInterrupt):
+        ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         loop.blocking(_serve(uvicorn.Server(config), listener))
 
 
