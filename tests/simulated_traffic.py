@@ -126,7 +126,16 @@ def simulate(
         row, route = choose(learner, number) if choose else number, learner.route()
         at = math.inf if route.threshold is None else route.threshold
         step = min(bisect_right(requests.peaks[row], at), last.stop - 1)
-        after(now, requests.used[row, step], number, row, route, step, None)
+        if not route.is_unseen:
+            after(now, requests.used[row, step], number, row, route, step, None)
+        elif not route.is_paid and (chance := learner.stop_early(route, None)):
+            whole = requests.used[row, -1]
+            note(row, requests.spent[row, whole - 1], False, number not in down)
+            result.checks += 1
+            after(now, whole, number, row, route, 0, chance)
+        else:
+            note(row, requests.spent[row, 0], not requests.same[row, 0], number not in down)
+            after(now, 1, number, row, route, 0, 0)
 
     def note(row, cost, missed, counts):
         result.cost.append(cost)
@@ -150,13 +159,15 @@ def simulate(
             learner.credit.settle(chance, missed if works else None)
             if works:
                 learn(row, 1 / chance)
+        elif route.is_unseen:
+            pass  # It was counted when it came.
         elif used == whole:
             skips = route.threshold is None and last.start and not route.is_sampled
             note(row, requests.costs[row, -1] if skips else full, False, works)
             if works:
                 learner.credit.earn()
                 if not skips:
-                    learn(row, 1)
+                    learn(row, 1 / route.floor if last.start and route.threshold is None else 1)
         elif chance := learner.stop_early(route, requests.peaks[row, step]):
             note(row, full, False, works)
             result.checks += 1

@@ -2,14 +2,14 @@
 
 import math
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
 from confgen.answers.replies import LOWEST_LOGPROB, without_reasoning
-from confgen.answers.structured import output_of
+from confgen.answers.structured import field_spans, output_of
 
 _REFUSED = re.compile(
     r"(?i)content.?(?:filter|policy|exists risk)|invalid_prompt|refusal|safety|prohibited|blocklist"
@@ -49,6 +49,8 @@ class Reply:
     """Whether `tokens` is only the mean of a batch."""
     bill: Mapping[str, Any] | None = None
     """The provider's `usage` as if this had been drawn alone, and the other terms of its price."""
+    of_fields: Mapping[str, Sequence[float]] | None = None
+    """For a JSON answer: the log-probability of each field's value, and its number of tokens."""
 
     def __post_init__(self) -> None:
         if self.logprob is not None:
@@ -112,6 +114,17 @@ def answer_start(pieces: Sequence[str], said: str | None = None) -> int:
     return bisect_right(list(accumulate(map(len, pieces))), whole.rfind(answer))
 
 
+def logprobs_of_fields(
+    pieces: Sequence[str], logprobs: Sequence[float]
+) -> dict[str, list[float]] | None:
+    """Sum the tokens of each value in a JSON answer. None if it has no fields."""
+    if not (spans := field_spans("".join(pieces))):
+        return None
+    ends = list(accumulate(map(len, pieces)))
+    places = {name: (bisect_right(ends, a), bisect_left(ends, b) + 1) for name, (a, b) in spans}
+    return {name: [sum(map(usable, logprobs[a:b])), b - a] for name, (a, b) in places.items()}
+
+
 def is_refusal(error: Any, status: int | None = None) -> bool:
     """Whether an error only says that the provider will not answer this prompt."""
     if not isinstance(error, Mapping):
@@ -155,7 +168,8 @@ def _reply(choice: Mapping[str, Any], completion: Mapping[str, Any], is_first: b
     text, reasoning = _parts(message)
     refused = refused or bool(message.get("refusal"))
     tokens = [] if refused else (choice.get("logprobs") or {}).get("content") or []
-    start = answer_start([one.get("token") or "" for one in tokens], text if reasoning else None)
+    pieces = [one.get("token") or "" for one in tokens]
+    start = answer_start(pieces, text if reasoning else None)
     answer = tokens[start:]
     usage, count = completion.get("usage") or {}, len(completion["choices"])
     billed, details = _billed_tokens(usage), usage.get("completion_tokens_details") or {}
@@ -178,6 +192,7 @@ def _reply(choice: Mapping[str, Any], completion: Mapping[str, Any], is_first: b
         tool_calls=message.get("tool_calls") or (),
         model=completion.get("model") or None,
         shares_tokens=count > 1 and bool(unseen or not tokens),
+        of_fields=logprobs_of_fields(pieces[start:], [one["logprob"] for one in answer]),
     )
 
 

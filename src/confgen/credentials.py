@@ -24,6 +24,11 @@ _HARMLESS = re.compile(
     r"|provider|models|route|transforms|samplers|modalities|logit_bias|bad_words"
 )
 _PLAIN_SEGMENT = re.compile(r"[a-z]{0,7}|v\d\w{0,6}|inference|compatible-mode|deployments")
+_NAME = re.compile(r"[\w./:@+-]{1,120}")
+_FIXED_WORDS = (
+    *("none", "minimal", "low", "medium", "high", "xhigh", "max", "auto", "default", "flex"),
+    *("priority", "text", "json_object", "enabled", "disabled", "adaptive"),
+)
 _SHORTEST_SECRET = 4
 
 
@@ -65,6 +70,19 @@ def shown_address(url: str, found: list[str] | None = None) -> str:
         found += hidden
     path = "/".join(f"{HIDDEN}]" if one in hidden else one for one in segments)
     return f"{parts.scheme}://{host}{path}"
+
+
+def shown_name(name: object) -> str:
+    """A client's name for a model, a tool or a field, unless it is more like a text."""
+    return name if isinstance(name, str) and _NAME.fullmatch(name) else f"{HIDDEN}]"
+
+
+def shown_setting(value: Any) -> Any:
+    """A client's setting, with a digest for all but numbers and the words that providers fix."""
+    parts = value.values() if isinstance(value, dict) else [value]
+    is_plain = all(isinstance(part, int | float) or part in _FIXED_WORDS for part in parts)
+    names = value if isinstance(value, dict) else ()
+    return value if is_plain and all(map(_NAME.fullmatch, names)) else f"{HIDDEN} {digest(value)}]"
 
 
 def is_loopback(host: str | None) -> bool:

@@ -61,8 +61,8 @@ class CallFailed(Error):
 
     progress: Any = None
     """From `collect` and `Runner.run_all`: how far the run had come."""
-    rejection: tuple[int, str, str | None] | None = None
-    """If the provider found fault with the request itself: its status, message and code."""
+    is_rejection = False
+    """Whether the provider found fault with the request itself."""
 
 
 @contextmanager

@@ -23,7 +23,10 @@ from confgen.credentials import is_loopback
 from confgen.errors import Error
 
 TOKEN_VARIABLE = "CONFGEN_TOKEN"
+TOKEN_HEADER, KEY_HEADERS = b"x-confgen-token", (b"authorization", b"x-api-key", b"api-key")
 LARGEST_BODY = 1_000_000
+MOST_IN_FLIGHT = 256 << 20
+"""Bytes of request bodies."""
 _PAGE = {
     "/": ("html", "text/html"),
     "/page.css": ("css", "text/css"),
@@ -42,12 +45,11 @@ _HEADERS = {
 def refusal(
     status: int, message: str, param: str | None = None, code: str | None = None
 ) -> JSONResponse:
-    """An error in OpenAI's form."""
+    """An error in a form that both OpenAI's and Anthropic's clients read."""
     kind = "invalid_request_error" if status < 500 else "upstream_error"
     printable = message.encode(errors="replace").decode()
-    return JSONResponse(
-        {"error": {"message": printable, "type": kind, "param": param, "code": code}}, status
-    )
+    error = {"message": printable, "type": kind, "param": param, "code": code}
+    return JSONResponse({"type": "error", "error": error}, status)
 
 
 def new_app() -> FastAPI:
@@ -82,7 +84,7 @@ def add_page(app: FastAPI, package: str, name: str) -> None:
         app.add_route(path, Response(content, media_type=kind, headers=_HEADERS))  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Guard:
     """Keeps out other sites' pages, names that merely resolve here, strangers, and huge bodies."""
 
@@ -90,28 +92,41 @@ class Guard:
     hosts: Collection[str]
     token: str | None
     largest: int
+    in_flight: int = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         if problem := self._problem(scope):
             return await problem(scope, receive, send)
-        body, more = bytearray(), True
-        while more:
-            message = await receive()
-            if message["type"] == "http.disconnect":
-                return None
-            body += message.get("body", b"")
-            more = message.get("more_body", False)
-            if len(body) > self.largest:
-                too_large = refusal(413, f"The body is larger than {self.largest:,} bytes.")
-                return await too_large(scope, receive, send)
-        waiting: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+        chunks, size, more = list[bytes](), 0, True
+        try:
+            while more:
+                if (message := await receive())["type"] == "http.disconnect":
+                    return None
+                chunks.append(message.get("body", b""))
+                more, size = message.get("more_body", False), size + len(chunks[-1])
+                self.in_flight += len(chunks[-1])
+                if problem := self._too_much(size):
+                    return await problem(scope, receive, send)
+            waiting: list[Message] = [{"type": "http.request", "body": b"".join(chunks)}]
+            chunks.clear()
 
-        async def replay() -> Message:
-            return waiting.pop() if waiting else await receive()
+            async def replay() -> Message:
+                return waiting.pop() if waiting else await receive()
 
-        return await self.app(scope, replay, send)
+            return await self.app(scope, replay, send)
+        finally:
+            self.in_flight -= size
+
+    def _too_much(self, size: int) -> JSONResponse | None:
+        if size > self.largest:
+            return refusal(413, f"The body is larger than {self.largest:,} bytes.")
+        if self.in_flight <= MOST_IN_FLIGHT or not size:
+            return None
+        busy = refusal(503, f"Requests of {MOST_IN_FLIGHT:,} bytes are in flight. Try again.")
+        busy.headers["retry-after"] = "1"
+        return busy
 
     def _problem(self, scope: Scope) -> JSONResponse | None:
         headers = Headers(scope=scope)
@@ -124,13 +139,18 @@ class Guard:
             f"https://{host}",
         ):
             return refusal(403, "Requests from another site's pages are not allowed.")
-        given, wanted = headers.get("authorization", "").encode(), f"Bearer {self.token}".encode()
-        if (
-            self.token
-            and scope["path"] not in OPEN_PATHS
-            and not hmac.compare_digest(given, wanted)
-        ):
-            return refusal(401, "This server needs its token, as 'Authorization: Bearer …'.")
+        if self.token and scope["path"] not in OPEN_PATHS:
+            given, wanted = scope["headers"], self.token.encode()
+            # The token is ours alone, so it is never passed on as a key.
+            scope["headers"] = [
+                (name, value)
+                for name, value in given
+                if name not in (TOKEN_HEADER, *KEY_HEADERS)
+                or not hmac.compare_digest(value.removeprefix(b"Bearer "), wanted)
+            ]
+            if len(scope["headers"]) == len(given):
+                why = "This server needs its token, as the API key or in x-confgen-token."
+                return refusal(401, why)
         return None
 
 
@@ -153,7 +173,14 @@ def listen(
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     guarded = Guard(app, {name.lower() for name in (host, *hosts)}, token, app.state.largest_body)
     config = uvicorn.Config(
-        guarded, log_level="warning", ws="none", timeout_graceful_shutdown=10, timeout_keep_alive=75
+        guarded,
+        log_level="warning",
+        ws="none",
+        timeout_graceful_shutdown=10,
+        timeout_keep_alive=75,
+        # A relayed response has its provider's.
+        server_header=False,
+        date_header=False,
     )
     with listener, contextlib.suppress(KeyboardInterrupt):
         ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")

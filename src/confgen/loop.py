@@ -186,9 +186,9 @@ class Background:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def wind_up(self) -> None:
+    async def wind_up(self, seconds: float | None = None) -> None:
         """Wait a few seconds for the work to end, and cancel the rest."""
-        with anyio.move_on_after(GRACE):
+        with anyio.move_on_after(GRACE if seconds is None else seconds):
             while self._tasks:
                 await asyncio.wait(self._tasks)
         while self._tasks:

@@ -11,6 +11,8 @@ from confgen.answers import replies
 
 _OPENS = re.compile(r"""[{\[]([^{}\[\]"]*+[}\]])?""")
 _INSIDE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{}\[\]]', re.DOTALL)
+_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}\[\]]|[^\s,:"{}\[\]]+', re.DOTALL)
+_MOST_FIELDS = 200
 _HAS_CALLS = re.compile(r'"tool_calls": ?\[\s*+\{')
 _LONG_STRING = re.compile(r'("""|\'\'\'|`|<<(?=-?[\'"]?[A-Z]))')
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
@@ -67,6 +69,25 @@ def json_value(reply: str) -> Any:
     spans = list(_bracketed(reply))
     # In prose, square brackets are more often a citation than an answer.
     return decode(([span for span in spans if "{" in span or '"' in span] or spans)[-1])
+
+
+def field_spans(reply: str) -> list[tuple[str, tuple[int, int]]]:
+    """Find where each field's value stands in a reply's last JSON object, as "a" or "a.b"."""
+    *_, last = "", *(span for span in _bracketed(reply if ":" in reply else "") if "{" in span)
+    spans, name, start = [], None, reply.rfind(last)
+    within: list[tuple[str | None, int]] = []
+    for token in _TOKEN.finditer(reply, start, start + len(last)):
+        if token[2]:
+            name = token[1][1:-1]
+            continue
+        if token[0] in "{[":
+            within.append((name, token.start()))
+        else:
+            name, begins = within.pop() if token[0] in "}]" and within else (name, token.start())
+            if None not in (path := [*(outer for outer, _ in within[1:]), name]):
+                spans.append((".".join(map(str, path)), (begins, token.end())))
+        name = None
+    return spans if len(spans) <= _MOST_FIELDS else []
 
 
 def _bracketed(reply: str) -> Iterator[str]:

@@ -31,6 +31,9 @@ def serve(
         int | None,
         Option(min=1, metavar="N", help="With passthrough: how many learn apart. [default: 32]"),
     ] = None,
+    client_keys: Annotated[
+        bool, Option("--client-keys", help="Call the provider with each client's own API key.")
+    ] = False,
     task: o.TaskFile = None,
     base_url: o.BaseUrl = None,
     log: Annotated[
@@ -51,8 +54,10 @@ def serve(
     port: o.Port = 8711,
     allow_host: o.Hosts = None,
 ) -> None:
-    """Put a policy, or a task that calibrates itself, behind an OpenAI-compatible address."""
+    """Put a policy, or a task that calibrates itself, behind OpenAI's and Anthropic's protocols."""
+    from confgen import loop
     from confgen.gateway.app import gateway_app, selecting_app
+    from confgen.gateway.relay import Relay
     from confgen.http_server import listen
     from confgen.online.fixed import FixedPolicy
     from confgen.online.learner import SHARE
@@ -61,7 +66,10 @@ def serve(
     own = {"confidence": confidence, "share": share, "max_processes": max_processes}
     of_policy = {"task": task, "base_url": base_url, "log": log, "log_share": log_share}
     model: FixedPolicy | confgen.SelfCalibrating | None = None
+    relay: Relay | None = None
     with ExitStack() as stack:
+        # The checks in flight still need the connections while the model closes.
+        stack.callback(lambda: relay and loop.blocking(relay.close()))
         if o.is_task(file, gamma, own | {"store": store, "keep_text": keep_text}, of_policy):
             assert gamma is not None
             store = store or Path(f"{file.stem}.live.db")
@@ -87,10 +95,13 @@ def serve(
                 raise confgen.Error("This policy names no model, so there would be nothing to log.")
 
         def ready(address: str) -> None:
+            if relay:
+                relay.upstreams.refuse_own(address)
             more = f", with its status at {page_link(address)}"
             say(f"Serving {address}/v1{more if model else '/select (the policy names no model)'}")
             paragraph(said)
             sys.stdout.flush()
 
-        app = gateway_app(model) if model else selecting_app(lambda: policy)
+        relay = Relay(model, client_keys) if model else None
+        app = gateway_app(relay) if relay else selecting_app(lambda: policy)
         listen(app, host, port, allow_host or (), ready)

@@ -206,3 +206,19 @@ class Growing:
             columns = {"answer": [[*map(self._answer, steps)]]}
         samples = Samples([[*map(self._score, steps)]], outputs=outputs, columns=columns)
         return samples.read_as(self.source.answer or samples.kind)
+
+
+class Only(Growing):
+    """A sequence whose answer is the item at one step, whatever that is like."""
+
+    def __init__(self, selector: Selector, source: Provenance, step: int) -> None:
+        self.selector, self.source, self.step = selector, source, step
+        self.scores, self.wanted = [], range(step, step + 1)
+
+    def add(self, item: Any) -> bool:
+        self.scores.append(0)
+        self.wanted = self.wanted if len(self.scores) <= self.step else range(0)
+        return bool(self.wanted)
+
+    def finish(self) -> Selection:
+        return Selection((self.step,), 1, False)

@@ -33,6 +33,8 @@ class FullRun:
     """One over the chance that its request had of running in full."""
     is_sampled: bool = True
     """Whether it is one of the plain random sample, which was drawn without a look at it."""
+    first_cost: float | None = None
+    """That of the first item without its scorer's calls."""
 
     @classmethod
     def of(cls, items: Sequence[Item]) -> "FullRun":

@@ -1,19 +1,14 @@
-"""Whether a chat request stays within the calibrated process, and its input if it does."""
+"""Whether a request stays within the calibrated process, and its input if it does."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from confgen.errors import Error
-from confgen.models.settings import LIMITS
+from confgen.models.settings import LIMITS, Sampling
 from confgen.task.settings import Prompt
 from confgen.task.task import Task
 from confgen.task.templates import PLACEHOLDER, fill, placeholders
 
-_BOOKKEEPING = (
-    *("messages", "stream", "stream_options", "n", "confgen", "store", "user", "metadata"),
-    *("safety_identifier", "prompt_cache_key", "prompt_cache_retention"),
-)
-"""These have no bearing on the answer, and are not passed on."""
 _NEUTRAL: dict[str, list[Any]] = {
     "temperature": [1],
     "top_p": [1],
@@ -27,7 +22,6 @@ _NEUTRAL: dict[str, list[Any]] = {
     "service_tier": ["auto", "default"],
 }
 """OpenAI's defaults: a client that spells one out asks for no change."""
-_UNSET: tuple[Any, ...] = (None, "", [], {})
 
 
 class Outside(Error):
@@ -38,30 +32,24 @@ class Outside(Error):
         self.param = param
 
 
-def admit(
-    body: Mapping[str, Any], task: Task, returns_one: bool
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The columns of the input that the request stands for, and the settings that it varies."""
+def admit(body: Mapping[str, Any], messages: Any, task: Task, returns_one: bool) -> dict[str, Any]:
+    """Return the columns of the input that a request with these messages stands for."""
     own = body.get("confgen") or {}
     if not isinstance(own, dict) or not isinstance(own.get("columns", {}), dict):
         raise Outside('`confgen` takes "set": true, and "columns": an object.', "confgen")
     _check_count(body.get("n"), own.get("set") is True, returns_one, task)
-    fields, messages = dict(own.get("columns", {})), body.get("messages")
-    given = {k: v for k, v in body.items() if k not in _BOOKKEEPING and v not in _UNSET}
+    fields = dict(own.get("columns", {}))
     if not task.template.passthrough:
-        return fields | _fields(_turns(messages), task), given
+        return fields | _fields(_turns(messages), task)
     if not isinstance(messages, list) or not messages:
-        raise Outside("A request needs a list of messages.", "messages")
-    return fields | {"messages": messages}, given
+        raise Error("A request needs a list of messages.")
+    return fields | {"messages": messages}
 
 
-def passed_on(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A seed is dropped, since each sample needs its own."""
-    if settings.get("logprobs") or settings.get("top_logprobs"):
-        raise Outside("The answer comes without log-probabilities. Leave them out.", "logprobs")
-    if not isinstance(settings.get("model", ""), str):
-        raise Outside("`model` must be a name.", "model")
-    return {k: v for k, v in settings.items() if k not in ("seed", "logprobs", "top_logprobs")}
+def decisive(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep the settings that tell applications apart. The rest vary within one."""
+    names = {"model", *Sampling.model_fields} - {"seed", *LIMITS}
+    return {name: value for name, value in settings.items() if name in names}
 
 
 def check_calibrated(settings: Mapping[str, Any], task: Task) -> None:

@@ -1,30 +1,19 @@
-"""A calibrated model behind OpenAI's two APIs, its status, and the bare policy at /v1/select."""
+"""A gateway's routes: the relay, its status, and the bare policy at /v1/select."""
 
-import asyncio
-import json
-import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-import anyio
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Response
 from pydantic import BaseModel, ConfigDict
 
 from confgen.core.policy import Policy
-from confgen.errors import CallFailed, Error
-from confgen.gateway import completions, responses
-from confgen.gateway.admission import admit, check_calibrated, passed_on
+from confgen.errors import Error
 from confgen.gateway.metrics import metrics
-from confgen.http_server import add_page, new_app, refusal
-from confgen.models.failures import ModelReplaced, TooLong
-from confgen.online.fixed import FixedPolicy
-from confgen.online.self_calibrating import SelfCalibrating
-from confgen.run.answer import Answer
+from confgen.gateway.relay import Relay
+from confgen.http_server import add_page, new_app
 
-_LOGGER = logging.getLogger("confgen")
-_CLIENT_LEFT = 499
-_LARGEST_CONVERSATION = 32_000_000
+_LARGEST_CONVERSATION = 32 << 20
 
 
 class Scores(BaseModel):
@@ -56,8 +45,9 @@ def selecting_app(current: Callable[[], Policy | None]) -> FastAPI:
     return app
 
 
-def gateway_app(model: FixedPolicy | SelfCalibrating) -> FastAPI:
-    app, task = selecting_app(lambda: model.policy), model.task
+def gateway_app(relay: Relay) -> FastAPI:
+    model, task = relay.model, relay.task
+    app = selecting_app(lambda: model.policy)
     for stage in task.stages:
         stage.prepare_to_serve()
     if task.template.passthrough:
@@ -72,79 +62,12 @@ def gateway_app(model: FixedPolicy | SelfCalibrating) -> FastAPI:
     async def measured() -> Response:
         return Response(metrics(model.status()), media_type="text/plain; version=0.0.4")
 
-    @app.get("/v1/models")
     async def models() -> dict[str, Any]:
         listed = {"id": task.stage.settings.name, "object": "model", "created": 0}
         own = {"owned_by": "confgen", "confgen": {"promise": model.promise}}
         return {"object": "list", "data": [listed | own]}
 
-    @app.post("/v1/chat/completions")
-    async def complete(body: dict[str, Any], request: Request) -> Response:
-        if isinstance(whole := await _completed(model, body, request), Response):
-            return whole
-        options = body.get("stream_options")
-        with_usage = isinstance(options, dict) and bool(options.get("include_usage"))
-        return _sent(whole, body.get("stream") and completions.as_events(whole, with_usage))
-
-    @app.post("/v1/responses")
-    async def respond(body: dict[str, Any], request: Request) -> Response:
-        if isinstance(whole := await _completed(model, responses.as_chat(body), request), Response):
-            return whole
-        whole = responses.response(whole, body)
-        return _sent(whole, body.get("stream") and responses.as_events(whole))
-
+    if not relay.relays_others:
+        app.get("/v1/models")(models)
+    app.add_route("/v1/{path:path}", relay)  # type: ignore[arg-type]
     return app
-
-
-async def _completed(
-    model: FixedPolicy | SelfCalibrating, body: dict[str, Any], request: Request
-) -> dict[str, Any] | Response:
-    """The chat completion, or the response that says why there is none."""
-    task = model.task
-    returns_one = isinstance(model, SelfCalibrating) or model.runner.policy.selector.returns_one
-    fields, settings = admit(body, task, returns_one)
-    if isinstance(model, SelfCalibrating) and task.template.passthrough:
-        work = model.acall(fields, **passed_on(settings))
-    else:
-        check_calibrated(settings, task)
-        work = model.acall(fields)
-    try:
-        answer = await _unless_client_leaves(request, work)
-    except Exception as error:
-        if isinstance(error, Error) and not isinstance(error, CallFailed):
-            raise
-        return _failure(error, bool(task.template.passthrough))
-    if answer is None:
-        return Response(status_code=_CLIENT_LEFT)
-    return completions.completion(settings.get("model", task.stage.settings.name), answer)
-
-
-def _failure(error: Exception, passed_through: bool) -> Response:
-    """What is wrong with the request itself keeps its status, so that clients do not retry it."""
-    rejection = error.rejection if isinstance(error, CallFailed) else None
-    if isinstance(error, TooLong):
-        message = rejection[1] if rejection else "The prompt is too long for the model."
-        return refusal(400, message, "messages", "context_length_exceeded")
-    if rejection and passed_through:
-        return refusal(rejection[0], rejection[1], code=rejection[2])
-    _LOGGER.warning("A request failed: %r", error)
-    why = "A call to the model failed, so there is no answer that the promise covers."
-    return refusal(502, str(error) if isinstance(error, ModelReplaced) else why)
-
-
-def _sent(whole: dict[str, Any], events: Any) -> Response:
-    if events:
-        return Response(events, media_type="text/event-stream")
-    return Response(json.dumps(whole), media_type="application/json")
-
-
-async def _unless_client_leaves(request: Request, work: Awaitable[Answer]) -> Answer | None:
-    """Await the answer. If the client disconnects first, cancel that and return None."""
-    with anyio.CancelScope() as scope:
-        left = asyncio.ensure_future(request.receive())
-        left.add_done_callback(lambda _: scope.cancel())
-        try:
-            return await work
-        finally:
-            left.cancel()
-    return None

@@ -55,7 +55,11 @@ class _Collector:
             info.add_metric([one["id"], one["name"], one["currency"] or ""], 1)
             for stage, count in one["reached"].items():
                 reached.add_metric([one["id"], stage], count)
-        yield from (reached, info)
+        meaning = "Requests that were relayed once, outside the promise."
+        relayed = CounterMetricFamily("confgen_relayed", meaning, labels=["reason"])
+        for reason, count in self.status["relayed"].items():
+            relayed.add_metric([reason], count)
+        yield from (reached, info, relayed)
 
 
 def metrics(status: Mapping[str, Any]) -> bytes:

@@ -3,19 +3,41 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
 
 from confgen.completions import Reply
 from confgen.formats.store_file import Unwritable
 from confgen.functions import digest
+from confgen.models.breaker import Breaker
 from confgen.models.failures import LimitReached, Unusable
 from confgen.models.limits import Limits, Meter, Throttle
+from confgen.models.model import Request
 from confgen.models.served import ServedModels
 
 Results = Mapping[str, Any]
 """What calls returned, by key. The values must be fit for JSON."""
+
+
+class Relay(Protocol):
+    """A gateway's client, through whose own request the stages are called."""
+
+    takes_n: bool
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether its reply has begun to go out."""
+
+    async def generate(self, stage: Any, request: Request, calls: "Calls") -> list[Reply]: ...
+
+    async def guarded(
+        self, stage: Any, work: Callable[[], Awaitable[list[Reply]]], calls: "Calls"
+    ) -> list[Reply]:
+        """Do a stage's work: that of a cheap one within a deadline, and not if it is failing."""
+
+    async def deliver(self, outcome: Any) -> None:
+        """Send the client its reply, unless that has begun."""
 
 
 @dataclass
@@ -29,6 +51,9 @@ class Account:
     meter: Meter = field(default_factory=Meter)
     resumes: bool = False
     """Whether the run can stop at a fault and go on later, as a file's can and a server's not."""
+    breakers: dict[object, Breaker] = field(default_factory=dict)
+    without_logprobs: set[object] = field(default_factory=set)
+    """The kinds of relayed request in which a stage has refused to give them."""
 
 
 @dataclass
@@ -46,6 +71,12 @@ class Calls:
     """Of each question about an answer so far, whether it was stored or has just been paid for."""
     readings: list[tuple[str, bool, Reply]] = field(default_factory=list)
     """For each verdict or score from a model: which it is, whether it was read, and the reply."""
+    relay: Relay | None = None
+    certain: int | None = None
+    """The step that will be the answer if it is reached, and so may stream."""
+    needs_scores: bool = True
+    late: Callable[[float], None] | None = None
+    """Is told the cost of a call that ends after its input was accounted for."""
 
     async def once(self, key: str, work: Callable[[], Awaitable[Any]], *, paid: bool = True) -> Any:
         """Return the result stored under `key`, after making it with `work` if need be."""
@@ -80,6 +111,8 @@ class Calls:
     def count(self, reply: Reply, cost: float) -> None:
         self.meter.count(reply, cost)
         self.account.meter.count(reply, cost)
+        if self.late:
+            self.late(cost)
 
     def seed(self, *parts: Any) -> int:
         """Derive a seed by hashing: servers give choice i the seed + i, so neighbours repeat."""

@@ -14,7 +14,7 @@ import torch
 import transformers
 
 from confgen.answers.replies import without_reasoning
-from confgen.completions import Reply, answer_start, merged
+from confgen.completions import Reply, answer_start, logprobs_of_fields, merged
 from confgen.models.model import LOCAL_LIMIT, Request
 from confgen.models.settings import Sampling
 
@@ -171,6 +171,7 @@ def _reply(tokenizer: Any, sample: _Sample, sampling: Sampling) -> Reply:
     text, start = _text(tokenizer, sample, sampling.stop or ())[0], 0
     if without_reasoning(text) != text:
         start = max(answer_start([sample.opening, *map(tokenizer.decode, sample.tokens)]) - 1, 0)
+    pieces = [*map(tokenizer.decode, sample.tokens[start:])] if "{" in text else []
     return Reply(
         text,
         sum(sample.logprobs[start:]),
@@ -179,4 +180,5 @@ def _reply(tokenizer: Any, sample: _Sample, sampling: Sampling) -> Reply:
         sample.first_tokens,
         sample.prompt_tokens,
         reasoning_tokens=start,
+        of_fields=logprobs_of_fields(pieces, sample.logprobs[start:]),
     )

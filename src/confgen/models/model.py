@@ -30,6 +30,19 @@ class Request:
     """How many of the answer's likeliest first tokens are wanted; then nothing more of it is."""
     model: str = ""
     """The name to ask a server for."""
+    steps: Sequence[int] | None = None
+    """The items that it draws: none for a scorer's second sample, and None for a question."""
+
+    def body(self) -> dict[str, Any]:
+        """Write it as a chat request."""
+        optional = {
+            "seed": None if self.sampling.seed is None else self.seeds[0],
+            "n": len(self.seeds) if len(self.seeds) > 1 else None,
+            "logprobs": self.logprobs or None,
+            "top_logprobs": self.first_tokens or None,
+        }
+        given = {name: value for name, value in optional.items() if value is not None}
+        return self.sampling.sent() | given | {"model": self.model, "messages": self.messages}
 
 
 class Model(Protocol):

@@ -12,7 +12,7 @@ import openai
 from confgen import credentials
 from confgen.completions import BrokenOff, Reply, is_refusal, replies_of
 from confgen.errors import CallFailed
-from confgen.models.failures import MaybeTooMany, TooLong, Unusable
+from confgen.models.failures import MaybeTooMany, TooLong, Unusable, may_be_about_n
 from confgen.models.model import WITHOUT_LOGPROBS, Request
 from confgen.models.settings import ModelSettings, check_address
 
@@ -25,7 +25,6 @@ _PLAIN_HEADERS = (
     "content-length",
     "user-agent",
 )
-_ABOUT_N = re.compile(r"""(?i)(?<![\w\\])n\b|choices?\b.*allowed""")
 _NO_QUOTA = re.compile(r"(?i)insufficient.(?:quota|balance|credits)|billing_\w+|credit balance is")
 _TOO_LONG = re.compile(r"(?i)context.(?:length|size|window)|prompt is too long")
 _UNSUPPORTED = re.compile(r"(?i)(?:unsupported|unknown|unrecognized).(?:param|value|request arg)")
@@ -61,8 +60,7 @@ class _Connection(openai.DefaultAioHttpClient):
 class OpenAIModel:
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
-        self._key = os.environ.get(settings.api_key_env or "", "").strip()
-        self._url = settings.base_url or os.environ.get("OPENAI_BASE_URL")
+        self._url, self._key = settings.base_url or os.environ.get("OPENAI_BASE_URL"), settings.key
         if not (self._key or self._url):
             raise Unusable(f"Set {settings.api_key_env} to your key, or name a server in base_url.")
         if self._url:
@@ -78,7 +76,7 @@ class OpenAIModel:
         try:
             # The typed method would spend more time on its models than a fast server on the call.
             response = await self._connected().post(
-                "/chat/completions", body=self._body(request), cast_to=httpx2.Response
+                "/chat/completions", body=request.body(), cast_to=httpx2.Response
             )
         except openai.APIError as error:
             if is_refusal(error.body, getattr(error, "status_code", None)):
@@ -91,8 +89,7 @@ class OpenAIModel:
         if self._client is None:
             connection = _Connection()
             connection.seconds = self.settings.timeout or TIMEOUT
-            # OpenAI's organisation, project and custom headers go only where its key goes.
-            if self.settings.base_url and self.settings.api_key_env != "OPENAI_API_KEY":
+            if not self.settings.gets_openai_headers:
                 connection.own_headers = {"authorization": f"Bearer {self._key or 'none'}"}
             self._client = openai.AsyncOpenAI(
                 api_key=self._key or "none",
@@ -103,21 +100,6 @@ class OpenAIModel:
             )
         return self._client
 
-    def _body(self, request: Request) -> dict[str, Any]:
-        sampling = request.sampling
-        optional = {
-            "seed": None if sampling.seed is None else request.seeds[0],
-            "n": len(request.seeds) if len(request.seeds) > 1 else None,
-            "logprobs": request.logprobs or None,
-            "top_logprobs": request.first_tokens or None,
-        }
-        given = {name: value for name, value in optional.items() if value is not None}
-        return (
-            sampling.sent()
-            | given
-            | {"model": request.model or self.settings.name, "messages": request.messages}
-        )
-
     def _failure(self, error: openai.APIError, request: Request) -> CallFailed:
         secrets: list[str] = []
         address = credentials.shown_address(self._url or "https://api.openai.com/v1", secrets)
@@ -127,16 +109,11 @@ class OpenAIModel:
         if isinstance(error, openai.APIStatusError) and error.response.extensions.get("ours"):
             text = re.sub(r"^Error code: \d+ - ", "", text)
 
-        def shown(said: str) -> str:
-            said = said.replace(self._key, "[key]") if self._key else said
-            return credentials.without(secrets, said)
-
-        status, text = getattr(error, "status_code", None), shown(text)
+        status = getattr(error, "status_code", None)
+        text = credentials.without(secrets, text.replace(self._key, "[key]") if self._key else text)
         message = f"The call to {request.model} at {address} failed: {text[:500]}"
         failure = _classified(message, status, text, request)
-        if status in (400, 404, 413, 422) and isinstance(error.body, dict):
-            code = error.code if isinstance(error.code, str) else None
-            failure.rejection = status, shown(str(error.body.get("message") or error))[:500], code
+        failure.is_rejection = status in (400, 404, 413, 422) and isinstance(error.body, dict)
         return failure
 
 
@@ -145,8 +122,7 @@ def _classified(message: str, status: int | None, text: str, request: Request) -
         return TooLong(message)
     if status == 400 and request.logprobs and "logprob" in text.lower():
         return Unusable(f"{message} {WITHOUT_LOGPROBS}")
-    is_about_n = status in (400, 422) or (status == 500 and _ABOUT_N.search(text))
-    if is_about_n and len(request.seeds) > 1 and not _is_spent(text):
+    if may_be_about_n(status, text) and len(request.seeds) > 1 and not _is_spent(text):
         return MaybeTooMany(f"{message} If the server limits `n`, lower batch under [model].")
     lasting = status in (401, 402, 403, 404) or (status == 400 and _UNSUPPORTED.search(text))
     return (Unusable if lasting or _is_spent(text) else CallFailed)(message)

@@ -16,6 +16,7 @@ from confgen.models.settings import Messages, ModelSettings, Price
 
 _CHARACTERS = 4
 """About how many make a token."""
+_PAGE = " " * 3000
 _TOKENS = 1000
 """The length at which a list price's plain rates are read."""
 
@@ -41,9 +42,10 @@ def price_of(
         raise Error(f"List prices are in USD. Give the price of {settings.name!r} in {currency}.")
     from genai_prices import Usage, calc_price
 
+    maker = "anthropic" if settings.name.startswith("claude") else "openai"
     try:
         if given or not address:
-            fee = calc_price(Usage(), settings.name, provider_id=given or "openai")
+            fee = calc_price(Usage(), settings.name, provider_id=given or maker)
         else:
             fee = calc_price(Usage(), settings.name, provider_api_url=address)
     except LookupError as error:
@@ -60,8 +62,11 @@ def price_of(
 
 
 def prompt_length(messages: Messages) -> float:
-    """Estimate a prompt's tokens from its text."""
-    return sum(len(str(message.get("content"))) / _CHARACTERS + 4 for message in messages)
+    """Estimate a prompt's tokens from its text. An image or a file counts as a page."""
+    contents = (message.get("content") for message in messages)
+    parts = (part for own in contents for part in (own if isinstance(own, list) else [own]))
+    texts = (part.get("text", _PAGE) if isinstance(part, dict) else part for part in parts)
+    return sum(len(str(text)) for text in texts) / _CHARACTERS + 4 * len(messages)
 
 
 def with_usage(replies: Sequence[Reply], messages: Messages, price: Price) -> list[Reply]:
@@ -87,7 +92,7 @@ def cost_of(reply: Reply, price: Price, model: str) -> Cost:
             return _list_cost(price.provider, model, json.dumps(reply.bill))
     usage = reply.bill["usage"]
     tokens = usage.get("prompt_tokens", 0)
-    cached = min(usage.get("prompt_tokens_details", {}).get("cached_tokens") or 0, tokens)
+    cached = min((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0, tokens)
     discount = 0 if price.cached is None else (price.input - price.cached) * cached / 1e6
     alone = price.of(tokens, usage["completion_tokens"]) - discount
     return Cost(alone, price.input * tokens / 1e6 - discount)
@@ -99,8 +104,9 @@ def _list_cost(provider_id: str, model: str, bill_json: str) -> Cost:
 
     bill = json.loads(bill_json)
     whole = {"usage": {"prompt_tokens": 0, **bill["usage"]}}
+    form = "openai" if provider_id == "anthropic" else provider_id  # Only that has cached tokens.
     try:
-        usage = extract_usage(whole, provider_id=provider_id, api_flavor="chat").usage
+        usage = extract_usage(whole, provider_id=form, api_flavor="chat").usage
     except ValueError:  # The provider has no chat form of its own, and so uses OpenAI's.
         usage = extract_usage(whole, provider_id="openai", api_flavor="chat").usage
     time = datetime.fromtimestamp(bill["created"], UTC) if "created" in bill else None

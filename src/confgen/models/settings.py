@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self
@@ -96,6 +97,15 @@ class ModelSettings(Section):
         if self.api_key_env and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
             raise ValueError("api_key_env is the NAME of an environment variable, not the key")
         return self
+
+    @property
+    def key(self) -> str:
+        return os.environ.get(self.api_key_env or "", "").strip()
+
+    @property
+    def gets_openai_headers(self) -> bool:
+        """OpenAI's organisation, project and custom headers go only where its key goes."""
+        return not self.base_url or self.api_key_env == "OPENAI_API_KEY"
 
     @property
     def identity(self) -> dict[str, str]:

@@ -73,7 +73,7 @@ async def arun_all(
     >>> done.figures["calls"] < done.figures["full_calls"]
     True
     """
-    task = against_full_run(task)
+    task = stores.scored_as_stored(against_full_run(task), log)
     full_runs, limits = FullRuns(task), limits_of(task, None, max_cost)
     usual = guarantee_of(gamma, confidence).checked(full_runs.rule, Strata({}))
     inputs = await loop.call(list, read_inputs(questions, task, judged=False))

@@ -59,6 +59,13 @@ class Credit:
         self.balance += self.alpha
         self.requests += 1
 
+    def pay_for_miss(self) -> bool:
+        """Count a request as a miss, which then needs no check, if there is room for one."""
+        if has_room := self.room >= 1:
+            self.earn()
+            self.balance -= 1
+        return has_room
+
     def least_chance(self, stake: float = 1) -> float:
         """Return the smallest chance of a check whose debit is at most that share of the room."""
         if (room := stake * self.room) <= self.alpha:

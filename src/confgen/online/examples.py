@@ -8,8 +8,8 @@ from confgen.formats.live_store import FullRun
 
 _MOST_ITEMS, _FEWEST, _MOST = 60_000, 500, 4000
 _ORDERS, _MOST_ORDERS = 2, 8
-_CHEAP = 0.01
-"""Without prices, an earlier stage's sample is taken to cost this share of the last stage's."""
+_ANY_COST = 1e-6
+"""For each item of a run that was free, or was stored without prices."""
 _FADING_MISSES = 400
 """An example fades by a factor of e over the requests that earn this much credit."""
 
@@ -22,9 +22,8 @@ class Examples:
         self.count = 0
         """How many were ever added."""
         self._last, self._stages = last, np.array(stages, object)
-        self._unpriced = [_CHEAP] * last.start + [1] * len(last)
         self._items = np.zeros((self.size, 4, last.stop))
-        self._weights, self._requests = np.zeros((2, self.size))
+        self._weights, self._requests, self._first_costs = np.zeros((3, self.size))
 
     def __len__(self) -> int:
         return min(self.count, self.size)
@@ -32,7 +31,8 @@ class Examples:
     def add(self, run: FullRun, request: int) -> None:
         """Add a run that has items. `request` is how many requests there have been."""
         whole, row = run.filled(self._last), self.count % self.size
-        costs = whole.costs if any(whole.costs) else self._unpriced
+        costs = whole.costs if any(whole.costs) else [_ANY_COST] * self._last.stop
+        self._first_costs[row] = costs[0] if run.first_cost is None else run.first_cost
         self._items[row] = whole.votes, whole.scores, costs, whole.prompt_costs
         self._weights[row], self._requests[row] = run.weight, request
         self.count += 1
@@ -43,11 +43,12 @@ class Examples:
 
     def weighted(
         self, request: int, alpha: float, shuffle: np.random.Generator | None
-    ) -> tuple[Samples, Array]:
-        """Copy the examples, with weights that fade with later requests and later examples.
+    ) -> tuple[Samples, Array, Array]:
+        """Copy the examples, with their weights and the bare costs of their first items.
 
-        A vote's samples could have come in any order. With `shuffle`, each example is taken in
-        several, since misses are too rare to be counted well in one.
+        Weights fade with later requests and later examples. A vote's samples could have come in any
+        order. With `shuffle`, each example is taken in several, since misses are too rare to be
+        counted well in one.
         """
         rows = np.arange(len(self))
         if shuffle:
@@ -67,4 +68,4 @@ class Examples:
         vars(samples)["answers"] = votes.astype(np.int64)
         later = (self.count - 1 - rows) % self.size
         age = (request - self._requests[rows]) * alpha / _FADING_MISSES + 2 * later / self.size
-        return samples, self._weights[rows] * np.exp(age.min() - age)
+        return samples, self._weights[rows] * np.exp(age.min() - age), self._first_costs[rows]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from confgen.formats.live_store import FullRun
+from confgen.credentials import shown_name
 from confgen.formats.store import Item, paid_for
 from confgen.models.calls import Calls
 from confgen.online.agreement import Agreement
@@ -86,15 +86,9 @@ class Figures:
     """Earlier totals, the further apart the older they are."""
 
     @classmethod
-    def of(cls, task: BaseTask) -> "Figures":
-        last = task.stages[-1]
-        sampling = last.sampling.described("seed")
-        tools, form = sampling.pop("tools", []), sampling.pop("response_format", None)
-        parts = [last.settings.name, tools and f"tools: {' '.join(map(_name, tools))}"]
-        parts.append(form and f"format: {_name(form)}")
-        parts += [f"{name} {value}" for name, value in sampling.items() if type(value) is not dict]
+    def of(cls, task: BaseTask, traits: Sequence[str] = ()) -> "Figures":
         return cls(
-            ", ".join(map(str, filter(None, parts)))[:200],
+            ", ".join([shown_name(task.stages[-1].settings.name), *traits])[:200],
             task.currency if task.is_priced else None,
             [stage.name for stage in task.stages if stage.name],
         )
@@ -129,24 +123,16 @@ class Figures:
         if missed:
             self.agreement.add_miss(chance)
 
-    def count(self, task: BaseTask, outcome: Outcome, full_cost: float = 0) -> bool:
-        """Count a request, and say whether the history has grown.
-
-        `full_cost` is an estimate. Without one, a request that ran in full tells its own.
-        """
-        known, in_full = None, False
-        if isinstance(outcome, Answered):
-            in_full = bool(outcome.answer.in_full)
-            run = FullRun.of(outcome.items)
-            known = run.full_cost(task.stages[-1].steps) if in_full and not full_cost else full_cost
-        self.totals.add(task, outcome.items, known, in_full, outcome.calls)
+    def count(self, task: BaseTask, outcome: Outcome, full_cost: float | None) -> None:
+        """Count a request. `full_cost` is None if it got no answer."""
+        in_full = isinstance(outcome, Answered) and bool(outcome.answer.in_full)
+        self.totals.add(task, outcome.items, full_cost, in_full, outcome.calls)
         before, now = self.history[-1]["requests"] if self.history else 0, self.totals.requests
         if now - before < max(10, min(now // 50, 1000)):
-            return False
+            return
         if len(self.history) >= _POINTS:
             del self.history[1 : _POINTS // 2 : 2]
         self.history.append(self._point())
-        return True
 
     def described(self) -> dict[str, Any]:
         totals = self.totals
@@ -174,9 +160,3 @@ class Figures:
     def _point(self) -> dict[str, Any]:
         totals = {name: value for name, value in vars(self.totals).items() if name != "reached"}
         return totals | {"agreement": self.agreement.estimate}
-
-
-def _name(declared: dict[str, Any]) -> str:
-    """Find the name of a tool or a response format."""
-    own = declared.get(kind := str(declared.get("type")))
-    return str(own.get("name", kind)) if isinstance(own, dict) else kind

@@ -2,18 +2,19 @@
 
 import random
 import secrets
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from confgen import loop
 from confgen.core.policy import Policy
 from confgen.errors import Error
 from confgen.files import PathLike
-from confgen.formats.live_store import FullRun
 from confgen.formats.store import Item
 from confgen.formats.store_thread import StoreThread
-from confgen.models.calls import Calls
+from confgen.models.calls import Calls, Relay
+from confgen.online.costs import DirectCost
 from confgen.online.figures import Figures
-from confgen.run.answer import Answer
 from confgen.run.execute import Answered, Outcome, execute
 from confgen.run.runner import Runner
 from confgen.task.base import Fields
@@ -31,27 +32,31 @@ class FixedPolicy:
         self.promise = runner.policy.promise
         self._figures, self._running = Figures.of(task), loop.Background()
         self._figures.promise, self._figures.examples = runner.promise, runner.policy.n
+        self.relayed, self._direct_cost = Counter[str](), DirectCost()
         self._log = StoreThread(runner.open_log(log)) if log else None
         if self._log:
             self._log.opened.result()
 
-    async def acall(self, question: Fields, /) -> Answer:
-        fields = self.runner.fields_of(question)
-        calls = Calls(self.runner.account, f"chatcmpl-{secrets.token_hex(12)}")
-        self.task.prompt(fields)
+    async def answer(self, fields: Fields, _: Mapping[str, Any], relay: Relay) -> Outcome:
+        calls = Calls(self.runner.account, f"chatcmpl-{secrets.token_hex(12)}", relay=relay)
         outcome = await execute(self.task, fields, self.runner.plan(fields, calls.key), calls)
         if not (isinstance(outcome, Answered) and outcome.items and self._is_logged()):
             self._count(outcome)
         elif self.runner.policy.rule.requirement.against_full_run:
+            await relay.deliver(outcome)
             self._running.start(self._log_full_run(fields, outcome))
         else:
             self._count(outcome)
             self._write(fields, calls, outcome.answer.logged())
-        return outcome.result()
+        return outcome
 
     def status(self) -> dict[str, Any]:
         process = {"id": "policy", **self._figures.described()}
-        return {"gamma": self.runner.policy.gamma, "processes": [process]}
+        return {
+            "gamma": self.runner.policy.gamma,
+            "processes": [process],
+            "relayed": dict(self.relayed),
+        }
 
     async def aclose(self) -> None:
         await self._running.wind_up()
@@ -65,10 +70,12 @@ class FixedPolicy:
         return self._log is not None and random.random() < self.share
 
     def _count(self, outcome: Outcome) -> None:
-        # What a cascade's last stage would have cost is not known where it was not reached.
-        knows = len(self.task.stages) == 1 and outcome.items
-        full_cost = FullRun.of(outcome.items).full_cost(self.task.stage.steps) if knows else 0
-        self._figures.count(self.task, outcome, full_cost)
+        direct = None
+        if isinstance(outcome, Answered):
+            direct = self._direct_cost.of(self.task, outcome)
+            if len(outcome.items) > self.task.stage.steps.start:
+                self._direct_cost.add(self.task, outcome)
+        self._figures.count(self.task, outcome, direct)
 
     async def _log_full_run(self, fields: Fields, early: Answered) -> None:
         """Carry on to the full run, the only way to tell whether the answer was its answer."""

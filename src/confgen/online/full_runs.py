@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from confgen.core.calibration import Calibration
 from confgen.core.data import Provenance, Samples, Strata
@@ -87,9 +88,13 @@ class FullRuns:
             raise Error("Too many full runs failed to show that less will do.")
         return replace(policy, provenance=replace(policy.provenance, shortest=self.task.budget))
 
-    def published(self, policy: Policy, served_by: Mapping[str, str]) -> Policy:
-        """Return the policy as `calibrate` would have made it from a run store."""
-        record = replace(self.record, served_by=dict(served_by))
+    def published(
+        self, policy: Policy, served_by: Mapping[str, str], settings: Mapping[str, Any] = {}
+    ) -> Policy:
+        """Return the policy as `calibrate` would have made it, with these settings of clients."""
+        generator = self.task.for_request(settings).generator() if settings else None
+        generator = generator or self.record.generator
+        record = replace(self.record, served_by=dict(served_by), generator=generator)
         source = replace(policy.provenance, record=record, answer=self.task.answer)
         return replace(policy, provenance=source)
 

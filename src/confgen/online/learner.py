@@ -29,6 +29,8 @@ _STAKE, _STAKE_POWER = 0.5, -0.6
 """The share of the credit that one check may risk, and how that falls as a miss gets likelier."""
 _CARE = 0.02
 """The least chance of a check for a request that misses at the rate α."""
+_SURE_MISS = 0.7
+"""If the first item misses more often than this, it is cheaper to count it as a miss unchecked."""
 
 
 class Route(NamedTuple):
@@ -40,6 +42,10 @@ class Route(NamedTuple):
     """It is checked if this is below its chance, which never depends on it."""
     floor: float
     """The least that this chance can be."""
+    is_unseen: bool = False
+    """Whether the first item is its answer, whatever that is like."""
+    is_paid: bool = False
+    """Whether it has been counted as a miss, and so needs no check."""
 
     @property
     def is_sampled(self) -> bool:
@@ -56,12 +62,15 @@ class Learner:
         self.requests = 0
         self._due, self._since = FIRST_EXAMPLES, 0
 
-    def route(self) -> Route:
-        """Choose a plan that misses a little less than α while credit is short, and else more."""
+    def route(self, may_try: bool = True) -> Route:
+        """Choose a plan that misses a little less than α while credit is short, and else more.
+
+        Unless it `may_try` a cheap stage, the request goes straight to the full run.
+        """
         credit, coin = self.credit, self.rng.random()
         self.requests += 1
-        if self.plans is None:
-            return Route(math.inf, coin, 1)
+        if not may_try or self.plans is None:
+            return Route(None, coin if may_try else 1, 1)
         earned, price = credit.alpha * credit.requests, self.plans.check_price
         most = _MOST_RESERVE / min(self.share, SHARE)
         # A long easy spell must not pay for a long bad one.
@@ -69,16 +78,21 @@ class Learner:
         reserve = min(_RESERVE * price * math.sqrt(earned + 1), most)
         level = _AT_RESERVE + _GAIN * price * (credit.room / reserve - 1)
         rate = credit.alpha * math.exp(min(max(level, _LOWEST), _HIGHEST))
-        threshold, direct, break_even = self.plans.at(rate)
+        threshold, direct, break_even, is_unseen = self.plans.at(rate)
         floor = max(self.share, 1 / (1 + earned))
-        if max(floor, credit.least_chance(_STAKE)) > break_even:
+        if is_unseen and break_even > 0 and self.plans.unseen_risk > _SURE_MISS:
+            floor = self.share / 2
+            if coin >= floor and self.rng.random() < 2 * credit.alpha and credit.pay_for_miss():
+                return Route(threshold, 1, floor, is_unseen=True, is_paid=True)
             direct = 1
-        return Route(None if self.rng.random() < direct else threshold, coin, floor)
+        if max(floor, credit.least_chance(_STAKE)) > break_even or self.rng.random() < direct:
+            return Route(None, coin, floor)
+        return Route(threshold, coin, floor, is_unseen)
 
-    def stop_early(self, route: Route, stop_score: float) -> float | None:
+    def stop_early(self, route: Route, stop_score: float | None) -> float | None:
         """Count a request that would stop early. If it is to be checked, return the chance it had.
 
-        The caller must then settle it with the credit.
+        The caller must then settle it with the credit. One that goes out unseen has no score.
         """
         credit = self.credit
         credit.earn()
@@ -106,8 +120,10 @@ class Learner:
         self._due = count + max(min(count - self._since, self.examples.size) // 12, 10)
         alpha = self.credit.alpha
         rng = np.random.default_rng(self.rng.getrandbits(64))
-        samples, weights = self.examples.weighted(
+        samples, weights, first_costs = self.examples.weighted(
             self.requests, alpha, rng if isinstance(rule.selector, Vote) else None
         )
         draws = rng.random(len(samples))
-        return partial(cheapest_plans, rule, samples, weights, draws, alpha, self.share)
+        return partial(
+            cheapest_plans, rule, samples, weights, first_costs, draws, alpha, self.share
+        )

@@ -1,7 +1,8 @@
 """The cheapest way to answer at each rate of misses, by weighted examples. It sets only the cost.
 
 A plan stops at a threshold, and may send a random share of the requests straight to the full run.
-That covers a cheap stage whose score decides, a random mix, and the last stage alone.
+That covers a cheap stage whose score decides, a random mix, and the last stage alone. Where no
+score helps, the first item goes out unseen: it needs no scorer, and can stream.
 """
 
 import math
@@ -21,6 +22,8 @@ _LOWEST = 1 / 4
 _WORTHWHILE = 0.97
 """A plan must cost less than this share of a simpler one."""
 _CHECK_PRICES = 2, 40
+_MOST_UNANSWERED = 0.02
+"""If more of the first items have no answer, none goes out unseen."""
 _BANDS = (0.1, 0.3, 0.6)
 """Where to split the requests that stop early, from the least sure up."""
 
@@ -31,6 +34,7 @@ class Choice(NamedTuple):
     """The share of the requests that go straight to the full run."""
     break_even: float
     """If more than this share of the early answers is checked, the full run alone is cheaper."""
+    is_unseen: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,19 +46,28 @@ class Plans:
     edges: list[float]
     risks: list[float]
     """How often a request misses whose stop score lies below, between or above those edges."""
-    full_cost: float
+    unseen_risk: float
+    """How often the first item misses."""
     check_price: float
     """How dear a check is beside missing a little less. The dearer, the more credit is kept."""
 
     def at(self, rate: float) -> Choice:
         return self.choices[min(bisect_left(self.rates, rate / _STEP**0.5), len(self.rates) - 1)]
 
-    def risk(self, stop_score: float) -> float:
+    def risk(self, stop_score: float | None) -> float:
+        if stop_score is None:
+            return self.unseen_risk
         return self.risks[bisect_right(self.edges, stop_score)]
 
 
 def cheapest_plans(
-    rule: Rule, samples: Samples, weights: Array, draws: Array, alpha: float, checked: float
+    rule: Rule,
+    samples: Samples,
+    weights: Array,
+    first_costs: Array,
+    draws: Array,
+    alpha: float,
+    checked: float,
 ) -> Plans:
     """Find the plans. `checked` is about the share of the early answers that will be checked."""
     everyone, shares = np.arange(len(samples)), weights / weights.sum()
@@ -62,7 +75,8 @@ def cheapest_plans(
     curves = step_functions(block, rule, None, sizes=True)
     rates = alpha * _LOWEST * _STEP ** np.arange(math.log(1 / (alpha * _LOWEST), _STEP) + 1)
     thresholds, misses = _thresholds(curves, weights, rates)
-    thresholds, misses = np.append(thresholds, np.inf), np.append(misses, 0)
+    # The last two are the first item unseen, and the full run.
+    thresholds = np.append(thresholds, [-np.inf, np.inf])
     distinct, places = np.unique(thresholds, return_inverse=True)
     rows = np.array([(curves.start <= at).sum(axis=0) - 1 for at in distinct])
     used = np.broadcast_to(curves.used, curves.start.shape)[rows, everyone]
@@ -71,6 +85,14 @@ def cheapest_plans(
     assert own is not None
     assert alone is not None
     costs, full_cost = (own @ shares)[places], float(alone @ shares)
+    goes_on = used[0] > 1
+    unseen, risk = (
+        len(rates),
+        float(np.maximum(1 - curves.low[rows[0], everyone], goes_on) @ shares),
+    )
+    misses = np.append(misses, [risk, 0])
+    is_offered = goes_on @ shares <= _MOST_UNANSWERED and selector.generates(samples.budget)[0]
+    costs[unseen] = first_costs @ shares if is_offered else costs[-1]
     direct_cost = min(full_cost, costs[-1])
     checking = np.clip(costs[-1] - costs, 1e-12 * full_cost, direct_cost)
     break_even = (_WORTHWHILE * direct_cost - costs) / checking
@@ -80,14 +102,14 @@ def cheapest_plans(
         direct = 1 - rate / np.maximum(misses, rate)
         mixed = direct * direct_cost + (1 - direct) * costs
         best = int(mixed.argmin()) if mixed.min() < _WORTHWHILE * costs[place] else place
-        choices.append(
-            Choice(float(thresholds[best]), float(direct[best]), float(break_even[best]))
-        )
+        best = unseen if mixed[unseen] <= mixed[best] * (1 + 1e-9) else best
+        terms = thresholds[best], direct[best], break_even[best]
+        choices.append(Choice(*np.array(terms).tolist())._replace(is_unseen=best == unseen))
     usual, double = (int(np.abs(rates - rate).argmin()) for rate in (alpha, 2 * alpha))
     slope = (costs[0] - costs[double]) / math.log(rates[double] / rates[0])
     price = np.clip(checking[usual] / max(slope, 1e-12 * full_cost), *_CHECK_PRICES)
     bands = _bands(curves, rule, weights, choices[usual].threshold, alpha)
-    return Plans(rule, rates.tolist(), choices, *bands, full_cost, math.sqrt(price))
+    return Plans(rule, rates.tolist(), choices, *bands, max(risk, bands[1][-1]), math.sqrt(price))
 
 
 def _thresholds(curves: StepFunctions, weights: Array, rates: Array) -> tuple[Array, Array]:

@@ -1,45 +1,50 @@
-"""One process on live traffic: it answers as its `Learner` decides, and keeps what it learns."""
+"""One process on live traffic: what it has learnt and counted, and how that is stored."""
 
 import asyncio
 import math
 import random
-import secrets
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
 from confgen import loop
+from confgen.completions import Reply
 from confgen.core.guarantees import Guarantee
 from confgen.core.policy import Policy
-from confgen.core.production import Growing, draws_for
+from confgen.core.rules import Vote
+from confgen.credentials import HIDDEN, shown_setting
 from confgen.errors import Error, Unreachable
 from confgen.formats.live_store import FullRun, LiveStore
 from confgen.formats.store import Item
 from confgen.formats.store_file import as_json
-from confgen.models.calls import Account, Calls
+from confgen.models.calls import Account
+from confgen.models.failures import without_text
 from confgen.models.served import ServedModels
 from confgen.online.agreement import Agreement, ByAnswer
+from confgen.online.allowance import Allowance
+from confgen.online.costs import DirectCost
 from confgen.online.credit import Credit
 from confgen.online.examples import Examples
 from confgen.online.figures import Figures
 from confgen.online.full_runs import FullRuns
 from confgen.online.learner import FIRST_EXAMPLES, Learner, Route
+from confgen.online.matching import MatchingFields, Repeats
 from confgen.online.plans import Plans
 from confgen.online.sample import PlainSample
-from confgen.run.answer import Answer
-from confgen.run.execute import IN_FULL, LOGGER, Answered, Cancelled, Outcome, Plan, execute
+from confgen.run.execute import LOGGER, Answered, Outcome, Plan
 from confgen.task.base import Fields
 from confgen.task.task import Task
 
 OTHER = "other"
 """The key of the process that all requests beyond the limit share."""
 _MOST_MODELS = 100
-_REPLY_TOKEN = 4
-"""Its usual price, in tokens of the prompt."""
 _STRETCH, _RISE = 1000, 1.7
 """It is an event if so many requests cost this many times as much as those before them."""
+_SAVE_AFTER = 0.1
+_SENT_ONCE = ", or the first alone at temperature 0, and while answers do not repeat"
 
 
 @dataclass(frozen=True)
@@ -53,66 +58,156 @@ class Shared:
     write: Callable[[Callable[[LiveStore], None]], object]
     """Has the store changed later, in order. No request waits for that, or fails with it."""
     running: loop.Background = field(default_factory=loop.Background)
+    allowance: Allowance = field(default_factory=Allowance)
 
     def opening(self) -> Credit:
         return Credit.opening(float(self.guarantee.gamma), self.confidence)
 
 
-@dataclass
-class _Request:
-    task: Task
-    fields: Fields
-    calls: Calls
-    route: Route
-    plans: Plans | None
-    number: int | None = None
-    """Its place in the plain sample."""
-    has_left: bool = False
-
-
 class Process:
-    """All its methods but `described` run on the loop."""
+    """All its methods but `described` run on the loop. A `LiveRequest` calls them."""
 
-    def __init__(self, key: str, task: Task, shared: Shared, stored: Mapping[str, Any]) -> None:
+    def __init__(
+        self, key: str, task: Task, traits: Sequence[str], shared: Shared, stored: Mapping[str, Any]
+    ) -> None:
         self.key, self.shared, self.full_runs = key, shared, FullRuns(task)
-        self.figures = Figures.stored(stored) if stored else Figures.of(task)
+        self.figures = Figures.stored(stored) if stored else Figures.of(task, traits)
         self.policy: Policy | None = None
         """The one for export."""
-        self._in_flight = 0
+        self.system_prompt: str | None = stored.get("system prompt")
+        """The kind that recurred first. Requests with another kind get a process of their own."""
+        self.in_flight = 0
         examples = Examples(task.stage.steps, self.full_runs.stages)
         self.learner = Learner(self._credit(stored), examples, shared.share, random.Random())
         self._sample, self._by_answer = PlainSample(shared.guarantee), ByAnswer(shared.keep_text)
         self._rule, self._latest = self.full_runs.rule, FullRun()
+        self._is_cascade, self._is_vote = len(task.stages) > 1, type(self._rule.selector) is Vote
         self._numbered, self._is_reviewing = 0, False
+        self._saving: asyncio.TimerHandle | None = None
+        self._direct_cost, self._repeats, self._fields = DirectCost(), Repeats(), MatchingFields()
+        self._settings: Mapping[str, Any] | None = stored.get("settings", {} if stored else None)
+        """Those that all the sampled requests have had. Of a text, only its digest."""
+        self._notes = dict.fromkeys(("failure", "scorer", "fields", "export"), "")
         self._spending = deque[tuple[float, float]](maxlen=3)
         self._served_by: dict[str, str] = dict(stored.get("served_by", {}))
         self._models = set(self._served_by.items())
         watched = ServedModels(self._served_by, self._note_models, self._model_changed)
-        self._account = Account() if key == OTHER else Account(models=watched)
+        self.account = Account() if key == OTHER else Account(models=watched)
+        full_run = self._rule.selector.full_run + _SENT_ONCE * self._is_vote
+        self.promise = self.learner.credit.promise(full_run, self.figures.crashes)
         for self._numbered, run, _ in stored.get("runs", ()):
             if run is None or run.is_sampled:
                 self._sample.add(self._numbered, run or FullRun())
-            self._learn(run)
-        self._show_state()
+            self.learn(run)
         self._save()
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._in_flight or self._is_reviewing)
+        return bool(self.in_flight or self._is_reviewing)
 
-    async def answer(self, task: Task, fields: Fields) -> Outcome:
-        """Run a request. One of the plain sample, or a check, goes on if its client leaves."""
-        calls = Calls(self._account, secrets.token_hex(16))
-        request = _Request(task, fields, calls, self.learner.route(), self.learner.plans)
-        self._in_flight += 1
-        if not request.route.is_sampled:
-            return await self._run(request)
-        self._numbered = request.number = self._numbered + 1
-        self._keep(request.number, None)
-        try:
-            return await asyncio.shield(self.shared.running.start(self._run(request)))
-        finally:
-            request.has_left = True
+    def is_sent_once(self, task: Task, settings: Mapping[str, Any]) -> bool:
+        """Say whether a request is for a cheap model itself, or has nothing to vote on."""
+        if self._is_cascade:
+            return task.names_cheap_model
+        is_greedy = settings.get("temperature", task.stage.sampling.temperature) == 0
+        is_barren = self._repeats.are_absent and not is_greedy and not self._repeats.is_due()
+        return self._is_vote and (is_greedy or is_barren)
+
+    def route(self) -> Route:
+        if self._is_cascade:
+            return self.learner.route(self.shared.allowance.is_open)
+        return self.learner.route(not (self._is_vote and self._repeats.are_absent))
+
+    def plan_alone(self) -> Plan:
+        """Plan the full run with no cheap stage."""
+        plan = self.full_runs.plan(alone=True, like=self._latest)
+        # Until a run has shown what the prompt costs, a second round might cost more.
+        return plan if self._latest.votes else replace(plan, at_once=True)
+
+    def plan_whole(self, plans: Plans | None, number: int | None) -> Plan:
+        """Plan the full run after the stages in use, or after all for the plain sample."""
+        rule = plans.rule if plans and number is None else None
+        return self.full_runs.plan(like=self._latest, rule=rule)
+
+    def begin_sample(self, settings: Mapping[str, Any]) -> int:
+        """Give a request its place in the plain sample, and note the settings that all share."""
+        if not self.shared.keep_text:
+            settings = {name: shown_setting(value) for name, value in settings.items()}
+        known = settings if self._settings is None else self._settings
+        self._settings = {name: one for name, one in known.items() if settings.get(name) == one}
+        self.shared.allowance.probes += self._is_cascade
+        self._numbered += 1
+        self._keep(self._numbered, None)
+        return self._numbered
+
+    def studied(self, task: Task, full: Answered) -> FullRun:
+        """Note what a full run shows of costs, scores and fields, and keep only its numbers."""
+        self._direct_cost.add(task, full)
+        first, self._notes["failure"] = task.stages[0], ""
+        if (key := first.key(0)) not in full.calls.results:
+            return FullRun.of(full.items)
+        if f"{key} again" in full.calls.results:
+            self._notes["scorer"] = (
+                f"{first.name} gives no log-probabilities for some of these replies, such as tool "
+                "calls. Where it pays, a second sample tells how sure it is."
+            )
+        first_cost = first.cost(Reply(**full.calls.results[key])).alone
+        if len(full.items) > 1 and task.answer.kind in ("text", "json") and not task.answer.fields:
+            self._fields.add(full.items[0].output or "", full.items[-1].output or "")
+            if self.learner.examples.count % 10 == 0:
+                saving = 1 - first_cost / (self._direct_cost.of(task, full) or math.inf)
+                self._notes["fields"] = self._fields.advice(self.learner.credit.alpha, saving)
+        return replace(FullRun.of(full.items), first_cost=first_cost)
+
+    def keep(self, number: int | None, run: FullRun | None, text: Any) -> None:
+        """Store a request's full run and learn from it. `text` is its input and its items."""
+        if run and not number:
+            self._numbered += 1
+            self._keep(self._numbered, run)
+        elif number and number in self._sample.runs:
+            self._keep(number, run, text and self.shared.keep_text and _text(*text))
+            if run is None:  # No call returned, so no policy could have answered either.
+                del self._sample.runs[number]
+                self.shared.write(lambda store: store.forget(self.key, number, number))
+        self.learn(run)
+        if run or number:
+            self.shared.running.start(self.review())
+
+    def learn(self, run: FullRun | None) -> None:
+        if run and run.votes:
+            self.learner.add(run)
+            self._repeats.add(run)
+            self._latest = run
+
+    def note_failure(self, error: BaseException) -> None:
+        self._notes["failure"] = f"An earlier stage failed: {without_text(error)}"
+        self.shared.running.start(self.review())
+
+    def count_answer(self, answer: str | None, fields: Fields, chance: float, missed: bool) -> None:
+        if answer is not None:
+            self._by_answer.add(answer, hash(str(fields["input"])), chance, missed)
+
+    def count(
+        self, task: Task, outcome: Outcome, *, is_probe: bool = False, is_single: bool = False
+    ) -> Outcome:
+        """Count a request that has ended, with its money."""
+        self.in_flight -= 1
+        calls, totals, direct = outcome.calls, self.figures.totals, None
+        if isinstance(outcome, Answered):
+            direct = calls.meter.cost if is_single else self._direct_cost.of(task, outcome)
+            totals.full_calls -= is_single * (len(task.stage.steps) - 1)
+        if self._is_cascade:
+            self.shared.allowance.probes -= is_probe
+            self.shared.allowance.count(calls.meter.cost, direct or 0, is_probe)
+        calls.late = self._count_late
+        self.figures.count(task, outcome, direct)
+        if totals.requests % _STRETCH == 0:
+            self._note_spending()
+        self._show_state()
+        self._saving = self._saving or asyncio.get_running_loop().call_later(
+            _SAVE_AFTER, self._save
+        )
+        return outcome
 
     async def review(self) -> None:
         """Calibrate the policy and find new plans, if that is due, off the loop."""
@@ -139,121 +234,14 @@ class Process:
         answers = self._by_answer.described(self.figures.agreement.least_chance)
         return self.figures.described() | {"answers": answers}
 
-    async def _run(self, request: _Request) -> Outcome:
-        plan, chance, route = self._plan(request), None, request.route
-        first = await execute(request.task, request.fields, plan, request.calls)
-        if not isinstance(first, Answered):
-            return self._ended(request, first, first)
-        assert plan.sequence is not None
-        stop_score = math.inf if first.answer.in_full else plan.sequence.peak()
-        if stop_score == math.inf:
-            first = replace(first, answer=replace(first.answer, in_full=True, promise=IN_FULL))
-        # Had its coin fallen otherwise, one whose client has left would have ended there.
-        if not request.has_left:
-            agreement = self.figures.agreement
-            agreement.requests += 1
-            if first.answer.in_full:
-                self.learner.credit.earn()
-                self._count_answer(request, first.answer, 1, missed=False)
-            else:
-                chance = self.learner.stop_early(route, stop_score)
-                if not chance:
-                    agreement.least_chance = min(agreement.least_chance, route.floor)
-        is_whole = first.answer.in_full and not any("skipped" in one.columns for one in first.items)
-        if route.is_sampled and not (is_whole or first.fell_back):
-            return await self._check(request, first, chance)
-        if chance:
-            return await asyncio.shield(
-                self.shared.running.start(self._check(request, first, chance))
-            )
-        return self._ended(request, first, first if first.answer.in_full else None)
-
-    def _plan(self, request: _Request) -> Plan:
-        route = request.route
-        if request.plans is None or route.threshold is None:
-            alone = not route.is_sampled
-            plan = self.full_runs.plan(alone=alone, like=self._latest)
-            # Until a run has shown what the prompt costs, a second round might cost more.
-            return plan if self._latest.votes else replace(plan, at_once=True)
-        selector, source = request.plans.rule.selector, self.full_runs.source
-        sequence = Growing(selector, source, route.threshold, draws_for(selector, 1, None))
-        return Plan(sequence, self._promise, in_full=False, falls_back=True)
-
-    async def _check(self, request: _Request, early: Answered, chance: float | None) -> Outcome:
-        """Go on to the full run. With no chance, that is for the plain sample alone."""
-        credit, figures = self.learner.credit, self.figures
-        rule = request.plans.rule if request.plans and request.number is None else None
-        plan = self.full_runs.plan(like=self._latest, rule=rule)
-        full = await execute(request.task, request.fields, plan, request.calls)
-        missed = True if isinstance(full, Cancelled) else None
-        if isinstance(full, Answered):
-            missed = not _is_same(early.answer, full.answer)
-        if chance:
-            credit.settle(chance, missed)
-            figures.count_check(chance, missed)
-        if chance and isinstance(full, Answered):
-            self._count_answer(request, full.answer, chance, missed=bool(missed))
-        outcome = full if isinstance(full, Answered | Cancelled) else early
-        return self._ended(request, outcome, full, 1 / (chance or 1))
-
-    def _ended(
-        self, request: _Request, outcome: Outcome, full: Outcome | None, weight: float = 1
-    ) -> Outcome:
-        """Count a request, and learn from its full run if it had one."""
-        self._in_flight -= 1
-        run, number, first = None, request.number, request.task.stages[0]
-        skipped_stages = request.route.threshold is None and len(request.task.stages) > 1
-        if isinstance(full, Answered) and not full.fell_back and (number or not skipped_stages):
-            run = replace(_full_run(request.task, full), weight=weight, is_sampled=bool(number))
-        elif number and any(first.key(step) in request.calls.results for step in first.steps):
-            run = FullRun()
-        if run and not number:
-            self._numbered = number = self._numbered + 1
-            self._keep(number, run)
-        elif number in self._sample.runs:
-            assert number is not None
-            self._keep(number, run, full and run and run.votes and self._text(request, full.items))
-            if run is None:  # No call returned, so no policy could have answered either.
-                del self._sample.runs[number]
-                self.shared.write(lambda store: store.forget(self.key, number, number))
-        self._learn(run)
-        if isinstance(full, Answered) and full.fell_back and not self.learner.plans:
-            # A stage that never works must not be paid for without end.
-            self._learn(FullRun.of(full.items))
-            self.figures.note = "An earlier stage failed. The server's output says why."
-        if run or number:
-            self.shared.running.start(self.review())
-        self._show_state()
-        routed = request.plans if request.route.threshold is not None else None
-        if self.figures.count(request.task, outcome, routed.full_cost if routed else 0):
-            self._save()
-        else:
-            self._write(totals=vars(self.figures.totals), agreement=vars(self.figures.agreement))
-        if self.figures.totals.requests % _STRETCH == 0:
-            self._note_spending()
-        return outcome
+    def _count_late(self, cost: float) -> None:
+        self.figures.totals.cost += cost
+        self.shared.allowance.count(cost, 0)
 
     def _keep(self, number: int, run: FullRun | None, text: Any = None) -> None:
         if run is None or run.is_sampled:
             self._sample.add(number, run)
         self.shared.write(lambda store: store.keep(self.key, number, run, text))
-
-    def _learn(self, run: FullRun | None) -> None:
-        if run and run.votes:
-            self.learner.add(run)
-            self._latest = run
-
-    def _count_answer(self, request: _Request, full: Answer, chance: float, missed: bool) -> None:
-        if (answer := _picked(full)) is not None:
-            self._by_answer.add(answer, hash(str(request.fields)), chance, missed)
-
-    def _text(self, request: _Request, items: list[Item]) -> dict[str, Any] | None:
-        messages, asked = request.fields.get("messages"), request.fields["input"]
-        if not self.shared.keep_text:
-            return None
-        if not isinstance(asked, str) or (isinstance(messages, list) and len(messages) > 1):
-            asked = as_json(messages or asked)
-        return {"input": asked, "outputs": [item.output for item in items]}
 
     async def _calibrate(self, runs: list[FullRun]) -> None:
         sample, full_runs, guarantee = self._sample, self.full_runs, self.shared.guarantee
@@ -266,9 +254,9 @@ class Process:
             why = "" if isinstance(error, Unreachable) else f"There is no policy to export. {error}"
         if sample is not self._sample:
             return
-        self.figures.note = why
+        self._notes["export"] = why
         if policy and self.key != OTHER:
-            self.policy = full_runs.published(policy, self._served_by)
+            self._publish(policy)
         if policy:
             before, self._rule = self._rule.selector, policy.rule
             budget = full_runs.task.budget
@@ -276,14 +264,25 @@ class Process:
                 # Only the plain sample has all the stages.
                 self.learner.examples.fade(1)
                 for run in runs:
-                    self._learn(replace(run, weight=1))
+                    self.learn(replace(run, weight=1))
         self._save()
+
+    def _publish(self, policy: Policy) -> None:
+        """Make the policy for export. It records the settings that all its requests had."""
+        settings = self._settings or {}
+        if HIDDEN in str(settings):
+            self._notes["export"] = (
+                "A policy for export would hold these requests' tools, format or other text, so "
+                "it takes --keep-text."
+            )
+            return
+        with suppress(Error):  # Settings that only another protocol has.
+            self.policy = self.full_runs.published(policy, self._served_by, settings)
 
     def _follow(self, plans: Plans) -> None:
         self.learner.plans, examples = plans, self.learner.examples
         oldest = self._numbered - examples.size, next(iter(self._sample.runs), self._numbered)
         self.shared.write(lambda store: store.forget_before(self.key, *oldest))
-        self._show_state()
         self._save()
 
     def _note_spending(self) -> None:
@@ -328,40 +327,33 @@ class Process:
         return self.shared.opening()
 
     def _show_state(self) -> None:
-        figures, credit = self.figures, self.learner.credit
-        figures.examples = len(self.learner.examples)
-        self._promise = credit.promise(self.full_runs.rule.selector.full_run, figures.crashes)
-        if self.learner.plans is None:
-            figures.promise, figures.why = None, f"The first plan takes {FIRST_EXAMPLES} full runs."
-        elif lead_in := credit.lead_in:
-            figures.promise, figures.why = None, f"The confidence takes {lead_in:,} more requests."
-        else:
-            figures.promise, figures.why = self._promise, ""
+        figures, why = self.figures, ""
+        if self._is_vote and self._repeats.are_absent:
+            why = "No answer came twice, so there is nothing to vote on. Requests are sent once."
+        elif self.learner.plans is None:
+            why = f"The first plan takes {FIRST_EXAMPLES} full runs."
+        elif lead_in := self.learner.credit.lead_in:
+            why = f"The confidence takes {lead_in:,} more requests."
+        figures.examples, figures.why = len(self.learner.examples), why
+        figures.promise = None if why else self.promise
+        figures.note = " ".join(filter(None, self._notes.values()))
 
     def _save(self) -> None:
+        if self._saving:
+            self._saving.cancel()
+        self._saving = None
+        self._show_state()
         policy = self.policy and self.policy.described()
-        self._write(**self.figures.parts(), served_by=self._served_by, policy=policy)
+        own = {"served_by": self._served_by, "system prompt": self.system_prompt, "policy": policy}
+        self._write(**self.figures.parts(), **own, settings=self._settings)
 
     def _write(self, **parts: Any) -> None:
         texts = {name: as_json(value) for name, value in parts.items()}
         self.shared.write(lambda store: store.save(self.key, texts))
 
 
-def _full_run(task: Task, full: Answered) -> FullRun:
-    """Without a price, cost a vote by its tokens, if its samples share their prompt."""
-    run, meter, count = FullRun.of(full.items), full.calls.meter, len(full.items)
-    if task.is_priced or len(task.stages) > 1 or not 0 < meter.calls < count:
-        return run
-    prompt = meter.prompt_tokens / meter.calls
-    cost = prompt + _REPLY_TOKEN * meter.completion_tokens / count
-    return replace(run, costs=[cost] * count, prompt_costs=[prompt] * count)
-
-
-def _picked(answer: Answer) -> str | None:
-    return next((answer.items[step].columns["answer"] for step in answer.selection.indices), None)
-
-
-def _is_same(early: Answer, full: Answer) -> bool:
-    """Two replies with no answer are the same only if they are one reply."""
-    is_one_reply = early.selection.indices == full.selection.indices
-    return is_one_reply or (_picked(early) is not None and _picked(early) == _picked(full))
+def _text(fields: Fields, items: list[Item]) -> dict[str, Any]:
+    messages, asked = fields.get("messages"), fields["input"]
+    if not isinstance(asked, str) or (isinstance(messages, list) and len(messages) > 1):
+        asked = as_json(messages or asked)
+    return {"input": asked, "outputs": [item.output for item in items]}

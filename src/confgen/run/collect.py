@@ -53,7 +53,7 @@ async def acollect(
     Raises:
         CallFailed: if an example stays pending because its calls failed. It has the `progress`.
     """
-    limits = limits_of(task, max_calls, max_cost)
+    task, limits = stores.scored_as_stored(task, store), limits_of(task, max_calls, max_cost)
     later = gamma is not None and task.judge is not None and task.judge.paid
     opening = stores.for_collecting(task, questions, store, judged_later=later, withdraw=withdraw)
     async with FileRun.open(task, opening, limits, min_readable, watch) as run:

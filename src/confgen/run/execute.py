@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from confgen.core.data import Provenance
-from confgen.core.production import Growing, draws_for
+from confgen.core.production import Growing, Only, draws_for
 from confgen.core.rules import Cascade, Selection, Selector
 from confgen.formats.store import Item, first_copies, input_column
 from confgen.formats.store_file import Unwritable
 from confgen.models.calls import Calls
-from confgen.models.failures import LimitReached, ModelReplaced, TooLong
+from confgen.models.failures import LimitReached, ModelReplaced, Skipped, TooLong, without_text
 from confgen.run.answer import Answer
 from confgen.task.base import BaseTask, Fields, Wanted
 
@@ -40,8 +40,24 @@ class Plan:
         """Plan the full run: after a cascade's cheap stages, or `alone`."""
         if alone and isinstance(selector, Cascade):
             selector = replace(selector, spans=selector.spans[-1:])
+        if alone and (step := _lone_last_step(selector)) is not None:
+            return cls(Only(selector, source, step), IN_FULL, in_full=True)
         sequence = Growing(selector, source, math.inf, draws_for(selector, 1, None))
         return cls(sequence, IN_FULL, in_full=True, falls_back=not alone)
+
+    @property
+    def certain(self) -> int | None:
+        """The step that will be the answer if it is reached."""
+        if isinstance(self.sequence, Only):
+            return self.sequence.step
+        return _lone_last_step(self.sequence.selector) if self.sequence else None
+
+
+def _lone_last_step(selector: Selector) -> int | None:
+    if not isinstance(selector, Cascade) or selector.abstains:
+        return None
+    last = selector.spans[-1]
+    return last.start if last.end - last.start == 1 else None
 
 
 @dataclass(frozen=True)
@@ -50,8 +66,8 @@ class Answered:
     items: list[Item]
     answer: Answer
     labels: dict[int, float | None] = field(default_factory=dict)
-    fell_back: bool = False
-    """Whether the last stage answered alone, since an earlier one failed."""
+    fell_back: BaseException | None = None
+    """The error of an earlier stage, because of which the last one answered alone."""
 
     def result(self) -> Answer:
         return self.answer
@@ -86,6 +102,7 @@ Outcome = Answered | Failed | Cancelled | OverBudget
 async def execute(task: BaseTask, fields: Fields, plan: Plan, calls: Calls) -> Outcome:
     """Generate an input's items until the plan stops, and say how that ended. It never raises."""
     items: list[Item] = []
+    calls.certain, calls.needs_scores = plan.certain, not isinstance(plan.sequence, Only)
     try:
         return await _answer(task, fields, plan, calls, items)
     except asyncio.CancelledError as error:
@@ -96,10 +113,12 @@ async def execute(task: BaseTask, fields: Fields, plan: Plan, calls: Calls) -> O
         failed = Failed(calls, items, error)
     if not (plan.sequence and plan.falls_back and _last_stage_may_answer(task, failed)):
         return failed
-    LOGGER.warning("The last stage answers alone, since an earlier one failed: %r", failed.error)
+    if not isinstance(failed.error, Skipped):
+        why = without_text(failed.error) if calls.relay else repr(failed.error)
+        LOGGER.warning("The last stage answers alone, since an earlier one failed: %s", why)
     alone = Plan.full_run(plan.sequence.selector, plan.sequence.source, alone=True)
     outcome = await execute(task, fields, alone, calls)
-    return replace(outcome, fell_back=True) if isinstance(outcome, Answered) else outcome
+    return replace(outcome, fell_back=failed.error) if isinstance(outcome, Answered) else outcome
 
 
 def _last_stage_may_answer(task: BaseTask, failed: Failed) -> bool:
@@ -108,6 +127,9 @@ def _last_stage_may_answer(task: BaseTask, failed: Failed) -> bool:
         return False
     if failed.calls.account.resumes:
         return isinstance(failed.error, TooLong)
+    if relay := failed.calls.relay:  # A stream that has broken off cannot be made good.
+        last = task.stages[-1]
+        return not relay.has_begun or last.key(last.steps.start) in failed.calls.results
     return not isinstance(failed.error, ModelReplaced | Unwritable)
 
 

@@ -112,7 +112,7 @@ class FileRun:
             if seen:
                 seen(question, outcome)
             error = outcome.error if isinstance(outcome, Failed) else None
-            if isinstance(error, TooLong) or (isinstance(error, CallFailed) and error.rejection):
+            if isinstance(error, TooLong) or (isinstance(error, CallFailed) and error.is_rejection):
                 self._rejected.append(f"{question.id} ({str(question.fields['input'])[:60]!r})")
             answer = outcome.result()
             assert isinstance(outcome, Answered)

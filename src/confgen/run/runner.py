@@ -121,8 +121,15 @@ class Runner:
             raise Error(f"The input needs a number as its {names.weight!r}. {error}") from None
         sequence = policy.start(group, weight, key)
         sequence.threshold = math.inf if in_full else sequence.threshold
-        falls_back = policy.rule.requirement.against_full_run and not policy.selector.abstains
-        return Plan(sequence, self.promise, falls_back=falls_back)
+        return Plan(sequence, self.promise, falls_back=self.falls_back)
+
+    @property
+    def falls_back(self) -> bool:
+        """Whether the promise covers the last stage's answer, where an earlier one fails."""
+        rule = self.policy.rule
+        # An enforced curve is nowhere above its value at the full run.
+        is_covered = rule.requirement.against_full_run or rule.monotone == "enforce"
+        return is_covered and not rule.selector.abstains
 
     def open_log(
         self, path: PathLike, inputs: Sequence[tuple[Question, str]] = ()

@@ -1,26 +1,36 @@
 """Opening a store for a run: is it this task's, and which of its examples need work?"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 from confgen.core.data.record import ANY_DIGEST
 from confgen.errors import Error
 from confgen.files import PathLike
 from confgen.formats.store import Question, Store
-from confgen.formats.store_file import locked
+from confgen.formats.store_file import StoreFile, locked
 from confgen.functions import digest
 from confgen.run import upgrading
 from confgen.task.base import BaseTask
 from confgen.task.inputs import open_inputs, read_inputs
 
+T = TypeVar("T", bound=BaseTask)
 OF_THE_ITEMS = ("kind", "generator", "scorer", "budget", "answer")
 """The parts of a task's record on which a calibration depends."""
 
 
 class OtherRun(Error):
     """The store belongs to another task or policy."""
+
+
+def scored_as_stored(task: T, path: PathLike, kind: type[StoreFile] = Store) -> T:
+    """Have a task go on with a store's scores as they were begun."""
+    if task.answer.fields and Path(path).is_file():
+        with suppress(Error), kind(path, reading=True) as store:
+            return task.scored_as(store.record)
+    return task
 
 
 @contextmanager

@@ -89,6 +89,10 @@ class BaseTask(ABC):
         """Take a policy's settings for those that were left to a default."""
         return self
 
+    def scored_as(self, record: TaskRecord) -> Self:
+        """Work out scores as those of a store or a policy were, which an older version made."""
+        return self
+
     def first_prompt(self, fields: Fields) -> Messages | None:
         """Return what is sent first for this input, if that is known beforehand."""
         return None

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from confgen import loop
 from confgen.answers import verdicts
+from confgen.answers.kinds import AnswerKind
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.completions import Reply
 from confgen.errors import Error, needing
@@ -21,6 +23,8 @@ from confgen.task.templates import fill
 
 _SELF_ASSESSMENT = "Is that answer correct? Reply with Yes or No."
 _STATED = "How likely is it that that answer is correct? Reply with a percentage alone."
+_AGREED, _DISAGREED = math.log(0.9), math.log(1e-6)
+"""What a second sample says of a reply, on the scale of a likelihood."""
 _TOP_LOGPROBS = 5
 """The most that every provider gives."""
 
@@ -29,7 +33,6 @@ _TOP_LOGPROBS = 5
 class Seen:
     """All that is known when the latest of `replies` is scored."""
 
-    settings: ScorerSettings
     fields: Mapping[str, Any]
     messages: Messages
     replies: Sequence[Reply]
@@ -37,6 +40,11 @@ class Seen:
     """The replies' answers, equal exactly where they are the same; None where there is none."""
     stage: Stage
     calls: Calls
+    kind: AnswerKind
+
+    @property
+    def settings(self) -> ScorerSettings:
+        return self.stage.scoring
 
     @property
     def outputs(self) -> list[str]:
@@ -66,14 +74,20 @@ class Scorer:
     """Whether it makes a model call for each distinct answer."""
 
 
-async def _likelihood(seen: Seen) -> float:
-    if (logprob := seen.replies[-1].logprob) is None:
+async def _likelihood(seen: Seen, per_token: bool = False) -> float:
+    reply, fields = seen.replies[-1], seen.settings.fields
+    if reply.logprob is None and seen.stage.samples_again:
+        second = await seen.stage.second_sample(seen.calls, seen.messages)
+        outputs = reply.output, second.output
+        same = seen.kind.same
+        agrees = await loop.call(same, *outputs) if seen.kind.is_slow else same(*outputs)
+        return _AGREED if agrees else _DISAGREED
+    if reply.logprob is None:
         raise Unusable(f"The stored samples have no log-probabilities. {WITHOUT_LOGPROBS}")
-    return max(logprob, LOWEST_LOGPROB)
-
-
-async def _mean_likelihood(seen: Seen) -> float:
-    return await _likelihood(seen) / seen.replies[-1].answer_tokens
+    logprob, tokens = reply.logprob, float(reply.answer_tokens)
+    if fields and reply.of_fields and all(name in reply.of_fields for name in fields):
+        logprob, tokens = map(sum, zip(*(reply.of_fields[name] for name in fields), strict=True))
+    return max(logprob, LOWEST_LOGPROB) / (tokens if per_token else 1)
 
 
 async def _self_assessment(seen: Seen) -> float:
@@ -150,7 +164,7 @@ def _finite(score: Any, scorer: str) -> float:
 
 SCORERS = {
     "likelihood": Scorer(_likelihood, LOWEST_LOGPROB, logprobs=True),
-    "mean-likelihood": Scorer(_mean_likelihood, LOWEST_LOGPROB, logprobs=True),
+    "mean-likelihood": Scorer(partial(_likelihood, per_token=True), LOWEST_LOGPROB, logprobs=True),
     "self-assessment": Scorer(_self_assessment, asks=True),
     "stated-confidence": Scorer(_stated_confidence, asks=True),
     "agreement": Scorer(_agreement),

@@ -100,6 +100,8 @@ class ScorerSettings(Part):
     top_logprobs: Annotated[int, Field(ge=2, le=20)] | None = None
     model: str | None = None
     looks_ahead: bool = False
+    fields: list[str] | None = None
+    """For a likelihood: the fields of a JSON answer whose tokens count. A task fills it in."""
 
 
 class JudgeSettings(Part):

@@ -1,31 +1,46 @@
 """A stage: one model, with its sampling settings, its price and its limits."""
 
+import asyncio
 import copy
 import logging
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 from confgen import loop
 from confgen.completions import Reply
 from confgen.core.data.record import ANY_DIGEST
-from confgen.credentials import shown_address
+from confgen.credentials import shown_address, shown_name
 from confgen.errors import Error, check_choice
 from confgen.functions import digest
 from confgen.models.calls import Calls, Results
-from confgen.models.failures import LimitReached, MaybeTooMany, Suspect, Unusable
+from confgen.models.failures import BrokenReply, LimitReached, MaybeTooMany, NoLogprobs, Unusable
 from confgen.models.limits import Throttle
 from confgen.models.model import BRIEF, LOCAL_LIMIT, WITHOUT_LOGPROBS, Model, Request
-from confgen.models.prices import Cost, cost_of, price_of, with_usage
+from confgen.models.prices import Cost, cost_of, price_of, prompt_length, with_usage
 from confgen.models.providers import PROVIDERS
 from confgen.models.settings import Messages, ModelSettings, Price, Sampling
 from confgen.task.settings import ScorerSettings
 
 FREE_SCORER = ScorerSettings(name="agreement")
-_SERVING_CONCURRENCY = 256
+COLD = 0.5
+_SERVING_CONCURRENCY = 10_000
+
+
+@dataclass
+class _Learnt:
+    """What calls have shown of one model. A stage's copies share it."""
+
+    taken_n: int = 1
+    """The largest `n` that its server has taken."""
+    refused_n: float = math.inf
+    """The smallest that it has not."""
+    tokens: int = 0
+    """Of the latest reply."""
+    has_warned: bool = False
 
 
 @dataclass
@@ -43,6 +58,10 @@ class Stage:
     """What a cascade calls it."""
     has_own_sampling: bool = False
     """Whether its sampling settings go before those of a request that is passed through."""
+    samples_again: bool = False
+    """Whether a reply with no log-probabilities is scored by a second sample."""
+    assumed_price: Price | None = None
+    """What a live plan goes by, in a task that lacks a price."""
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -50,17 +69,21 @@ class Stage:
         self.provider = PROVIDERS[settings.provider]
         concurrency = settings.concurrency or self.provider.concurrency
         self.throttle = Throttle(concurrency, settings.per_minute)
-        # The largest `n` that its server has taken, and the smallest that it has not.
-        self._taken_n, self._refused_n = 1, math.inf
-        self._has_estimated = False
+        self._learnt, self._made = _Learnt(), list[Model]()
 
     @cached_property
     def model(self) -> Model:
-        return self.provider.make(self.settings)
+        """The back end. A stage's copies share its connections."""
+        self._made += [] if self._made else [self.provider.make(self.settings)]
+        return self._made[0]
 
     @cached_property
     def price(self) -> Price | None:
         return price_of(self.settings, self.address, self.provider.served, self.currency)
+
+    @property
+    def rates(self) -> Price | None:
+        return self.assumed_price or self.price
 
     @property
     def address(self) -> str | None:
@@ -69,40 +92,44 @@ class Stage:
         return shown_address(url) if url and self.provider.served else None
 
     def prepare_to_serve(self) -> None:
-        """Allow a server's many calls at once, and find a missing key before any request does."""
-        _ = self.model, self.price
+        """Allow a server's many calls at once, and load a local model before any request."""
+        _ = self.price, self.provider.served or self.model
         if self.provider.served and not self.settings.concurrency:
             self.throttle = Throttle(_SERVING_CONCURRENCY, self.settings.per_minute)
 
     async def close(self) -> None:
-        if close := getattr(vars(self).get("model"), "close", None):
-            await close()
+        for model in self._made:
+            if close := getattr(model, "close", None):
+                await close()
 
-    def for_request(self, model: str | None, asked: Sampling) -> "Stage":
-        """Copy it with a client's model and settings, on the same connections and limits."""
-        other = copy.copy(self)
-        other.model, other.price = self.model, self.price
-        first, second = (self.sampling, asked) if self.has_own_sampling else (asked, self.sampling)
-        other.sampling = first.over(second)
-        if model and model != self.settings.name and self.provider.served:
-            listed = self.price and self.price.provider
-            other.settings = self.settings.model_copy(update={"name": model, "price": listed})
-            other.name = self.name and f"{model}, as asked"
-            try:
-                other.price = price_of(other.settings, self.address, True, self.currency)
-            except Error:
-                other.price = None
+    def but(self, **changes: Any) -> "Stage":
+        """Copy it with other fields, on the same connections and limits."""
+        vars(other := copy.copy(self)).update(changes)
         return other
 
+    def for_model(self, model: str | None) -> "Stage":
+        """Copy it for the model that a client names."""
+        if not model or model == self.settings.name or not self.provider.served:
+            return self
+        listed = self.price and self.price.provider
+        settings = self.settings.model_copy(update={"name": model, "price": listed})
+        try:
+            price = price_of(settings, self.address, True, self.currency)
+        except Error:
+            price = None
+        name = self.name and f"{shown_name(model)}, as asked"
+        return self.but(settings=settings, name=name, price=price, _learnt=_Learnt())
+
     def cost(self, reply: Reply) -> Cost:
-        if "estimated" in (reply.bill or ()) and not self._has_estimated:
-            self._has_estimated = True
+        is_guess = "estimated" in (reply.bill or ()) and not self.assumed_price
+        if is_guess and not self._learnt.has_warned:
+            self._learnt.has_warned = True
             logging.getLogger("confgen").warning(
                 "%s reports no token counts, so its costs are estimated from the text. The real "
                 "ones may be higher, above all if it reasons unseen.",
-                self.settings.name,
+                shown_name(self.settings.name),
             )
-        return cost_of(reply, self.price, self.settings.name) if self.price else Cost(0)
+        return cost_of(reply, self.rates, self.settings.name) if self.rates else Cost(0)
 
     def paid(self, reply: Reply) -> float:
         """Price a reply as it was drawn: of several in one request, the first pays the prompt."""
@@ -135,12 +162,13 @@ class Stage:
         With `tries_n`, one request asks for as many as the server takes, which is found by halving.
         A refusal is believed only once a smaller request has worked.
         """
-        tries_n &= self.provider.served and self.settings.batch is None
-        refused = self._refused_n if tries_n else None
+        one_each = calls.relay is not None and not calls.relay.takes_n
+        tries_n &= self.provider.served and self.settings.batch is None and not one_each
+        refused = self._learnt.refused_n if tries_n else None
         while True:
-            size = (
-                0 if refused is None else int(min((self._taken_n + refused) / 2, len(self.steps)))
-            )
+            size = int(one_each)
+            if refused is not None:
+                size = int(min((self._learnt.taken_n + refused) / 2, len(self.steps)))
             batches = sorted(self.batches(calls.results, wanted, size), key=len, reverse=True)
             if not batches:
                 return
@@ -148,14 +176,14 @@ class Stage:
                 partial(self._sample, calls, messages, steps, logprobs, refused)
                 for steps in batches
             ]
-            is_trial = tries_n and len(batches[0]) > self._taken_n
+            is_trial = tries_n and len(batches[0]) > self._learnt.taken_n
             try:
                 # The first call goes alone, so that a server that cannot do the job costs one.
                 if is_trial or len(jobs) == 1 or not calls.account.meter.calls:
                     await jobs[0]()
                 elif errors := await loop.side_by_side(jobs):
                     raise max(errors, key=_gravity)
-                refused = self._refused_n if tries_n else None
+                refused = self._learnt.refused_n if tries_n else None
             except MaybeTooMany:
                 if not is_trial:
                     raise
@@ -197,9 +225,22 @@ class Stage:
         calls.follow_up_costs[key] = self.paid(reply)
         return reply
 
+    async def second_sample(self, calls: Calls, messages: Messages) -> Reply:
+        """Draw a sample that is no item, for a scorer to compare with."""
+        key, name = f"{self.key(self.steps.start)} again", self.settings.name
+        # At a low temperature it would only repeat the first.
+        is_cold = (temperature := self.sampling.temperature) is not None and temperature < COLD
+        sampling = self.sampling.model_copy(update={"temperature": 1} if is_cold else {})
+        if key not in calls.results:
+            request = Request(messages, sampling, [calls.seed(key)], model=name, steps=())
+            await self._ask(calls, request, key)
+        reply = Reply(**calls.results[key][0])
+        calls.follow_up_costs[key] = self.paid(reply)
+        return reply
+
     async def _ask(self, calls: Calls, request: Request, key: str) -> None:
         async def call() -> Results:
-            return {key: [*map(asdict, await self._generate(calls, request))]}
+            return {key: [*map(_stored, await self._generate(calls, request))]}
 
         await calls.pay(call, self.throttle)
 
@@ -213,17 +254,17 @@ class Stage:
     ) -> None:
         """Draw these steps in one call. `refused_n` is None unless `n` is being tried."""
         seeds, name = [calls.seed(self.sampling.seed, step) for step in steps], self.settings.name
-        request = Request(messages, self.sampling, seeds, logprobs, model=name)
+        request = Request(messages, self.sampling, seeds, logprobs, model=name, steps=steps)
 
         async def call() -> Results:
             replies, most = await self._generate(calls, request), self.batch
             if refused_n is not None and replies:
                 short = len(replies) + 1 if len(replies) < len(steps) else math.inf
-                self._refused_n = min(self._refused_n, refused_n, short)
-                most = int(min(self._refused_n - 1, len(self.steps)))
+                self._learnt.refused_n = min(self._learnt.refused_n, refused_n, short)
+                most = int(min(self._learnt.refused_n - 1, len(self.steps)))
                 # A filter may refuse the prompt before the server has looked at `n`.
                 taken = len(replies) * any(reply.ended != "refusal" for reply in replies)
-                self._taken_n = min(max(self._taken_n, taken), most)
+                self._learnt.taken_n = min(max(self._learnt.taken_n, taken), most)
             elif len(replies) != len(steps):
                 raise Unusable(
                     f"{name} was asked for {len(steps)} samples in one call and gave "
@@ -231,25 +272,44 @@ class Stage:
                 )
             billed = (_with_terms(reply, n=most) if most > 1 else reply for reply in replies)
             return {
-                self.key(step): asdict(reply) for step, reply in zip(steps, billed, strict=False)
+                self.key(step): _stored(reply) for step, reply in zip(steps, billed, strict=False)
             }
 
         await calls.pay(call, self.throttle)
 
     async def _generate(self, calls: Calls, request: Request) -> list[Reply]:
-        replies, name = await self.model.generate(request), self.settings.name
-        replies = with_usage(replies, request.messages, self.price) if self.price else replies
+        work = partial(self._call, calls, request)
+        return await (calls.relay.guarded(self, work, calls) if calls.relay else work())
+
+    async def _call(self, calls: Calls, request: Request) -> list[Reply]:
+        relay, rates = calls.relay, self.rates
+        name = shown_name(self.settings.name) if relay else self.settings.name
+        work = relay.generate(self, request, calls) if relay else self.model.generate(request)
+        try:
+            replies = await work
+        except (asyncio.CancelledError, BrokenReply):
+            if relay and rates:  # The provider bills what it has begun.
+                tokens = self._learnt.tokens * len(request.seeds)
+                calls.count(Reply(""), rates.of(prompt_length(request.messages), tokens))
+            raise
+        replies = with_usage(replies, request.messages, rates) if rates else replies
         replies = [*replies[:1], *(_with_terms(reply, follows=True) for reply in replies[1:])]
         for reply in replies:
             calls.count(reply, self.paid(reply))
+            self._learnt.tokens = reply.tokens
         for reply in replies:
             given = reply.first_tokens if request.first_tokens else reply.logprob
-            if request.logprobs and given is None and reply.said:
+            is_needed = request.first_tokens or (request.logprobs and not self.samples_again)
+            if is_needed and given is None and reply.said:
                 of = " for its tool calls" if reply.tool_calls else ""
-                raise Suspect(f"{name} returned no log-probabilities{of}. {WITHOUT_LOGPROBS}")
+                raise NoLogprobs(f"{name} returned no log-probabilities{of}. {WITHOUT_LOGPROBS}")
             if reply.model and not self.settings.routed:
                 calls.account.models.check(self.role, name, reply.model)
         return replies
+
+
+def _stored(reply: Reply) -> dict[str, Any]:
+    return dict(vars(reply))
 
 
 def _with_terms(reply: Reply, **terms: Any) -> Reply:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import math
+import re
 import tomllib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -33,8 +34,10 @@ from confgen.task.cascades import stages_of
 from confgen.task.judges import ANSWER_PROMPT, Judge
 from confgen.task.misspelling import check_keys
 from confgen.task.settings import GivenSection, ScorerSettings, TaskFile, parsed, rule_of
-from confgen.task.stage import Stage
+from confgen.task.stage import FREE_SCORER, Stage
 from confgen.task.templates import column, placeholders
+
+_DATE = re.compile(r"-\d{4}-?\d\d-?\d\d$")
 
 
 class Task(BaseTask):
@@ -65,6 +68,8 @@ class Task(BaseTask):
     defaults: ClassVar[Mapping[str, Any]] = {}
     scorer_names: ClassVar[Collection[str]] = scorers.SCORERS.keys()
     judge_prompt = ANSWER_PROMPT
+    names_cheap_model = False
+    """Whether it is a copy for requests that ask for an earlier stage's model."""
     _may_reason = True
 
     def __init__(
@@ -111,6 +116,8 @@ class Task(BaseTask):
         for scoring in (stage.scoring for stage in self.stages if not stage.scoring.code):
             check_choice("scorer", scoring.name, self.scorer_names)
         self._check_prompts(file)
+        if self.answer.fields:
+            self.stages = self._scoring_fields(list(self.answer.fields)).stages
 
     @property
     def stage(self) -> Stage:
@@ -126,22 +133,48 @@ class Task(BaseTask):
         return type(self)(**sections)
 
     def as_recorded(self, record: TaskRecord) -> Self:
-        other = copy.copy(self)
+        other = copy.copy(self.scored_as(record))
         other._may_reason = "likelihood" not in record.outdated
         return other
 
-    def for_request(self, settings: Mapping[str, Any]) -> Self:
-        """Copy it with a client's settings. Their `model` is that of the full run."""
-        model, asked = settings.get("model"), dict(settings)
-        asked.pop("model", None)
-        sampling = Sampling.from_request(asked)
-        other = self.with_stages(
-            lambda stage: stage.for_request(model if stage is self.stage else None, sampling)
-        )
-        is_json = str((sampling.response_format or {}).get("type")).startswith("json")
+    def scored_as(self, record: TaskRecord) -> Self:
+        # Before format 3, a likelihood was that of the whole reply, whatever the answer's fields.
+        if record.scorer is None or "'fields':" in str(record.scorer):
+            return self
+        return self._scoring_fields(None) if self.answer.fields else self
+
+    def for_model(self, model: str | None, is_json: bool) -> Self:
+        """Copy it for live requests that name this model, which is then that of the full run."""
+        other = self.with_stages(lambda own: own.for_model(model) if own is self.stage else own)
+        other.names_cheap_model = self.stage_of(model) is not self.stage
         if is_json and self.answer == AnswerKind():
             other.answer = AnswerKind("json")
         return other
+
+    def stage_of(self, model: object) -> Stage:
+        """Find the stage that has a model, also under a dated name; by default, the last."""
+        name = _DATE.sub("", str(model))
+        named = (own for own in self.stages[::-1] if own.settings.name in (model, name))
+        return next(named, self.stage)
+
+    def for_request(self, settings: Mapping[str, Any]) -> Self:
+        """Copy it with a client's settings. Only a cheap stage's own go before those."""
+        asked = Sampling.from_request(settings)
+
+        def changed(stage: Stage) -> Stage:
+            own_first = stage.has_own_sampling and stage is not self.stage
+            sampling = stage.sampling.over(asked) if own_first else asked.over(stage.sampling)
+            return stage.but(sampling=sampling)
+
+        return self.with_stages(changed)
+
+    def _scoring_fields(self, fields: list[str] | None) -> Self:
+        def changed(stage: Stage) -> Stage:
+            if self.kind != Task.kind or not scorers.of(stage.scoring).logprobs:
+                return stage
+            return stage.but(scoring=stage.scoring.model_copy(update={"fields": fields}))
+
+        return self.with_stages(changed)
 
     def _check_prompts(self, file: TaskFile) -> None:
         asked = " ".join(stage.scoring.prompt or "" for stage in self.stages)
@@ -237,12 +270,14 @@ class Task(BaseTask):
     ) -> AsyncIterator[Item]:
         messages, known, tally = self.prompt(fields), in_production(fields), Tally()
         tries_n = self._votes or wanted is not None
+        has_costs = all(stage.rates for stage in self.stages)
         for stage in self.stages:
-            scorer, replies, answers = scorers.of(stage.scoring), list[Reply](), list[str | None]()
+            scorer = scorers.of(stage.scoring if calls.needs_scores else FREE_SCORER)
+            replies, answers = list[Reply](), list[str | None]()
             for place, step in enumerate(stage.steps):
                 steps = range(self.budget) if wanted is None or self.looks_ahead else wanted()
                 if step < steps.start:
-                    cost = {"cost": 0} if self.is_priced else {}
+                    cost = {"cost": 0} if has_costs else {}
                     yield Item(None, 0, {"stage": stage.name, "skipped": True} | cost)
                     continue
                 if stage.key(step) not in calls.results:
@@ -257,10 +292,10 @@ class Task(BaseTask):
                     score = scorer.lowest
                 else:
                     so_far = _moved_last(replies, place), _moved_last(answers, place)
-                    seen = scorers.Seen(stage.scoring, known, messages, *so_far, stage, calls)
+                    seen = scorers.Seen(known, messages, *so_far, stage, calls, self.answer)
                     score = await scorer.score(seen)
                 columns = {"answer": answer} | self._columns(stage, reply, scorer.logprobs)
-                if self.is_priced:
+                if has_costs:
                     asked = sum(calls.follow_up_costs.values()) - asked_before
                     columns |= _costs(stage, reply, asked)
                 yield Item(reply.output, score, columns)
