@@ -367,6 +367,8 @@ class Provider:
     script: Callable[[Request], Reply] = lambda request: Reply()
     """May be replaced while the provider runs."""
     record: bool = True
+    ignores_n: bool = False
+    """As many providers do, which then send one choice."""
     url: str = ""
     requests: list[Request] = field(default_factory=list)
     """In the order of their arrival."""
@@ -383,7 +385,7 @@ class Provider:
             self.requests.append(request)
         if request.path not in WHOLE:
             return web.json_response(failure(404, "No such path.").body, status=404)
-        count = (body.get("n") or 1) if request.path == CHAT else 1
+        count = (body.get("n") or 1) if request.path == CHAT and not self.ignores_n else 1
         replies = [self.script(request) for _ in range(count)]
         first, serial = replies[0], f"fake{next(self.serials):08}"
         headers = {"x-request-id": f"req_{serial}", "x-ratelimit-remaining-requests": "99"}

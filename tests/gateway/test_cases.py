@@ -200,7 +200,7 @@ ALONE = {"per-request-field"}
 def start(tmp_path_factory):
     @cache
     def start(task, alone):
-        provider = stack.enter_context(Provider().running())
+        provider = stack.enter_context(Provider(ignores_n=True).running())
         folder = tmp_path_factory.mktemp("case")
         return provider, stack.enter_context(serving(folder, task, 0.95, provider.url))
 

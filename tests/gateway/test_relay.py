@@ -321,15 +321,22 @@ def test_a_stage_elsewhere_gets_neither_the_last_stages_key_nor_the_clients_head
 @both_forms
 def test_a_cheap_reply_in_doubt_leaves_no_trace_in_the_last_stages(route, path, stream):
     def script(request):
-        doubtful = Reply(f"Perhaps {next(QUESTIONS)}", logprob=-9.0)
-        return doubtful if request.model == "small" else REPLIES["text"]
+        if request.model == "small" and "Hard" in json.dumps(request.body):
+            return Reply(f"Perhaps {next(QUESTIONS)}", logprob=-9.0)
+        return REPLIES["text"]
 
-    act = raw(path, stream=stream)
-    route.through(act)
+    def act(client, model, question):
+        # Another tool makes it another application, whose misses slow no other test down.
+        body = json.dumps(asking(path, model, question, tools=True, stream=stream))
+        return seen(client.post(path, json=json.loads(body.replace('"add"', '"doubt"'))))
+
     route.provider.script, last = script, replace(route, name="last")
-    for question in itertools.islice(QUESTIONS, 20):
-        relayed = act(route.gateway, "large", question)
-        if route.calls(question)[0].model == "small" and "Perhaps" not in json.dumps(relayed):
+    for easy in itertools.islice(QUESTIONS, 200):
+        route.provider.requests.clear()
+        act(route.gateway, "large", easy)
+        relayed = act(route.gateway, "large", question := f"Hard {next(QUESTIONS)}")
+        tried = [call.model for call in route.calls(question)]
+        if (tried[0], tried[-1]) == ("small", "large") and not route.calls(easy, "large"):
             break
     else:
         pytest.fail("No request went on from the cheap stage to the last.")
