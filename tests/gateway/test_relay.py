@@ -305,7 +305,7 @@ def test_a_stage_elsewhere_gets_neither_the_last_stages_key_nor_the_clients_head
         task = CASCADE.replace('"small",', f'"small", base_url = "{cheap.url}",')
         with serving(tmp_path, task, 0.8, last.url) as gateway:
             for path in TOOLS:
-                gateway.post(path, json=asking(path, "large", "Capital of Peru?"))
+                gateway.post(path, json=asking(path, "large", "Capital of Peru?", store=False))
             wait_until(lambda: {request.path for request in cheap.requests} == set(TOOLS))
     keys = [without(call.headers, set(call.headers) - KEYS) for call in last.requests]
     assert keys == [{"authorization": "Bearer gateway-key"}] * 2 + [{"x-api-key": "gateway-key"}]
@@ -344,6 +344,15 @@ def test_a_cheap_reply_in_doubt_leaves_no_trace_in_the_last_stages(route, path, 
     assert last.plain(relayed) == last.plain(direct)
     *relayed_calls, direct_call = route.calls(question, "large")
     last.compare_calls(relayed_calls, [direct_call])
+
+
+def test_a_cheap_stage_that_hangs_causes_no_fault_in_the_gateway(tmp_path, capfd):
+    hung = Reply(pause=threading.Event())
+    provider = Provider(lambda request: hung if request.model == "small" else Reply())
+    with provider.running(), serving(tmp_path, CASCADE, 0.8, provider.url) as gateway:
+        replies = [raw(CHAT)(gateway, "large", f"Question {number}") for number in range(100)]
+    assert {reply["body"]["model"] for reply in replies} == {"large"}
+    assert "The gateway failed" not in capfd.readouterr().err
 
 
 @routes("last", "vote")
@@ -542,12 +551,15 @@ class Recorder(Provider):
         self.requests.append(Request(incoming.path, {}, body))
         key = incoming.path, re.sub(r"Question \d+", "Question", json.dumps(body))
         if key not in self.replies:
-            url = self.upstream.removesuffix("/v1") + incoming.path
-            async with ClientSession() as session, session.post(url, data=key[1]) as reply:
-                headers = without(dict(reply.headers), {name.title() for name in PER_HOP})
-                self.replies[key] = reply.status, headers, await reply.read()
-        status, headers, data = self.replies[key]
+            self.replies[key] = asyncio.create_task(self.fetch(*key))
+        status, headers, data = await asyncio.shield(self.replies[key])
         return web.Response(status=status, headers=headers, body=data)
+
+    async def fetch(self, path, data):
+        url = self.upstream.removesuffix("/v1") + path
+        async with ClientSession() as session, session.post(url, data=data) as reply:
+            headers = without(dict(reply.headers), {name.title() for name in PER_HOP})
+            return reply.status, headers, await reply.read()
 
 
 @pytest.fixture
