@@ -8,13 +8,16 @@ import shlex
 import subprocess
 import sys
 
+import httpx2
 import numpy as np
 import polars as pl
 import pytest
 from cases import questions
 from conftest import ROOT
+from fake_provider import CHAT, Provider
 
 import confgen
+from confgen.tasks.known_models import LARGE, SMALL
 from confgen.tasks.loading import load_task
 from confgen.tasks.starting import JOBS, Start
 
@@ -41,7 +44,7 @@ def test_each_job_collects_from_the_table_as_it_is(job, fake, tmp_path):
 @pytest.mark.slow
 def test_the_hints_lead_from_a_table_to_answers(cli, fake, tmp_path):
     pl.DataFrame(OWN).write_csv(tmp_path / "own.csv")
-    printed = cli("init", "own.csv", "--base-url", fake.url).stdout
+    printed = cli("init", "own.csv", "--job", "cascade", "--base-url", fake.url).stdout
     dry, real = (shlex.split(line)[1:] for line in printed.splitlines()[-2:])
     assert f"user       {OWN['Question'][0]}" in cli(*dry).stdout
     cli(*real)
@@ -51,6 +54,53 @@ def test_the_hints_lead_from_a_table_to_answers(cli, fake, tmp_path):
     cli("run", "policy.json", "own.csv", "-o", "again.csv")
     assert pl.read_csv(tmp_path / "again.csv")["QID"].to_list() == OWN["QID"]
     assert "exists already" in cli("init", "own.csv", status=2).stderr
+
+
+def test_by_default_an_application_gets_a_cascade_that_changes_no_request(cli, tmp_path):
+    hint = "confgen serve task.toml --gamma 0.95"
+    assert f"  {hint}\n" in cli("init").stdout
+    asked = {"model": LARGE, "messages": [{"role": "user", "content": "Who?"}], "top_p": 0.9}
+    with Provider().running() as provider:
+        env = os.environ | dict.fromkeys(("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"), provider.url)
+        serve = [sys.executable, "-m", *shlex.split(hint), "--port", "0"]
+        with subprocess.Popen(serve, cwd=tmp_path, env=env, stdout=subprocess.PIPE) as gateway:
+            try:
+                address = re.search(r"http://[\d.:]+", gateway.stdout.readline().decode())[0]
+                assert httpx2.post(address + CHAT, json=asked).json()["model"] == LARGE
+            finally:
+                gateway.terminate()
+                gateway.communicate()
+    cheap = asked | {"model": SMALL, "reasoning_effort": "none", "logprobs": True}
+    assert [request.body for request in provider.requests] == [asked, cheap]
+
+
+@pytest.mark.parametrize("cheap", ["gpt-5-mini", "claude-x", "mine"])
+def test_a_gateway_sets_nothing_that_log_probabilities_do_not_need(cheap, tmp_path):
+    Start.of(None, "gateway", [cheap, LARGE], None, "json", {}).write(path := tmp_path / "t.toml")
+    task = load_task(path)
+    assert (task.budget, task.answer.kind) == (2, "json")
+    assert [stage.sampling.sent() for stage in task.stages] == [{}, {}]
+
+
+def test_a_table_with_no_job_is_shown_the_way_to_its_own(cli, tmp_path):
+    pl.DataFrame(OWN).write_csv(tmp_path / "own.csv")
+    hint = cli("init", "own.csv").stdout.splitlines()[-1]
+    assert load_task(tmp_path / "task.toml").template.passthrough
+    assert "confgen run task-table.toml own.csv" in cli(*shlex.split(hint)[1:]).stdout
+
+
+@pytest.mark.parametrize(
+    ("job", "models", "columns", "advice"),
+    [
+        ("vote", [], {}, "confgen init FILE --job vote"),
+        ("gateway", [], {"input": "a"}, "--column needs a table"),
+        ("gateway", ["a"], {}, "--model at least twice"),
+        ("vote", ["a", "b"], {}, "--model once"),
+    ],
+)
+def test_a_job_says_what_it_lacks(job, models, columns, advice):
+    with pytest.raises(confgen.Error, match=advice):
+        Start.of(None, job, models, None, None, columns)
 
 
 def test_columns_that_cannot_be_guessed_are_asked_for(tmp_path):
@@ -196,7 +246,7 @@ def as_strict_as_its_provider(body):
     return None
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", [job for job in JOBS if job != "gateway"])
 @pytest.mark.parametrize(
     "model",
     [

@@ -12,21 +12,28 @@ from confgen.cli.printing import facts, say
 
 
 def init(
-    questions: Annotated[Path, Argument(metavar="FILE", help="A table with one row an input.")],
+    questions: Annotated[
+        Path | None,
+        Argument(metavar="FILE", help="A table with one row an input. A gateway needs none."),
+    ] = None,
     job: Annotated[
         str,
         Option(
             metavar="NAME",
-            help="vote or cascade, for the same answer for less; one-answer, that is right when it "
-            "is given; answer-set, that holds a right one; or claims, that are true.",
+            help="gateway, a cascade that passes an application's requests through; cascade or "
+            "vote, for the same answers to FILE for less; one-answer, that is right when it is "
+            "given; answer-set, that holds a right one; or claims, that are true.",
         ),
-    ] = "vote",
+    ] = "gateway",
     output: Annotated[
         Path, Option("--output", "-o", metavar="TASK", help="The task file to write.")
     ] = Path("task.toml"),
     model: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="The model; for a cascade, repeat with the largest last."),
+        Option(
+            metavar="NAME",
+            help="The model; for a gateway or cascade, repeat with the largest last.",
+        ),
     ] = None,
     base_url: o.BaseUrl = None,
     answer: Annotated[
@@ -38,7 +45,7 @@ def init(
     ] = None,
     column: o.Columns = None,
 ) -> None:
-    """Write a task file, with comments, for your own table of inputs."""
+    """Write a task file, with comments, for an application or a table of inputs."""
     from confgen.tasks.loading import load_task
     from confgen.tasks.starting import Start
 
@@ -47,6 +54,16 @@ def init(
         raise confgen.Error(f"{output} {why}. Choose another name with -o.")
     start = Start.of(questions, job.lower(), model or [], base_url, answer, o.pairs(column))
     start.write(output)
+    if start.job == "gateway":
+        say(f"Wrote {output}, which passes requests through to {', then '.join(start.models)}.")
+        say("\nCheck its models and their prices. Next:")
+        say(f"  {hints.command('serve', output, '--gamma', 0.95)}")
+        say("Then give your application the address that this prints, as its base URL.")
+        if questions:
+            say(f"\nTo answer the rows of {questions} instead, with a prompt of your own:")
+            own = output.with_stem(f"{output.stem}-table")
+            say(f"  {hints.command('init', questions, '--job', 'cascade', '-o', own)}")
+        return
     say(f"Wrote {output}, for {start.rows:,} inputs:")
     facts(
         {role: f"the column {name!r}" for role, name in start.columns.items()}

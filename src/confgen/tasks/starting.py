@@ -1,4 +1,4 @@
-"""A first task file, from a table of inputs and a job."""
+"""A first task file, for a job and a table of inputs."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from confgen.task.inputs import read_inputs
 from confgen.tasks.known_models import LARGE, SMALL, family_of
 from confgen.tasks.loading import KINDS
 
-JOBS = ("vote", "cascade", "one-answer", "answer-set", "claims")
+JOBS = ("gateway", "cascade", "vote", "one-answer", "answer-set", "claims")
 _NAMES = {
     "id": ("id", "qid", "question_id", "task_id", "uid", "idx"),
     "input": ("input", "question", "prompt", "query", "problem", "instruction", "text"),
@@ -44,11 +44,13 @@ _LOOKS = {"choice": r"\(?[A-J]\)?", "number": r"[-$]?\d[\d,]*(\.\d+)?"}
 
 @dataclass(frozen=True)
 class Start:
-    source: Path
+    source: Path | None
+    """Only a gateway needs no table."""
     job: str
     models: Sequence[str]
     base_url: str | None
-    answer: str
+    answer: str | None
+    """None leaves it to each request: JSON if it asks for that, and else text."""
     columns: Mapping[str, str]
     others: Sequence[str]
     """The table's further columns, as a prompt names them."""
@@ -57,7 +59,7 @@ class Start:
     @classmethod
     def of(
         cls,
-        source: Path,
+        source: Path | None,
         job: str,
         models: Sequence[str],
         base_url: str | None,
@@ -66,14 +68,25 @@ class Start:
     ) -> Self:
         check_choice("job", job, JOBS)
         check_choice("kind of answer", answer or "text", _INSTRUCTIONS)
-        if models and (len(models) > 1) != (job == "cascade"):
-            raise Error("A cascade takes --model at least twice, and any other job once.")
+        has_stages = job in ("gateway", "cascade")
+        models = models or ([SMALL, LARGE] if has_stages else [SMALL])
+        if has_stages and len(models) < 2:
+            raise Error(
+                f"The job {job!r} takes --model at least twice, with the largest last. For one "
+                "model, choose another job, such as --job vote."
+            )
+        if len(models) > 1 and not has_stages:
+            raise Error(f"The job {job!r} takes --model once.")
+        if source is None and (job != "gateway" or columns):
+            needs = "--column" if job == "gateway" else f"The job {job!r}"
+            raise Error(f"{needs} needs a table of inputs: confgen init FILE --job {job}")
+        if source is None:
+            return cls(None, job, models, base_url, answer, {}, [], 0)
         frame = _opened(source, list(columns.values()))
         found = _columns(frame, columns)
         rest = (fold(name) for name in frame.data.columns if name not in found.values())
         others = [f"{{{name}}}" for name in rest if name.isidentifier()]
-        models = models or ([SMALL, LARGE] if job == "cascade" else [SMALL])
-        kind = answer or _kind(frame, found.get("reference"))
+        kind = answer if job == "gateway" else answer or _kind(frame, found.get("reference"))
         return cls(source, job, models, base_url, kind, found, others, len(frame.data))
 
     def write(self, path: Path) -> None:
@@ -88,11 +101,11 @@ class Start:
             "\x7f", ""
         )
         text = pages.get_template("task.toml.jinja").render(
-            vars(self), instruction=_INSTRUCTIONS[self.answer], stages=self._stages()
+            vars(self), instruction=_INSTRUCTIONS[self.answer or "text"], stages=self._stages()
         )
         sections = tomllib.loads(text)
         task = KINDS[sections.pop("kind", "answers")](**sections)
-        for _ in read_inputs(self.source, task, judged=True):
+        for _ in read_inputs(self.source, task, judged=True) if self.source else ():
             pass
         write_text(path, text, "task")
 
@@ -105,6 +118,10 @@ class Start:
                 model |= {"base_url": family.base_url, "api_key_env": family.api_key_env}
             votes = place < len(self.models) and not family.logprobs
             sampling = family.sampling(0 if len(self.models) > 1 and not votes else 0.8, tokens)
+            if self.job == "gateway":
+                # The application's settings stand, but for what log-probabilities take.
+                is_scored = place < len(self.models) and family.logprobs and family.effort
+                sampling = {"reasoning_effort": family.effort} if is_scored else {}
             model = {setting: value for setting, value in model.items() if value}
             stages.append({"model": model, "sampling": sampling, "logprobs": family.logprobs})
         return stages
