@@ -93,7 +93,7 @@ def browser(needs):
 @pytest.fixture(autouse=True)
 def no_real_endpoint(monkeypatch):
     """No test may find a key, or reach an address that it did not set up."""
-    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
 
 

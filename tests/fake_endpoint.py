@@ -5,6 +5,7 @@ A reply depends only on the messages and the seed. Run as a script, it serves fo
 
 import asyncio
 import contextlib
+import itertools
 import random
 import re
 import socket
@@ -36,6 +37,7 @@ class Fake:
     in_flight: int = 0
     most_in_flight: int = 0
     luck: random.Random = field(default_factory=lambda: random.Random(0))
+    serials: itertools.count = field(default_factory=itertools.count)
 
     @property
     def samples(self):
@@ -80,8 +82,9 @@ class Fake:
         ]
         if self.record and not fault:
             self.answered.append((body["messages"][-1]["content"], seed))
-        usage = {"prompt_tokens": 7, "completion_tokens": 1}
-        return web.json_response({"model": self.model, "choices": choices, "usage": usage})
+        usage = {"prompt_tokens": 7, "completion_tokens": 1, "total_tokens": 8}
+        head = {"id": f"chatcmpl-{next(self.serials)}", "model": self.model}
+        return web.json_response(head | {"choices": choices, "usage": usage})
 
     async def serve(self, listener, stop):
         app = web.Application()

@@ -1,4 +1,7 @@
-"""A gateway that calibrates itself, with real clients, each on its defaults, and a real browser."""
+"""A gateway that calibrates itself, with real clients and a real browser.
+
+With `passthrough`, what clients see is tested in test_relay.py.
+"""
 
 import asyncio
 import json
@@ -10,42 +13,28 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from uuid import uuid4
 
+import fake_provider
 import openai
-import pydantic
 import pytest
 from cases import chat, post
 from conftest import excerpt
 from fake_endpoint import completion
+from fake_provider import CHAT, Reply, Request
 
 import confgen
 
 PASSING = "prompt.passthrough = true"
-ADD = {
-    "name": "add",
-    "parameters": {"type": "object", "properties": {"a": {"type": "integer"}}},
-}
-CALL = {"type": "function", "extra_content": {"signature": "kept"}}
-
-
-class City(pydantic.BaseModel):
-    name: str
-    size: int
+OWN_PROMPT = 'prompt.user = "Q: {input}"'
 
 
 def scripted(body):
-    """It uses a tool if it has one that it has not used. Ids and the order of keys vary."""
-    unique, last = uuid4(), body["messages"][-1]
-    city = json.dumps(dict([("name", "Paris"), ("size", 2)][:: (-1) ** (unique.int % 2)]))
-    if "too long" in str(last):
-        return 400, {"error": {"message": "This model's maximum context length is 8 tokens."}}
-    if body["model"] == "none":
-        return 404, {"error": {"message": "No such model.", "code": "model_not_found"}}
-    if body.get("tools") and last["role"] != "tool":
-        name = body["tools"][0]["function"]["name"]
-        function = {"name": name, "arguments": '{"a": 2}' if name == "add" else city}
-        call = CALL | {"id": f"call_{unique.hex}", "function": function}
-        return completion(None, "tool_calls", tool_calls=[call])
-    return completion(city if "response_format" in body else f"It is {last['content']}"[:40])
+    """It uses a tool if it has one. Ids vary."""
+    last = body["messages"][-1]["content"]
+    if "too long" in last:
+        message = "This model's maximum context length is 8 tokens."
+        return 400, {"error": {"message": message, "code": "context_length_exceeded"}}
+    reply = Reply(None, [("add", {"a": 2})]) if body.get("tools") else Reply(f"It is {last}")
+    return fake_provider.chat(Request(CHAT, {}, body), [reply] * body.get("n", 1), uuid4().hex)
 
 
 @pytest.fixture
@@ -68,50 +57,33 @@ def until_saving(address, **more):
     assert not all(chat(address, **more)[1]["confgen"]["in_full"] for _ in range(500))
 
 
-def test_the_openai_client(gateway, fake):
-    fake.script, address = scripted, gateway()[1]
-    ask = {"model": "large", "messages": [{"role": "user", "content": "2?"}]}
-    tools, flat = [{"type": "function", "function": ADD}], [{"type": "function", **ADD}]
-    until_saving(address, **ask, tools=tools)
+def test_the_openai_client_and_a_task_with_its_own_prompt(gateway, fake):
+    tools = 'sampling.tools = [{type = "function", function.name = "add"}]'
+    fake.script, address = scripted, gateway(task=f"{OWN_PROMPT}\n{tools}")[1]
+    ask = {"model": "fake", "messages": [{"role": "user", "content": "2?"}]}
     with openai.OpenAI(base_url=f"{address}/v1", api_key="any") as client:
-        reply = client.chat.completions.create(**ask, tools=tools)
-        ((call,),) = (choice.message.tool_calls for choice in reply.choices)
-        assert (call.function.arguments, call.extra_content) == ('{"a": 2}', CALL["extra_content"])
-        assert (reply.choices[0].finish_reason, reply.model) == ("tool_calls", "large")
-        assert fake.requests[-1] == ask | {"tools": tools}
-        chunk, _ = client.chat.completions.create(**ask, tools=tools, stream=True)
-        assert chunk.choices[0].delta.tool_calls[0].index == 0
-        with client.responses.stream(model="large", input="2?", tools=flat) as stream:
-            (called,) = stream.get_final_response().output
-        assert fake.requests[-1] == ask | {"tools": tools}
+        for _ in range(2):  # While it is learning, and while it is saving.
+            (choice,) = client.chat.completions.create(**ask).choices
+            with client.chat.completions.stream(**ask) as stream:
+                (streamed,) = stream.get_final_completion().choices
+            with client.responses.stream(model="fake", input="2?") as stream:
+                (called,) = stream.get_final_response().output
+            calls = [one.message.tool_calls[0].function for one in (choice, streamed)]
+            assert {(one.name, one.arguments) for one in (*calls, called)} == {("add", '{"a": 2}')}
+            assert choice.finish_reason == streamed.finish_reason == "tool_calls"
+            assert {body["messages"][0]["content"] for body in fake.requests} == {"Q: 2?"}
+            until_saving(address, **ask)
         assert len(get(address)) == 1
-        result = {"type": "function_call_output", "call_id": called.call_id, "output": "4"}
-        turns = [*ask["messages"], called.model_dump(exclude={"parsed_arguments"}), result]
-        assert (
-            client.responses.create(model="large", input=turns, tools=flat).output_text == "It is 4"
-        )
-        assert fake.requests[-1]["messages"][1]["tool_calls"][0]["id"] == called.call_id
-
-        city, before = City(name="Paris", size=2), len(fake.requests)
-        assert (
-            client.chat.completions.parse(**ask, response_format=City).choices[0].message.parsed
-            == city
-        )
-        assert len(fake.requests) - before == 5
-        with client.responses.stream(model="large", input="2?", text_format=City) as stream:
-            deltas = [one.delta for one in stream if one.type == "response.output_text.delta"]
-            assert (
-                stream.get_final_response().output_parsed == City(**json.loads(deltas[0])) == city
-            )
-        assert {one["name"] for one in get(address)} == {"large, tools: add", "large, format: City"}
+        (model,) = client.models.list()
+        assert (model.id, "at least 90%" in model.confgen["promise"]) == ("fake", True)
 
         before = len(fake.requests)
         with pytest.raises(openai.BadRequestError, match="maximum context") as caught:
-            client.responses.create(model="other", input="too long")
+            client.responses.create(model="fake", input="too long")
         assert (caught.value.code, len(fake.requests) - before) == ("context_length_exceeded", 1)
-        with pytest.raises(openai.NotFoundError, match="No such model"):
-            client.responses.create(model="none", input="2?")
+    before = len(fake.requests)
     for bad in (
+        {"input": "x", "model": "other"},
         {"input": "x", "previous_response_id": "resp_1"},
         {"input": "x", "tools": [{"type": "web_search"}]},
         {"input": [{"role": "user"}]},
@@ -121,6 +93,7 @@ def test_the_openai_client(gateway, fake):
         {},
     ):
         assert post(f"{address}/v1/responses", bad)[0] == 400, bad
+    assert len(fake.requests) == before
 
 
 @pytest.mark.parametrize("responses", [False, True])
@@ -128,38 +101,28 @@ def test_langchain(gateway, fake, needs, responses):
     needs("langchain_openai")
     from langchain_openai import ChatOpenAI
 
-    def add(a: int) -> int:
-        """Add."""
-
-    fake.script, more = scripted, {"use_responses_api": True} if responses else {}
-    model = ChatOpenAI(model="large", base_url=f"{gateway()[1]}/v1", api_key="any", **more)
-    assert model.invoke("so").text == "".join(one.text for one in model.stream("so")) == "It is so"
-    first, *others = model.bind_tools([add]).stream("2?")
-    for reply in (model.bind_tools([add]).invoke("2?"), sum(others, first)):
-        assert [(call["name"], call["args"]) for call in reply.tool_calls] == [("add", {"a": 2})]
-    assert model.with_structured_output(City).invoke("?") == City(name="Paris", size=2)
+    fake.script, url = scripted, f"{gateway(task=OWN_PROMPT)[1]}/v1"
+    model = ChatOpenAI(model="fake", base_url=url, api_key="any", use_responses_api=responses)
+    streamed = "".join(one.text for one in model.stream("so"))
+    assert model.invoke("so").text == streamed == "It is Q: so"
     model.root_client.close()
 
 
-@pytest.mark.parametrize("name", ["openai:large", "openai-chat:large"])
+@pytest.mark.parametrize("name", ["openai:fake", "openai-chat:fake", "anthropic:fake"])
 def test_pydantic_ai(gateway, fake, needs, monkeypatch, name):
-    needs("pydantic_ai")
+    needs("pydantic_ai", "anthropic")
     from pydantic_ai import Agent
 
-    def add(a: int) -> int:
-        return a + 2
-
     async def talk():
-        async with Agent(name, instructions="Be brief.", tools=[add]) as agent:
-            assert (await agent.run("2?")).output == "It is 4"
-            async with agent.run_stream("2?") as stream:
-                assert await stream.get_output() == "It is 4"
-        async with Agent(name, output_type=City) as agent:
-            assert (await agent.run("?")).output == City(name="Paris", size=2)
+        async with Agent(name) as agent:
+            assert (await agent.run("so")).output == "It is Q: so"
+            async with agent.run_stream("so") as stream:
+                assert await stream.get_output() == "It is Q: so"
 
-    fake.script = scripted
-    monkeypatch.setenv("OPENAI_BASE_URL", f"{gateway()[1]}/v1")
-    monkeypatch.setenv("OPENAI_API_KEY", "any")
+    fake.script, address = scripted, gateway(task=OWN_PROMPT)[1]
+    for maker, url in {"OPENAI": f"{address}/v1", "ANTHROPIC": address}.items():
+        monkeypatch.setenv(f"{maker}_BASE_URL", url)
+        monkeypatch.setenv(f"{maker}_API_KEY", "any")
     asyncio.run(talk())
 
 
@@ -168,7 +131,7 @@ def test_parameters_that_change_nothing_are_accepted(gateway, fake):
     neutral = {"top_p": 1, "frequency_penalty": 0, "presence_penalty": 0.0, "logit_bias": {}}
     neutral |= {"safety_identifier": "u", "max_completion_tokens": 9, "store": True}
     assert chat(address, **neutral)[0] == 200
-    assert set(fake.requests[-1]) == {"model", "messages", "max_tokens"}
+    assert set(fake.requests[-1]) == {"model", "messages", "max_tokens", "n"}
     assert post(f"{address}/v1/responses", {"input": "x", "max_output_tokens": 9})[0] == 200
     for name in ("top_p", "presence_penalty", "max_completion_tokens"):
         assert chat(address, **{name: 0.5})[1]["error"]["param"] == name
@@ -209,24 +172,30 @@ def test_it_survives_a_kill_keeps_no_text_and_exports_its_policy(gateway, fake, 
     assert "Say 31415926" in (tmp_path / "runs.csv").read_text("utf-8")
 
 
-def test_a_full_run_goes_on_when_its_client_leaves(gateway, fake):
-    fake.latency, address = 0.3, gateway()[1]
-    client = openai.OpenAI(base_url=f"{address}/v1", api_key="any", max_retries=0, timeout=0.1)
+def test_a_full_run_that_stands_for_no_others_ends_when_its_client_leaves(gateway, fake):
+    fake.latency, address = 60, gateway()[1]
+    client = openai.OpenAI(base_url=f"{address}/v1", api_key="any", max_retries=0, timeout=0.5)
     with client, pytest.raises(openai.APITimeoutError):
-        client.responses.create(model="fake", input="Say 1")
+        client.chat.completions.create(model="fake", messages=[{"role": "user", "content": "1"}])
     deadline = time.monotonic() + 20
-    while [one["requests"] for one in get(address)] != [1]:
+    while fake.in_flight or [one["requests"] for one in get(address)] != [1]:
         assert time.monotonic() < deadline
         time.sleep(0.1)
     (status,) = get(address)
-    assert (status["in_full"], status["unanswered"]) == (1, 0)
-    assert status["calls"] == fake.samples >= 3
+    assert (status["in_full"], status["unanswered"], len(fake.requests)) == (0, 1, 1)
 
 
-def test_a_clients_seed_is_not_passed_on_and_a_reply_that_was_cut_off_says_so(gateway, fake):
-    fake.script, address = lambda _: completion("It i", "length"), gateway()[1]
-    assert chat(address, seed=7)[1]["choices"][0]["finish_reason"] == "length"
-    assert not any("seed" in body for body in fake.requests)
+def test_a_clients_seed_is_passed_on_but_repeats_no_sample(gateway, fake):
+    fake.script, address = lambda _: completion("It is"), gateway()[1]
+    assert chat(address, seed=7)[0] == 200
+    seeds = [body["seed"] for body in fake.requests]
+    assert seeds[0] == 7
+    assert len(set(seeds)) == len(seeds) > 1
+
+
+def test_with_its_own_prompt_a_reply_that_was_cut_off_says_so(gateway, fake):
+    fake.script, address = lambda _: completion("It i", "length"), gateway(task="")[1]
+    assert chat(address)[1]["choices"][0]["finish_reason"] == "length"
     assert post(f"{address}/v1/responses", {"input": "x"})[1]["status"] == "incomplete"
 
 

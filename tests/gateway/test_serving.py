@@ -203,10 +203,12 @@ def test_failures_disconnections_and_many_at_once(fake, serve):
     time.sleep(1)
     assert len(fake.requests) - before <= 1
     fake.latency, fake.failing, fake.faults = 0, 1, ("500",)
+    before = len(fake.requests)
     for stream in (False, True):
         with pytest.raises(openai.InternalServerError) as caught:
             client.chat.completions.create(model="fake", messages=ask("Say 3"), stream=stream)
-        assert caught.value.status_code == 502
+        assert (caught.value.status_code, caught.value.body["message"][:9]) == (500, "fault 500")
+    assert len(fake.requests) - before == 2
 
 
 def test_callers_with_their_own_generator(server, tmp_path):

@@ -2,8 +2,8 @@
 
 import asyncio
 import random
-import shutil
 import sqlite3
+import time
 from contextlib import closing, suppress
 
 import numpy as np
@@ -13,7 +13,10 @@ import confgen
 from confgen.core.guarantees import guarantee_of
 from confgen.formats.live_store import FullRun, LiveStore
 from confgen.online import examples
+from confgen.online.learner import Learner
 from confgen.online.sample import PlainSample
+
+LEARNERS = []
 
 
 def status(model):
@@ -21,15 +24,27 @@ def status(model):
     return process
 
 
-def credit(model):
-    (process,) = model._processes.values()
-    return process.learner.credit
+@pytest.fixture(autouse=True)
+def learners(monkeypatch):
+    """Note each learner that is made, and seed its coins."""
+    made = Learner.__init__
+
+    def noted(learner, *arguments, **options):
+        made(learner, *arguments, **options)
+        learner.rng = random.Random(len(LEARNERS))
+        LEARNERS.append(learner)
+
+    LEARNERS.clear()
+    monkeypatch.setattr(Learner, "__init__", noted)
 
 
-def next_coins(model, coin):
-    (process,) = model._processes.values()
-    route = process.learner.route
-    process.learner.route = lambda: route()._replace(coin=coin(), floor=0.02)
+def credit():
+    return LEARNERS[-1].credit
+
+
+def next_coins(coin):
+    route = LEARNERS[-1].route
+    LEARNERS[-1].route = lambda *given: route(*given)._replace(coin=coin(), floor=0.02)
 
 
 def warmed(task, db, count=400, gamma=0.8, **options):
@@ -100,13 +115,21 @@ def test_the_printed_promise_and_estimate_hold_when_traffic_turns_hard(rule, tmp
     assert abs(true.mean() - shown.mean()) < 0.08
 
 
+def test_a_cheap_stage_that_always_misses_answers_its_share_and_no_more(db):
+    with confgen.SelfCalibrating(cascade(lambda _: "b"), 0.8, db) as model:
+        misses = np.cumsum([model("Q").outputs == ("a",) for _ in range(1000)])
+    assert (misses <= 0.2 * np.arange(1, 1001)).all()
+    assert misses[-1] > 180
+    assert status(model)["agreement"] == pytest.approx(1 - misses[-1] / 1000)
+
+
 def test_a_missed_check_pays_and_its_client_gets_the_full_answer(db):
     with warmed(cascade(by_question), db) as model:
-        before = credit(model).balance
-        next_coins(model, lambda: 0)
+        before = credit().balance
+        next_coins(lambda: 0)
         answer, figures = model("b"), status(model)
         assert (answer.outputs, answer.in_full, answer.calls) == (("b",), True, 2)
-        debit = before + 0.2 - credit(model).balance
+        debit = before + 0.2 - credit().balance
         assert debit > 5
         assert figures["agreement"] == pytest.approx(1 - debit / 401)
         assert figures["interval"][0] < figures["agreement"] < figures["interval"][1]
@@ -122,18 +145,18 @@ def test_two_replies_with_no_answer_are_not_the_same(db):
 
     best_of = {"scorer": lambda _, so_far: len(so_far[-1]), "rule": {"select": "first"}}
     with warmed(confgen.Task(model, budget=2, answer="number", **best_of), db) as own:
-        next_coins(own, lambda: 0)
+        next_coins(lambda: 0)
         own("unreadable")
         assert status(own)["tested"] == status(own)["same"] + 1
 
 
 def test_in_an_outage_clients_get_early_answers_and_nothing_is_lost(db):
     with warmed(cascade(by_question), db) as model:
-        before, balance = status(model), credit(model).balance
-        next_coins(model, lambda: 0)
+        before, balance = status(model), credit().balance
+        next_coins(lambda: 0)
         assert {model("down").outputs for _ in range(3)} == {("a",)}
         after = status(model)
-        assert credit(model).balance < balance  # An outage saves up no misses.
+        assert credit().balance < balance  # An outage saves up no misses.
         assert (after["agreement"], after["events"], after["unanswered"]) == (1, 0, 0)
         assert (after["examples"], after["state"]) == (before["examples"], "saving")
 
@@ -150,13 +173,13 @@ def test_a_check_goes_on_when_its_client_leaves(db, coin):
         async with confgen.SelfCalibrating(cascade(large), 0.8, db) as model:
             while status(model)["state"] == "learning":
                 await model.acall("Q")
-            next_coins(model, lambda: coin)
+            next_coins(lambda: coin)
             request = asyncio.ensure_future(model.acall("b"))
             await asked.wait()
             request.cancel()
             with suppress(asyncio.CancelledError):
                 await request
-            assert credit(model).held > 0
+            assert credit().held > 0
             gone.set()
         return status(model)
 
@@ -177,7 +200,7 @@ def test_a_hung_check_freezes_nothing_and_is_a_miss_at_the_end(db, monkeypatch):
         async with confgen.SelfCalibrating(cascade(large), 0.8, db) as model:
             while status(model)["state"] == "learning":
                 await model.acall("Q")
-            next_coins(model, lambda: 0)
+            next_coins(lambda: 0)
             request, before = asyncio.ensure_future(model.acall("hangs")), status(model)["examples"]
             await asked.wait()
             for _ in range(30):
@@ -193,7 +216,7 @@ def test_a_hung_check_freezes_nothing_and_is_a_miss_at_the_end(db, monkeypatch):
 
 def test_a_rare_answer_that_is_always_missed_is_shown_and_never_stored(db):
     with warmed(cascade(by_question), db, 2000) as model:
-        next_coins(model, lambda: 0)
+        next_coins(lambda: 0)
         model("secret")
         for k in range(5):
             model(f"refund {k}")
@@ -207,19 +230,18 @@ def test_a_rare_answer_that_is_always_missed_is_shown_and_never_stored(db):
 def test_the_credit_outlasts_an_orderly_end_but_not_a_crash(db, tmp_path):
     task, killed = cascade(by_question), tmp_path / "killed.db"
     with warmed(task, db) as model:
-        balance = credit(model).balance
+        balance = credit().balance
     with confgen.SelfCalibrating(task, 0.8, db) as model:
-        assert (credit(model).balance, status(model)["events"]) == (balance, 0)
-        model._store.submit(lambda _: None).result()
-        for end in ("", "-wal"):
-            shutil.copy(f"{db}{end}", f"{killed}{end}")
+        assert (credit().balance, status(model)["events"]) == (balance, 0)
+        with closing(sqlite3.connect(db)) as store, closing(sqlite3.connect(killed)) as copy:
+            store.backup(copy)
     with confgen.SelfCalibrating(task, 0.8, killed) as model:
-        assert credit(model).balance == 0
+        assert credit().balance == 0
         assert "allowance of 200" in status(model)["promise"]
         assert "killed" in status(model)["latest_events"][0]["reason"]
         assert not all(model("Q").in_full for _ in range(60))
     with confgen.SelfCalibrating(task, 0.9, killed, confidence=0.95) as model:
-        assert credit(model).balance < 0
+        assert credit().balance < 0
         assert (status(model)["agreement"], status(model)["state"]) == (None, "learning")
         assert "more requests" in status(model)["why"]
 
@@ -243,7 +265,7 @@ def test_a_new_model_is_one_event_and_old_runs_calibrate_no_policy(db):
     with warmed(confgen.Task({"function": reply, "name": "m"}, budget=3), db) as model:
         assert model.policy
         names[0], coins = "two", [0] * 49
-        next_coins(model, lambda: coins.pop() if coins else 0.021 + 0.979 * random.random())
+        next_coins(lambda: coins.pop() if coins else 0.021 + 0.979 * random.random())
         assert all(model("Q").in_full for _ in range(49))
         names.append("one")
         assert sum(model("Q").in_full for _ in range(200)) < 40
@@ -254,24 +276,30 @@ def test_a_new_model_is_one_event_and_old_runs_calibrate_no_policy(db):
         assert len([run for _, run, _ in store.runs(status(model)["id"]) if run.is_sampled]) == 48
 
 
-def test_a_rise_in_cost_is_an_event(db, monkeypatch):
+def test_a_rise_in_cost_is_an_event(db):
     def model(messages):
         return "a" if messages[0]["content"] == "Q" else str(luck.randrange(2))
 
     luck = random.Random(0)
-    monkeypatch.setattr("confgen.online.process._STRETCH", 200)
-    with warmed(confgen.Task(model, budget=9), db, 600, 0.9) as own:
+    with warmed(confgen.Task(model, budget=9), db, 2000, 0.9) as own:
         assert not status(own)["events"]
-        next_coins(own, lambda: 0)
-        for _ in range(200):
+        next_coins(lambda: 0)
+        for _ in range(1000):
             own("hard")
     assert "may have got harder" in status(own)["latest_events"][0]["reason"]
 
 
-def test_a_vote_whose_answers_never_repeat_is_its_first_sample(db):
-    with warmed(confgen.Task(lambda _: str(random.random()), budget=5), db) as model:
-        assert np.median([model("Q").calls for _ in range(20)]) == 1
-    assert "nothing to vote on" in status(model)["note"]
+def test_a_vote_whose_answers_never_repeat_is_sent_once_until_they_do(db):
+    luck, same = random.Random(0), []
+    task = confgen.Task(lambda _: str(same or luck.random()), budget=5)
+    with confgen.SelfCalibrating(task, 0.8, db) as model:
+        calls = [model("Q").calls for _ in range(400)]
+        assert (calls[:11], sum(calls[10:])) == ([5] * 10 + [1], 390 + 4 * 4)
+        assert "nothing to vote on" in status(model)["why"]
+        same.append("a")
+        for _ in range(400):
+            model("Q")
+        assert status(model)["state"] == "saving"
 
 
 def test_the_sample_counts_runs_in_flight_as_failed():
@@ -289,7 +317,7 @@ def test_only_the_plain_sample_is_exported(db, cli):
         return confgen.Reply("a", -1 if messages[0]["content"] == "Q" else -9)
 
     with warmed(cascade(by_question, small), db, 100, 0.95) as model:
-        next_coins(model, lambda: 0.021)
+        next_coins(lambda: 0.021)
         for _ in range(200):
             model("b")
         assert status(model)["examples"] > 150
@@ -309,23 +337,23 @@ def test_requests_beyond_the_limit_share_a_process_that_saves(fake, db):
     assert {f"model {k}" for k in range(49)} <= {request["model"] for request in fake.requests}
 
 
-def test_only_the_latest_processes_hold_a_place(tmp_path):
+def test_only_the_latest_processes_hold_a_place(db, monkeypatch):
     def answer(messages):
         if messages[0]["content"] == "bad":
             raise confgen.CallFailed("rejected")
         return "a"
 
-    task = confgen.Task(answer, budget=2, prompt={"passthrough": True})
-    with confgen.SelfCalibrating(task, 0.9, tmp_path / "live.db", max_processes=2) as model:
+    task, now = confgen.Task(answer, budget=2, prompt={"passthrough": True}), time.time
+    with confgen.SelfCalibrating(task, 0.9, db, max_processes=2) as model:
         with pytest.raises(confgen.CallFailed):
-            model("bad", temperature=9)
-        for temperature in (0.1, 0.2, 0.3, 0.2):
-            model("Q", temperature=temperature)
+            model("bad", reasoning_effort="bad")
+        for effort in ("one", "two", "low", "two"):
+            model("Q", reasoning_effort=effort)
         assert [one["requests"] for one in model.status()["processes"]] == [2, 1, 1]
-        next(iter(model._processes.values())).figures.totals.time = 0
-        model("Q", temperature=0.3)
-    with confgen.SelfCalibrating(task, 0.9, tmp_path / "live.db") as model:
-        assert [one["name"][-3:] for one in model.status()["processes"]] == ["0.2", "sts", "0.3"]
+        monkeypatch.setattr(time, "time", lambda: now() + 3601)
+        model("Q", reasoning_effort="low")
+    with confgen.SelfCalibrating(task, 0.9, db) as model:
+        assert [one["name"][-3:] for one in model.status()["processes"]] == ["two", "sts", "low"]
 
 
 THREE = {"stage": [{"model": pytest.fail}] * 3}
@@ -452,5 +480,5 @@ def test_a_cheap_stage_that_never_works_is_only_probed(db):
 
     asked = []
     with warmed(cascade(by_question, small), db, 300) as model:
-        assert "An earlier stage failed" in status(model)["note"]
+        assert "CallFailed" in str(model.status())
     assert len(asked) < 120
