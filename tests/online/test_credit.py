@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -12,6 +13,7 @@ from confgen.online import credit as credits
 from confgen.online.agreement import Agreement
 from confgen.online.credit import OVERDRAFT, Credit
 from confgen.online.learner import Learner, Route
+from confgen.online.plans import Choice, Plans
 
 FLOOR = 0.02
 
@@ -97,6 +99,59 @@ def test_with_a_confidence_the_bound_is_rarely_ever_passed(monkeypatch):
     monkeypatch.setattr(credits, "_HORIZON", 1)
     assert 0 < expected(passes, Credit.opening(0.6, 0.2), 16, 1, [True]) <= 0.8
     assert expected(passes, Credit.opening(0.6, 0.5), 19, 1, [True]) <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("balance", "held", "is_paid"),
+    [(1, 0, True), (0.99, 0, False), (1, OVERDRAFT, True), (3, OVERDRAFT + 2.5, False)],
+)
+def test_a_miss_is_paid_for_in_full_or_not_at_all(balance, held, is_paid):
+    credit = Credit(0.25, balance=balance, held=held)
+    assert credit.pay_for_miss() is is_paid
+    assert credit == Credit(0.25, 0, balance - 0.75 * is_paid, held, requests=is_paid)
+
+
+def unseen(credit, risk, rng):
+    """A learner whose plan is the first item unseen, which it takes to miss at that rate."""
+    learner = Learner(credit, None, FLOOR, rng)
+    choice = Choice(-math.inf, direct=0, break_even=1, is_unseen=True)
+    learner.plans = Plans(None, [credit.alpha], [choice], [], [risk], risk, check_price=2)
+    return learner
+
+
+@pytest.mark.parametrize("confidence", [None, 0.9])
+@pytest.mark.parametrize("gamma", [0.6, 0.9, 0.98])
+def test_sure_misses_go_out_unchecked_and_never_beyond_their_share(gamma, confidence):
+    credit, paid = Credit.opening(gamma, confidence), 0
+    learner, opening = unseen(credit, 1, random.Random(0)), credit.balance
+    for count in range(1, 10_001):
+        route = learner.route()
+        assert route.is_paid == route.is_unseen == (route.threshold is not None)
+        assert not (route.is_paid and route.is_sampled)
+        paid += route.is_paid
+        if not route.is_paid:
+            credit.earn()
+        assert paid <= max(credit.alpha * count + opening, 0) + 1e-6
+    assert credit.requests == 10_000
+    assert paid > 0.95 * (credit.alpha * 10_000 + opening)
+
+
+@pytest.mark.parametrize("balance", [3, 10, 200])
+def test_on_average_the_credit_pays_for_each_miss_that_goes_out_unseen(balance):
+    def after(coin):
+        rng = SimpleNamespace(random=lambda: coin)
+        learner = unseen(Credit(0.1, balance=balance, requests=5000), 0.3, rng)
+        route = learner.route()
+        assert route.is_unseen
+        if chance := learner.stop_early(route, None):
+            learner.credit.settle(chance, missed=True)
+        return chance, learner.credit.balance
+
+    chance, checked = after(0)
+    assert (after(chance * 0.999)[0], after(chance)[0]) == (chance, None)
+    mean, goes_out = chance * checked + (1 - chance) * after(chance)[1], 1 - chance
+    assert mean == pytest.approx(balance + 0.1 - goes_out)
+    assert checked >= 0
 
 
 STEPS = st.lists(

@@ -73,6 +73,24 @@ def test_with_a_confidence_few_runs_ever_pass_the_bound(name):
     assert np.mean([one.saving() for one in results]) > 1
 
 
+@pytest.mark.parametrize("in_flight", [1, 200])
+@pytest.mark.parametrize("wrong", [1, 0.85, 0.5])
+def test_a_cheap_stage_that_mostly_misses_keeps_the_promise_and_saves(wrong, in_flight):
+    results = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        requests = cascade(rng, rng.random(N) < wrong, is_told=False)
+        results.append(simulate(requests, GAMMA, seed, in_flight))
+    excess = [sum(one.missed) - (1 - GAMMA) * N for one in results]
+    assert np.mean(excess) <= OVERDRAFT * (in_flight > 1) + np.std(excess)
+    if wrong == 1:  # Each miss is paid for, so the bound holds in every run and at every moment.
+        assert max(one.worst_excess(GAMMA) for one in results) <= 1e-6
+        assert not any(one.checks for one in results)
+    # As much as sending a random share 1 − γ to the cheap stage, less 1% for learning.
+    mix = GAMMA + (1 - GAMMA) * 0.05
+    assert np.mean([1 / one.saving(N // 2) for one in results]) <= mix + 0.01
+
+
 def test_a_stage_that_does_not_pay_is_only_probed():
     rng = np.random.default_rng(0)
     result = simulate(cascade(rng, rng.random(N) < 0.9, False, price=0.5), 0.99, 0)
