@@ -200,3 +200,51 @@ def test_a_gateways_store_of_version_2_goes_on_saving(stored, fake, tmp_path):
         assert [one["examples"] for one in now["processes"]] == [50, 3]
         assert not fake.requests
         assert not all(own("Say 7").in_full for _ in range(100))
+
+
+def classifier(fake):
+    """The task of the files `fields-*`. The small model is less sure of its reason where wrong."""
+
+    def script(body):
+        kind = int(body["messages"][-1]["content"].split()[-1]) % 3
+        category = "b" if body["model"] == "large" and kind == 2 else "a"
+        tokens = [('{"reason": "', 0), ("why", -3.0 - kind), ('", "category": "', 0)]
+        tokens += [(category, -0.25), ('"}', 0)]
+        return completion("".join(text for text, _ in tokens), tokens=tokens)
+
+    fake.script, prices = script, {"small": 0.01, "large": 1}
+    return confgen.Task(
+        stage=[{"model": {"name": n, "base_url": fake.url}, "price": prices[n]} for n in prices],
+        answer={"kind": "json", "fields": ["category"]},
+        rule={"require": "same"},
+    )
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_likelihood_is_of_the_answers_fields_unless_its_store_is_older(stored, fake, db, is_old):
+    if is_old:
+        stored("fields-2")
+    confgen.collect(classifier(fake), [f"Say {k}" for k in range(12)], db)
+    assert len(fake.requests) == (6 if is_old else 24)
+    scores = [-3.25, -4.25, -5.25] * 4 if is_old else [-0.25] * 12
+    assert confgen.read(db).scores[::2].tolist() == scores
+
+
+@pytest.mark.parametrize("has_task", [False, True])
+def test_a_policy_of_version_2_still_scores_the_whole_reply(fake, has_task):
+    task, policy = classifier(fake), confgen.load(STORED / "fields-policy-2.json")
+    given = {"task": task} if has_task else {"base_url": fake.url}
+    with closing(confgen.Runner(policy, **given)) as runner:
+        assert [runner.run(f"Say {k}").calls for k in (0, 2)] == [1, 2]
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_so_does_a_gateways_store(stored, fake, db, cli, is_old):
+    if is_old:
+        stored("fields-gateway-2")
+    for _ in range(2):
+        with confgen.SelfCalibrating(classifier(fake), 0.8, db) as model:
+            model("Say 1")
+    cli("export", db, "-o", "runs.csv")
+    scores = confgen.read(db.with_name("runs.csv")).scores[::2].tolist()
+    assert scores == ([-3.25, -4.25, -5.25, -4.25, -4.25] if is_old else [-0.25] * 2)
