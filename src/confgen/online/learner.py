@@ -29,8 +29,8 @@ _STAKE, _STAKE_POWER = 0.5, -0.6
 """The share of the credit that one check may risk, and how that falls as a miss gets likelier."""
 _CARE = 0.02
 """The least chance of a check for a request that misses at the rate α."""
-_SURE_MISS = 0.7
-"""If the first item misses more often than this, it is cheaper to count it as a miss unchecked."""
+_CHECKS_A_MISS = 0.3
+"""About how many checks it takes to count one miss of the first item unseen."""
 
 
 class Route(NamedTuple):
@@ -69,9 +69,13 @@ class Learner:
         """
         credit, coin = self.credit, self.rng.random()
         self.requests += 1
-        if not may_try or self.plans is None:
-            return Route(None, coin if may_try else 1, 1)
-        earned, price = credit.alpha * credit.requests, self.plans.check_price
+        earned = credit.alpha * credit.requests
+        floor = max(self.share, 1 / (1 + earned))
+        if not may_try:
+            return Route(None, 1, 1)
+        if self.plans is None:
+            return Route(None, coin, 1 if self.examples.count < FIRST_EXAMPLES else floor)
+        price, risk = self.plans.check_price, self.plans.unseen_risk
         most = _MOST_RESERVE / min(self.share, SHARE)
         # A long easy spell must not pay for a long bad one.
         credit.balance = min(credit.balance, _MOST_CREDIT * most)
@@ -79,9 +83,10 @@ class Learner:
         level = _AT_RESERVE + _GAIN * price * (credit.room / reserve - 1)
         rate = credit.alpha * math.exp(min(max(level, _LOWEST), _HIGHEST))
         threshold, direct, break_even, is_unseen = self.plans.at(rate)
-        floor = max(self.share, 1 / (1 + earned))
-        if is_unseen and break_even > 0 and self.plans.unseen_risk > _SURE_MISS:
-            floor = self.share / 2
+        if is_unseen and break_even > 0 and break_even * (1 - risk) < _CHECKS_A_MISS * risk:
+            # Checks would cost more than the hits that they find can save, so this is a random mix
+            # in which all count as misses. The less a better plan could save, the rarer its probes.
+            floor = self.share / 2 * break_even
             if coin >= floor and self.rng.random() < 2 * credit.alpha and credit.pay_for_miss():
                 return Route(threshold, 1, floor, is_unseen=True, is_paid=True)
             direct = 1

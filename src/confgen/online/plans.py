@@ -102,7 +102,7 @@ def cheapest_plans(
         direct = 1 - rate / np.maximum(misses, rate)
         mixed = direct * direct_cost + (1 - direct) * costs
         best = int(mixed.argmin()) if mixed.min() < _WORTHWHILE * costs[place] else place
-        best = unseen if mixed[unseen] <= mixed[best] * (1 + 1e-9) else best
+        best = best if mixed[best] < _WORTHWHILE * mixed[unseen] else unseen
         terms = thresholds[best], direct[best], break_even[best]
         choices.append(Choice(*np.array(terms).tolist())._replace(is_unseen=best == unseen))
     usual, double = (int(np.abs(rates - rate).argmin()) for rate in (alpha, 2 * alpha))
