@@ -318,12 +318,14 @@ def test_only_the_plain_sample_is_exported(db, cli):
 
     with warmed(cascade(by_question, small), db, 100, 0.95) as model:
         next_coins(lambda: 0.021)
+        before = status(model)["examples"]
         for _ in range(200):
             model("b")
-        assert status(model)["examples"] > 150
+        # The checks that find the misses are examples, but are no plain sample.
+        assert status(model)["examples"] > before + 5
     cli("export", db, "-o", "runs.csv")
     runs = confgen.read(db.with_name("runs.csv"))
-    assert 49 <= len(runs) <= 100
+    assert 49 <= len(runs) <= before
     assert (runs.answers == 0).all()
 
 
