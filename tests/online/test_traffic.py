@@ -91,6 +91,13 @@ def test_a_cheap_stage_that_mostly_misses_keeps_the_promise_and_saves(wrong, in_
     assert np.mean([1 / one.saving(N // 2) for one in results]) <= mix + 0.01
 
 
+@pytest.mark.parametrize("price", [0.5, 0.9])
+def test_a_dear_stage_that_guesses_is_a_random_mix_with_few_probes(price):
+    rng = np.random.default_rng(0)
+    result = simulate(cascade(rng, rng.random(N) < 0.75, False, price), GAMMA, 0)
+    assert 1 / result.saving(N // 4) < GAMMA + (1 - GAMMA) * price + 0.004
+
+
 def test_a_stage_that_does_not_pay_is_only_probed():
     rng = np.random.default_rng(0)
     result = simulate(cascade(rng, rng.random(N) < 0.9, False, price=0.5), 0.99, 0)
