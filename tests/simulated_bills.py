@@ -87,6 +87,9 @@ CASCADES = {
     "30 applications, a useless stage at half": Traffic(
         price=0.5, is_useless=True, applications=30
     ),
+    "30 applications, no prices, useless at 90%": Traffic(
+        price=0.9, is_useless=True, is_priced=False, applications=30
+    ),
     "a good stage, down half the time": Traffic(outages="spells"),
     "a good stage, failing half its calls": Traffic(outages="at random"),
 }
