@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hmac
 import os
+import signal
 import socket
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import anyio
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, State
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -32,8 +33,12 @@ _PAGE = {
     "/page.css": ("css", "text/css"),
     "/page.js": ("js", "text/javascript"),
 }
-OPEN_PATHS = (*_PAGE, "/health")
+_PROBES = "/health", "/ready"
+"""A load balancer asks for these, under any Host."""
+OPEN_PATHS = (*_PAGE, *_PROBES)
 """These hold no data, so they need no token."""
+_NOTICE, _LONGEST_STREAM = 5, 600
+"""Seconds after SIGTERM: for a load balancer to see that /ready fails, and for replies to end."""
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "connect-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
@@ -55,7 +60,7 @@ def refusal(
 def new_app() -> FastAPI:
     """An app with no pages of its own, whose errors all have OpenAI's form."""
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
-    app.state.largest_body = LARGEST_BODY
+    app.state.largest_body, app.state.is_stopping, app.state.is_watched = LARGEST_BODY, False, False
 
     @app.exception_handler(Error)
     async def bad_input(_: Request, error: Error) -> JSONResponse:
@@ -73,6 +78,13 @@ def new_app() -> FastAPI:
     @app.get("/health")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
+
+    @app.get("/ready")
+    async def ready() -> Response:
+        app.state.is_watched = True
+        if app.state.is_stopping:
+            return JSONResponse({"status": "stopping"}, 503)
+        return JSONResponse({"status": "ready"})
 
     return app
 
@@ -129,6 +141,8 @@ class Guard:
         return busy
 
     def _problem(self, scope: Scope) -> JSONResponse | None:
+        if scope["path"] in _PROBES and scope["method"] == "GET":
+            return None
         headers = Headers(scope=scope)
         host = headers.get("host", "").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
@@ -157,7 +171,7 @@ class Guard:
 def listen(
     app: FastAPI, host: str, port: int, hosts: Collection[str], ready: Callable[[str], None]
 ) -> None:
-    """Serve until Ctrl-C. `ready` is told the address once it accepts connections."""
+    """Serve until Ctrl-C or SIGTERM. `ready` is told the address once it accepts connections."""
     token = os.environ.get(TOKEN_VARIABLE) or None
     if not is_loopback(host) and len(token or "") < 16:
         raise Error(
@@ -176,23 +190,36 @@ def listen(
         guarded,
         log_level="warning",
         ws="none",
-        timeout_graceful_shutdown=10,
         timeout_keep_alive=75,
         # A relayed response has its provider's.
         server_header=False,
         date_header=False,
     )
+
+    def stop(*_: object) -> None:
+        app.state.is_stopping = True
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # A second one is as Ctrl-C.
+
     with listener, contextlib.suppress(KeyboardInterrupt):
+        signal.signal(signal.SIGTERM, stop)
         ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
-        loop.blocking(_serve(uvicorn.Server(config), listener))
+        loop.blocking(_serve(uvicorn.Server(config), listener, app.state))
 
 
-async def _serve(server: uvicorn.Server, listener: socket.socket) -> None:
-    """Serve on confgen's loop. When cancelled, let the requests in flight finish first."""
+async def _serve(server: uvicorn.Server, listener: socket.socket, state: State) -> None:
+    """Serve on confgen's loop. When cancelled, give the requests in flight a few seconds."""
     serving = asyncio.create_task(server.serve([listener]))
     try:
-        await asyncio.shield(serving)
+        while not (state.is_stopping or serving.done()):
+            await asyncio.wait([serving], timeout=0.1)
+        await asyncio.wait([serving], timeout=_NOTICE * state.is_watched)
+        server.should_exit = True
+        await asyncio.wait([serving], timeout=_LONGEST_STREAM)
     finally:
         server.should_exit = True
         with anyio.CancelScope(shield=True):
+            await asyncio.wait([serving], timeout=2 * loop.GRACE - 1)
+            for request in server.server_state.tasks:
+                request.cancel()
+            server.force_exit = True
             await serving

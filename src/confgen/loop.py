@@ -98,6 +98,15 @@ def blocking(work: Coroutine[Any, Any, T]) -> T:
     return job.result.result()
 
 
+def at_home(function: Callable[[], T]) -> T:
+    """Call a quick function on the loop, from any thread."""
+
+    async def work() -> T:
+        return function()
+
+    return function() if _is_home() else blocking(work())
+
+
 def on_loop(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
     """Make an asynchronous function run on the loop, from whichever loop it is awaited."""
 

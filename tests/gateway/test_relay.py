@@ -362,7 +362,10 @@ def test_a_cheap_stage_that_hangs_causes_no_fault_in_the_gateway(tmp_path, capfd
 def test_an_error_comes_back_as_it_is_after_one_call(route, path, stream, status):
     route.provider.script = lambda _: failure(status, code="why", headers={"retry-after": "7"})
     question, relayed = route.through(raw(path, stream=stream))
-    assert len(route.calls(question)) == 1
+    # Where there is no `n`, a vote's first samples are under way together when the fault shows.
+    assert len(route.calls(question)) in ((1, 3) if route.name == "vote" and path != CHAT else (1,))
+    if status != 400:
+        assert len(route.calls(route.through(raw(path, stream=stream))[0])) == 1
     direct = raw(path, stream=stream)(route.direct, "large", question)
     assert (direct["status"], direct["headers"]["retry-after"]) == (status, "7")
     assert (relayed["body"], route.plain(relayed)) == (direct["body"], route.plain(direct))

@@ -3,16 +3,18 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import confgen
-from confgen.cli import options as o
 from confgen.cli.printing import say
 from confgen.cli.waiting import waiting
 
 
 def export(
-    file: o.File,
+    file: Annotated[
+        str,
+        Argument(metavar="FILE", help="A run store, a gateway's postgresql:// URL, or a table."),
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="The file to write.")],
     policy: Annotated[
         bool, Option("--policy", help="Write the policy of a task that calibrates itself.")

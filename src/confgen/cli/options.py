@@ -91,7 +91,9 @@ def is_task(
             f"{file} is a task. Add a target such as --gamma 0.98, or give a policy."
         )
     unused = of_policy if is_toml else {"gamma": gamma, **of_task}
-    for name in (name for name, value in unused.items() if value not in (None, False)):
+    for name in (
+        name for name, value in unused.items() if value is not None and value is not False
+    ):
         own = "a policy, not a task" if is_toml else "a task (.toml), not a policy"
         raise confgen.Error(f"--{name.replace('_', '-')} is for {own}.")
     return is_toml

@@ -17,8 +17,19 @@ def serve(
     gamma: o.OwnGamma = None,
     confidence: o.OwnConfidence = None,
     store: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="For a task: keeps its calibration. [default: TASK.live.db]"),
+        str | None,
+        Option(
+            metavar="FILE|URL",
+            help="For a task: keeps its calibration. Replicas share a postgresql:// URL. "
+            "[default: TASK.live.db]",
+        ),
+    ] = None,
+    shadow: Annotated[
+        bool, Option("--shadow", help="For a task: change no reply, and forecast the savings.")
+    ] = False,
+    max_extra_cost: Annotated[
+        float | None,
+        Option(metavar="AMOUNT", help="For a task: the most a day, beyond one call a request."),
     ] = None,
     share: Annotated[
         float | None,
@@ -56,6 +67,7 @@ def serve(
 ) -> None:
     """Put a policy, or a task that calibrates itself, behind OpenAI's and Anthropic's protocols."""
     from confgen import loop
+    from confgen.formats.live_store import shown_store
     from confgen.gateway.app import gateway_app, selecting_app
     from confgen.gateway.relay import Relay
     from confgen.http_server import listen
@@ -64,6 +76,7 @@ def serve(
     from confgen.tasks.loading import load_task, task_for
 
     own = {"confidence": confidence, "share": share, "max_processes": max_processes}
+    own |= {"shadow": shadow, "max_extra_cost": max_extra_cost}
     of_policy = {"task": task, "base_url": base_url, "log": log, "log_share": log_share}
     model: FixedPolicy | confgen.SelfCalibrating | None = None
     relay: Relay | None = None
@@ -72,7 +85,7 @@ def serve(
         stack.callback(lambda: relay and loop.blocking(relay.close()))
         if o.is_task(file, gamma, own | {"store": store, "keep_text": keep_text}, of_policy):
             assert gamma is not None
-            store = store or Path(f"{file.stem}.live.db")
+            store = store or f"{file.stem}.live.db"
             given: dict[str, Any] = {
                 name: value for name, value in own.items() if value is not None
             }
@@ -80,8 +93,10 @@ def serve(
                 load_task(file), gamma, store, keep_text=keep_text, **given
             )
             stack.enter_context(model)
-            said = model.promise
-            said += f" Its calibration is kept in {store}."
+            said = (
+                "In shadow mode, each request gets one call's reply." if shadow else model.promise
+            )
+            said += f" Its calibration is kept in {shown_store(store)}."
         else:
             policy = confgen.load(file)
             said, in_full = policy.promise, policy.rule.requirement.against_full_run

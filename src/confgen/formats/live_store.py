@@ -1,21 +1,29 @@
 """The store of a task that calibrates itself: each process's latest full runs, and its figures."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 from confgen.core.data import TaskRecord
 from confgen.errors import Error
+from confgen.files import PathLike
 from confgen.formats.migrations import upgraded_run
 from confgen.formats.store import Item
 from confgen.formats.store_file import LIVE, StoreFile, as_json
 
-_TABLES = (
-    """full_runs (process TEXT, number INTEGER, run TEXT, text TEXT,
-    PRIMARY KEY (process, number))""",
-    "processes (process TEXT, part TEXT, value TEXT NOT NULL, PRIMARY KEY (process, part))",
+WHOLE = ""
+"""Stands for a process, in the parts that belong to none."""
+# A row's version is that of the exchange which wrote it, so a replica can ask for what is new.
+_SCHEMA = (
+    """TABLE IF NOT EXISTS full_runs (process TEXT, number BIGINT, run TEXT, text TEXT,
+    version BIGINT NOT NULL, PRIMARY KEY (process, number))""",
+    """TABLE IF NOT EXISTS processes (process TEXT, part TEXT, value TEXT NOT NULL,
+    version BIGINT NOT NULL, PRIMARY KEY (process, part))""",
+    "INDEX IF NOT EXISTS new_runs ON full_runs (version)",
 )
 
 
@@ -73,7 +81,97 @@ class FullRun:
         return [None if vote < 0 else str(vote) for vote in self.votes]
 
 
-class LiveStore(StoreFile):
+Parts = dict[str, Any]
+Runs = dict[int, FullRun | None]
+"""By number. None marks one that has begun."""
+
+
+def is_url(where: PathLike) -> bool:
+    return str(where).lower().startswith(("postgresql://", "postgres://"))
+
+
+def shown_store(where: PathLike) -> str:
+    """Name a store without a user, a password or any options."""
+    if not is_url(where):
+        return str(where)
+    place = str(where).partition("://")[2].rpartition("@")[2].partition("?")[0]
+    return f"postgresql://{'' if '=' in place or '&' in place else place}"
+
+
+class LiveTables(ABC):
+    """The tables, in the SQL that SQLite and PostgreSQL have in common."""
+
+    is_shared = False
+    """Whether other programs write to it too."""
+    record: TaskRecord
+
+    @abstractmethod
+    def together(self) -> AbstractContextManager[None]:
+        """Make a transaction, in which no other program writes."""
+
+    @abstractmethod
+    def rows(self, sql: str, *parameters: Any) -> list[Any]: ...
+
+    @abstractmethod
+    def for_each(self, sql: str, rows: Sequence[Sequence[Any]]) -> None: ...
+
+    def prepare(self, record: TaskRecord) -> None:
+        for statement in _SCHEMA:
+            self.rows(f"CREATE {statement}")
+        self.record = record
+
+    def keys(self) -> set[str]:
+        return {key for (key,) in self.rows("SELECT DISTINCT process FROM processes")}
+
+    def processes(self, since: int | None = None) -> dict[str, Parts]:
+        """Return each process's parts, by its key: all, or those that are newer than a version."""
+        sql, found = "SELECT process, part, value FROM processes", dict[str, Parts]()
+        rows = self.rows(sql) if since is None else self.rows(f"{sql} WHERE version > ?", since)
+        for process, part, value in rows:
+            found.setdefault(process, {})[part] = json.loads(value)
+        return found
+
+    def save(self, processes: Mapping[str, Parts], version: int) -> None:
+        sql = """INSERT INTO processes VALUES (?, ?, ?, ?) ON CONFLICT (process, part)
+            DO UPDATE SET value = excluded.value, version = excluded.version"""
+        parts = ((key, *part) for key, own in processes.items() for part in own.items())
+        self.for_each(sql, [(key, name, as_json(value), version) for key, name, value in parts])
+
+    def remove(self, process: str) -> None:
+        for table in ("full_runs", "processes"):
+            self.rows(f"DELETE FROM {table} WHERE process = ?", process)
+
+    def keep(
+        self, runs: Mapping[tuple[str, int], tuple[FullRun | None, Any]], version: int
+    ) -> None:
+        """Store full runs, each with any text, under their process and number."""
+        sql = """INSERT INTO full_runs VALUES (?, ?, ?, ?, ?) ON CONFLICT (process, number)
+            DO UPDATE SET run = excluded.run, text = excluded.text, version = excluded.version"""
+        rows = [
+            (*key, run and as_json(vars(run)), as_json(text) if text else None, version)
+            for key, (run, text) in runs.items()
+        ]
+        self.for_each(sql, rows)
+
+    def forget_before(self, process: str, examples: int, sample: int) -> None:
+        """Delete the runs before the first of the examples, unless the plain sample has them."""
+        sql = (
+            "DELETE FROM full_runs WHERE process = ? AND number < ? AND (number < ? OR run LIKE ?)"
+        )
+        self.rows(sql, process, examples, sample, '%"is_sampled": false%')
+
+    def runs(self, process: str) -> Iterator[tuple[int, FullRun | None, Any]]:
+        """Yield the full runs in order, with their text if it was kept."""
+        sql = "SELECT number, run, text FROM full_runs WHERE process = ? ORDER BY number"
+        for number, run, text in self.rows(sql, process):
+            yield number, _run(run), text and json.loads(text)
+
+    def runs_since(self, version: int) -> list[tuple[str, int, FullRun | None]]:
+        sql = "SELECT process, number, run FROM full_runs WHERE version > ? ORDER BY number"
+        return [(key, number, _run(run)) for key, number, run in self.rows(sql, version)]
+
+
+class LiveStore(StoreFile, LiveTables):
     record_key = LIVE
 
     def _check(self, has_log: bool) -> None:
@@ -81,54 +179,12 @@ class LiveStore(StoreFile):
         if not self.get(LIVE) and self._one("SELECT 1 FROM examples"):
             raise Error(f"{self.path} holds another run. Use a new file.")
 
-    def prepare(self, record: TaskRecord) -> None:
-        with self.together():
-            for table in _TABLES:
-                self.db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
-            self.record = record
+    def rows(self, sql: str, *parameters: Any) -> list[Any]:
+        return self.db.execute(sql, parameters).fetchall()
 
-    def processes(self) -> dict[str, dict[str, Any]]:
-        """Return each process's parts, by its key."""
-        found: dict[str, dict[str, Any]] = {}
-        for process, part, value in self.db.execute("SELECT * FROM processes"):
-            found.setdefault(process, {})[part] = json.loads(value)
-        return found
+    def for_each(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        self.db.executemany(sql, rows)
 
-    def save(self, process: str, parts: Mapping[str, str]) -> None:
-        """Replace some of a process's parts, which are given as JSON."""
-        rows = [(process, part, value) for part, value in parts.items()]
-        with self.together():
-            self.db.executemany("REPLACE INTO processes VALUES (?, ?, ?)", rows)
 
-    def remove(self, process: str) -> None:
-        with self.together():
-            for table in ("full_runs", "processes"):
-                self.db.execute(f"DELETE FROM {table} WHERE process = ?", (process,))
-
-    def keep(self, process: str, number: int, run: FullRun | None, text: Any = None) -> None:
-        """Store a full run. None marks one that has begun."""
-        row = process, number, run and as_json(vars(run)), as_json(text) if text else None
-        with self.together():
-            self.db.execute("REPLACE INTO full_runs VALUES (?, ?, ?, ?)", row)
-
-    def forget(self, process: str, first: float, last: float) -> None:
-        sql = "DELETE FROM full_runs WHERE process = ? AND number BETWEEN ? AND ?"
-        with self.together():
-            self.db.execute(sql, (process, first, last))
-
-    def forget_before(self, process: str, examples: int, sample: int) -> None:
-        """Delete the runs before the first of the examples, unless the plain sample has them."""
-        sql = """DELETE FROM full_runs WHERE process = ? AND number < ?
-            AND (number < ? OR json_extract(run, '$.is_sampled') IS 0)"""
-        with self.together():
-            self.db.execute(sql, (process, examples, sample))
-
-    def runs(self, process: str) -> Iterator[tuple[int, FullRun | None, Any]]:
-        """Yield the full runs in order, with their text if it was kept."""
-        sql = "SELECT number, run, text FROM full_runs WHERE process = ? ORDER BY number"
-        for number, run, text in self.db.execute(sql, (process,)):
-            yield (
-                number,
-                run and FullRun(**upgraded_run(json.loads(run))),
-                text and json.loads(text),
-            )
+def _run(stored: str | None) -> FullRun | None:
+    return FullRun(**upgraded_run(json.loads(stored))) if stored else None

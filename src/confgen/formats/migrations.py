@@ -24,10 +24,6 @@ _SAMPLES_BY_MODEL = """UPDATE calls SET key = (
     SELECT json_extract(value, '$.generator.model.name') FROM meta WHERE meta.key = 'process'
 ) || ': ' || key WHERE key GLOB 'sample *'"""
 
-_EVENTS_FOR_ALARMS = """UPDATE processes SET value = replace(
-    json_remove(value, '$.before', '$.gamma'), '"alarms":', '"events":'
-) WHERE part IN ('figures', 'totals')"""
-
 
 def upgraded_policy(content: dict[str, Any]) -> dict[str, Any]:
     if (version := content.get("version")) not in (1, 2):
@@ -87,7 +83,7 @@ def upgrade_store(db: sqlite3.Connection, version: int, record_keys: tuple[str, 
     if version == 1:
         db.execute(_SAMPLES_BY_MODEL)
     if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'processes'").fetchone():
-        db.execute(_EVENTS_FOR_ALARMS)
+        _upgrade_processes(db)
     meta = {key: json.loads(value) for key, value in db.execute("SELECT * FROM meta")}
     new: dict[str, Any] = {key: upgraded_record(meta[key]) for key in record_keys if meta.get(key)}
     if log := meta.get("log"):  # Its digest was of a form that is gone. The record is compared.
@@ -104,6 +100,24 @@ def upgrade_store(db: sqlite3.Connection, version: int, record_keys: tuple[str, 
         new[OLD_LIKELIHOOD] = True
     rows = [(key, json.dumps(value)) for key, value in new.items()]
     db.executemany("REPLACE INTO meta VALUES (?, ?)", rows)
+
+
+def _upgrade_processes(db: sqlite3.Connection) -> None:
+    """Split a gateway's figures into parts that add up, with its money under its currency."""
+    for table in ("full_runs", "processes"):
+        db.execute(f"ALTER TABLE {table} ADD COLUMN version BIGINT NOT NULL DEFAULT 0")
+    sql = """SELECT process, a.value, b.value FROM processes a JOIN processes b USING (process)
+        WHERE a.part = 'figures' AND b.part = 'totals'"""
+    for process, *texts in db.execute(sql).fetchall():
+        old, totals = (json.loads(text.replace('"alarms":', '"events":')) for text in texts)
+        money = {name: totals.pop(name) for name in ("cost", "full_cost")}
+        totals["money"] = {old["currency"] or "": money | {"requests": totals["requests"]}}
+        figures = {name: old[name] for name in ("name", "currency", "stages", "why", "examples")}
+        parts = {"figures": figures, "totals": totals, "history": old["history"]}
+        for part, value in (parts | {"events": old["events"]}).items():
+            db.execute(
+                "REPLACE INTO processes VALUES (?, ?, ?, 0)", (process, part, json.dumps(value))
+            )
 
 
 def _from_1(old: dict[str, Any]) -> dict[str, Any]:

@@ -11,9 +11,10 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
+from confgen.formats.live_store import LiveTables
 from confgen.formats.store_file import StoreFile
 
-S = TypeVar("S", bound=StoreFile)
+S = TypeVar("S", bound=StoreFile | LiveTables)
 T = TypeVar("T")
 
 

@@ -31,7 +31,6 @@ from confgen.task.stage import Stage
 
 ABSTAINED = "No answer was reliable enough to give."
 _STREAM, _JSON = (b"content-type", b"text/event-stream"), (b"content-type", b"application/json")
-_FAULTS_OF_A_REQUEST = (400, 413, 422)
 
 
 @dataclass(frozen=True)
@@ -183,13 +182,11 @@ class Exchange:
     def _failure(self, call: Call, request: Request) -> CallFailed:
         status, name = call.response.status, shown_name(call.stage.settings.name)
         text = call.response.content[:2000].decode(errors="replace")
-        error: CallFailed = failures.Down(f"{name} answered with the status {status}.")
+        error: CallFailed = failures.of_status(name, status)
         if status == 200:
             error = failures.BrokenReply(f"{name} sent no whole reply.")
         elif len(request.seeds) > 1 and failures.may_be_about_n(status, text):
             error = failures.MaybeTooMany(str(error))
-        elif status in _FAULTS_OF_A_REQUEST:
-            error = failures.Rejected(str(error))
         self._errors[error] = call.response
         return error
 
@@ -229,7 +226,10 @@ class Exchange:
             (leader, _), *_ = Counter(filter(None, answers)).most_common(1) or [(None, 0)]
             step = last.start + answers.index(leader) if leader else min(drawn)
             return self._reply(step, {"calls": failed.calls.meter.calls, "promise": ""})
-        may_be_ours = isinstance(error, failures.MaybeTooMany) or error not in self._errors
+        may_be_ours = error not in self._errors or (
+            isinstance(error, failures.MaybeTooMany)
+            and failures.mentions_n(self._errors[error].content[:2000].decode(errors="replace"))
+        )
         if self.terms.fails_open and may_be_ours and not isinstance(error, failures.Down):
             return None
         return self._errors.get(error) or failure_response(error)

@@ -11,6 +11,8 @@ _COUNTERS = {
     "requests": "Requests.",
     "in_full": "Requests that ran in full.",
     "unanswered": "Requests whose calls failed, or whose client left.",
+    "capped": "Requests that the daily cap kept to one call.",
+    "abandoned": "Calls that were begun and not waited for.",
     "calls": "Samples and scorers' calls, with those of full runs.",
     "full_calls": "Calls that the answered requests would have taken without confgen.",
     "cost": "Money spent, with that of full runs.",
@@ -20,7 +22,7 @@ _COUNTERS = {
     "alarms": "Events: a change of model or of traffic, or a crash.",
 }
 _GAUGES = {
-    "saving": "1 once requests may stop early, and 0 while it is learning.",
+    "saving": "1 once requests may stop early, and 0 while it is learning or in shadow mode.",
     "gamma": "The share of the answers that is promised to be the full run's.",
     "examples": "Full runs by which the plan is chosen.",
     "agreement": "The estimated share of the requests that got their full run's answer.",
@@ -36,7 +38,7 @@ class _Collector:
     def collect(self) -> Iterator[Metric]:
         processes = [
             one
-            | {"saving": one["state"] == "saving", "gamma": self.status["gamma"]}
+            | {"saving": bool(one["promise"]), "gamma": self.status["gamma"]}
             | {"alarms": one["events"]}
             for one in self.status["processes"]
         ]
@@ -59,7 +61,31 @@ class _Collector:
         relayed = CounterMetricFamily("confgen_relayed", meaning, labels=["reason"])
         for reason, count in self.status["relayed"].items():
             relayed.add_metric([reason], count)
-        yield from (reached, info, relayed)
+        yield from (reached, info, relayed, *self._of_the_whole())
+
+    def _of_the_whole(self) -> Iterator[Metric]:
+        status, cap = self.status, self.status["cap"] or {}
+        meaning = "1 for each stage that is failing. `last` says whether requests fail with it."
+        failing = GaugeMetricFamily("confgen_stage_failing", meaning, labels=["stage", "last"])
+        for one in status["failing"]:
+            failing.add_metric([one["stage"], str(one["is_last"]).lower()], 1)
+        meaning = "Money saved in all, estimated, also by processes that are gone."
+        saved = GaugeMetricFamily("confgen_saved", meaning, labels=["currency"])
+        for currency, own in status["totals"]["money"].items():
+            saved.add_metric([currency], own["saved"])
+        yield from (failing, saved)
+        for name, meaning, value in (
+            ("store_failing", "1 while nothing can be stored.", bool(status["store_fault"])),
+            ("replicas", "Replicas that were heard from of late.", len(status["replicas"])),
+            (
+                "cap_reached",
+                "1 while the daily cap keeps requests to one call.",
+                cap.get("reached"),
+            ),
+            ("extra_cost_today", "Today's net spending beyond one call each.", cap.get("spent")),
+        ):
+            if value is not None:
+                yield GaugeMetricFamily(f"confgen_{name}", meaning, value)
 
 
 def metrics(status: Mapping[str, Any]) -> bytes:

@@ -2,11 +2,13 @@
 
 import re
 import time
+from functools import partial
 
 from pydantic_core import from_json, to_json
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
+from confgen.credentials import shown_name
 from confgen.errors import CallFailed, Error
 from confgen.gateway.admission import Outside, admit, check_calibrated, decisive
 from confgen.gateway.client import Client, Whole
@@ -17,7 +19,7 @@ from confgen.gateway.wire.messages import AnthropicMessages
 from confgen.gateway.wire.responses import Responses
 from confgen.gateway.wire.wire import MALFORMED, Json, Wire
 from confgen.http_server import KEY_HEADERS
-from confgen.models.failures import without_text
+from confgen.models.failures import Down, of_status, without_text
 from confgen.online.fixed import FixedPolicy
 from confgen.online.self_calibrating import SelfCalibrating
 from confgen.run.execute import LOGGER, Failed
@@ -147,9 +149,25 @@ class Relay:
 
     async def _once(self, client: Client, path: str, why: str, stage: Stage | None = None) -> None:
         """Pass a request on, and its response back as it comes."""
-        self.model.relayed[why] += 1
+        self.model.ledger.new.relayed[why] += 1
         stage = stage if stage and stage.provider.served else self.task.stage
         is_anthropic = path.startswith("messages") or b"anthropic-version" in client.headers
+        note = partial(self.model.health.note, stage.role, name := shown_name(stage.settings.name))
+        try:
+            status = await self._pass_on(client, path, why, stage, is_anthropic)
+        except Down as error:
+            note(error)
+            raise
+        if path in WIRES:
+            note(None if status < 400 else of_status(name, status))
+        if why == "a new key" and status == 200:
+            if len(self._accepted) >= _MOST_KEYS:
+                self._accepted.clear()
+            self._accepted[_key(client)] = time.monotonic() + _TRUSTED_FOR
+
+    async def _pass_on(
+        self, client: Client, path: str, why: str, stage: Stage, is_anthropic: bool
+    ) -> int:
         async with self.upstreams.open(stage, path, client.content, client, is_anthropic) as reply:
             headers = [*headers_of(reply), (b"x-confgen-relayed", why.encode())]
             if reply.content_type != "text/event-stream" and (reply.content_length or 0) < 1 << 20:
@@ -161,10 +179,7 @@ class Relay:
                 async for chunk in reply.content.iter_any():
                     await client.write(chunk)
                 await client.write(b"", is_last=True)
-        if why == "a new key" and reply.status == 200:
-            if len(self._accepted) >= _MOST_KEYS:
-                self._accepted.clear()
-            self._accepted[_key(client)] = time.monotonic() + _TRUSTED_FOR
+        return reply.status
 
 
 def _key(client: Client) -> int:

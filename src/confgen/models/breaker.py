@@ -57,7 +57,8 @@ class Breaker:
             try:
                 result = await work()
             except Exception as error:
-                self._failures += not isinstance(error, MaybeTooMany)
+                is_counted = time.monotonic() - began >= deadline  # When it became overdue.
+                self._failures += not (is_counted or isinstance(error, MaybeTooMany))
                 self._why = without_text(error)
                 raise
             self._seconds.append(time.monotonic() - began)
@@ -65,6 +66,7 @@ class Breaker:
             return result
 
         began = self._tried_at = time.monotonic()
+        deadline = self.deadline
         task = self._running.start(timed())
         task.add_done_callback(lambda _: task.cancelled() or task.exception())
         return task

@@ -12,6 +12,7 @@ from confgen.formats.store_file import Unwritable
 from confgen.functions import digest
 from confgen.models.breaker import Breaker
 from confgen.models.failures import LimitReached, Unusable
+from confgen.models.health import Health
 from confgen.models.limits import Limits, Meter, Throttle
 from confgen.models.model import Request
 from confgen.models.served import ServedModels
@@ -52,6 +53,7 @@ class Account:
     resumes: bool = False
     """Whether the run can stop at a fault and go on later, as a file's can and a server's not."""
     breakers: dict[object, Breaker] = field(default_factory=dict)
+    health: Health = field(default_factory=Health)
     without_logprobs: set[object] = field(default_factory=set)
     """The kinds of relayed request in which a stage has refused to give them."""
 
@@ -75,6 +77,8 @@ class Calls:
     certain: int | None = None
     """The step that will be the answer if it is reached, and so may stream."""
     needs_scores: bool = True
+    abandoned: int = 0
+    """Calls that were begun, and so are billed, and gave no whole reply."""
     late: Callable[[float], None] | None = None
     """Is told the cost of a call that ends after its input was accounted for."""
 

@@ -19,6 +19,8 @@ class Agreement:
     variance: float = 0
     least_chance: float = 1
     """Of a check, among the requests that went unchecked."""
+    credits: int = 0
+    """How many have been opened, by replicas or after crashes. Each has its own overdraft."""
 
     def add_miss(self, chance: float) -> None:
         self.misses += (1 - chance) / chance
@@ -83,4 +85,4 @@ class ByAnswer:
 
 def _quantile(mean: float, variance: float, level: float) -> float:
     """Find it for the gamma distribution that has this mean and variance."""
-    return float(gammaincinv(mean**2 / variance, level)) * variance / mean if mean else 0
+    return float(gammaincinv(mean**2 / variance, level)) * variance / mean if variance else mean

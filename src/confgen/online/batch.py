@@ -199,5 +199,14 @@ def _totals(figures: Figures, task: BaseTask, full_cost: float, log: Store) -> d
         items = log.items(row)
         figures.totals.add(task, items, full_cost, items[0].columns["in_full"])
     figures.totals.calls = log.count_calls()
-    unused = ("history", "agreement", "interval", "answers", "tested", "same")
+    unused: tuple[str, ...] = (
+        "history",
+        "agreement",
+        "interval",
+        "answers",
+        "tested",
+        "same",
+        "forecast",
+    )
+    unused += ("advice", "capped", "abandoned", "unpriced", "recent_saving")
     return {name: value for name, value in figures.described().items() if name not in unused}

@@ -1,16 +1,16 @@
 """What a request would have cost without confgen, and prices for a task that has none."""
 
-from dataclasses import dataclass
-
 from confgen.completions import Reply
 from confgen.formats.live_store import FullRun
 from confgen.models.settings import Price
-from confgen.run.execute import Answered
+from confgen.run.execute import Answered, Cancelled, Outcome
+from confgen.task.base import Fields
+from confgen.task.stage import Stage
 from confgen.task.task import Task
 
 _LAST, _CHEAP = Price(input=3, output=12), Price(input=1, output=4)
 """Few cheap models cost more than a third of a large one, so plans by these rarely lose."""
-_MEMORY = 0.995
+_MEMORY = 0.98
 
 
 def with_assumed_prices(task: Task) -> Task:
@@ -24,27 +24,56 @@ def with_assumed_prices(task: Task) -> Task:
     )
 
 
-@dataclass
 class DirectCost:
-    """Prices a cheap reply's tokens as the last stage's, corrected by recent full runs."""
+    """Prices a cheap reply's tokens as the last stage's, corrected by recent full runs.
 
-    real: float = 0
-    guessed: float = 0
+    The prompt and the reply are corrected apart, so that a change in either's length is followed.
+    """
 
-    def of(self, task: Task, answered: Answered) -> float:
-        if len(answered.items) > task.stage.steps.start:
-            return FullRun.of(answered.items).full_cost(task.stage.steps)
-        factor = self.real / self.guessed if self.guessed else len(task.stage.steps)
-        return factor * _guess(task, answered)
+    def __init__(self) -> None:
+        self._real, self._guessed = [0.0, 0.0], [0.0, 0.0]
+
+    def of(self, task: Task, outcome: Outcome, fields: Fields) -> float | None:
+        """Price the full run. A client that left would have paid for it too, but not a failure."""
+        if isinstance(outcome, Cancelled):
+            return task.stage.estimate(task.prompt(fields), len(task.stage.steps))
+        if not isinstance(outcome, Answered):
+            return None
+        if len(outcome.items) > task.stage.steps.start:
+            return real_cost(task, outcome)
+        return self.estimate(task, outcome)
+
+    def estimate(self, task: Task, answered: Answered) -> float:
+        parts = zip(
+            _as_last(task, answered, task.stages[:-1]), self._real, self._guessed, strict=True
+        )
+        samples = len(task.stage.steps)
+        return sum(own * (real / guessed if guessed else samples) for own, real, guessed in parts)
 
     def add(self, task: Task, full: Answered) -> None:
-        if guess := _guess(task, full):
-            self.real = _MEMORY * self.real + self.of(task, full)
-            self.guessed = _MEMORY * self.guessed + guess
+        if any(guesses := _as_last(task, full, task.stages[:-1])):
+            prompt = _as_last(task, full, [task.stage])[0] if guesses[0] else 0
+            for part, real in enumerate((prompt, real_cost(task, full) - prompt)):
+                self._real[part] = _MEMORY * self._real[part] + real
+                self._guessed[part] = _MEMORY * self._guessed[part] + guesses[part]
 
 
-def _guess(task: Task, answered: Answered) -> float:
-    results = answered.calls.results
-    keys = (stage.key(stage.steps.start) for stage in task.stages[:-1])
-    key = next(filter(results.__contains__, keys), None)
-    return task.stage.cost(Reply(**results[key])).alone if key else 0
+def real_cost(task: Task, full: Answered) -> float:
+    return FullRun.of(full.items).full_cost(task.stage.steps)
+
+
+def one_call(task: Task, outcome: Outcome, direct: float) -> float:
+    """Price one call of the last stage, where its full run costs `direct`."""
+    if (samples := len(task.stage.steps)) == 1:
+        return direct
+    return sum(_as_last(task, outcome, [task.stage])) or direct / samples
+
+
+def _as_last(task: Task, outcome: Outcome, stages: list[Stage]) -> tuple[float, float]:
+    """Price the prompt and the rest of these stages' first reply, at the last stage's rates."""
+    results = outcome.calls.results
+    keys = (stage.key(stage.steps.start) for stage in stages)
+    if (key := next(filter(results.__contains__, keys), None)) is None:
+        return 0, 0
+    cost = task.stage.cost(Reply(**results[key]))
+    return cost.prompt, cost.alone - cost.prompt

@@ -6,15 +6,16 @@ from typing import Any
 
 from confgen.errors import Error, check_choice
 from confgen.files import PathLike, check_output, write_text
-from confgen.formats.live_store import FullRun, LiveStore
+from confgen.formats.live_store import WHOLE, FullRun, LiveTables, is_url, shown_store
 from confgen.formats.store_file import LIVE, SUFFIXES, StoreFile
+from confgen.online.stores import opened
 from confgen.tables.frames import from_columns
 from confgen.tables.writing import write
 
 
-def is_live(path: Path) -> bool:
-    if path.suffix.lower() not in SUFFIXES:
-        return False
+def is_live(path: PathLike) -> bool:
+    if is_url(path) or Path(path).suffix.lower() not in SUFFIXES:
+        return is_url(path)
     with StoreFile(path, reading=True) as store:
         return bool(store.get(LIVE))
 
@@ -22,15 +23,16 @@ def is_live(path: Path) -> bool:
 def export_policy(path: PathLike, output: PathLike, process: str | None) -> None:
     """Write a policy for new inputs, from a batch or even from a gateway that is running."""
     check_output(output, "policy", path)
-    with StoreFile(path, reading=True) as store:
-        policy = store.get("policy")
-    if is_live(Path(path)):
-        with LiveStore(path, reading=True) as live:
-            policy = live.processes()[_chosen(live, process)]["policy"]
+    if is_live(path):
+        with opened(path, reading=True) as live:
+            policy = live.processes()[_chosen(live, path, process)].get("policy")
+    else:
+        with StoreFile(path, reading=True) as store:
+            policy = store.get("policy")
     if policy is None:
         raise Error(
-            f"{path} has no policy: it is still learning, or has too few full runs for one. If it "
-            "is from `confgen collect`, use `confgen calibrate`."
+            f"{shown_store(path)} has no policy: it is still learning, or has too few full runs "
+            "for one. If it is from `confgen collect`, use `confgen calibrate`."
         )
     write_text(output, json.dumps(policy, indent=2, ensure_ascii=False) + "\n", "policy")
 
@@ -39,15 +41,15 @@ def export_runs(path: PathLike, output: PathLike, process: str | None) -> None:
     """Write the plain sample's full runs, with one row an item. Equal answers share a number."""
     check_output(output, "table", path)
     rows: list[dict[str, Any]] = []
-    with LiveStore(path, reading=True) as store:
-        record, key = store.record, _chosen(store, process)
+    with opened(path, reading=True) as store:
+        record, key = store.record, _chosen(store, path, process)
         sizes = [stage["samples"] for stage in (record.generator or {}).get("stages", ())]
         sizes = sizes or [record.budget]
         figures, last = store.processes()[key]["figures"], range(sum(sizes[:-1]), sum(sizes))
         stages = [
             name for name, size in zip(figures["stages"], sizes, strict=False) for _ in range(size)
         ]
-        for number, stored, text in store.runs(key):
+        for number, (_, stored, text) in enumerate(store.runs(key), 1):
             # One that is in flight counts as failed, since the quick ones end first.
             if not (run := stored or FullRun()).is_sampled:
                 continue
@@ -64,16 +66,18 @@ def export_runs(path: PathLike, output: PathLike, process: str | None) -> None:
                 cells = {name: values[step] for name, values in items.items() if step < len(values)}
                 rows.append({"id": number, "step": step} | own | cells)
     if not rows:
-        raise Error(f"{path} has no full runs yet.")
+        raise Error(f"{shown_store(path)} has no full runs yet.")
     names = dict.fromkeys(name for row in rows for name in row)
     write(from_columns({name: [row.get(name) for row in rows] for name in names}), output)
 
 
-def _chosen(store: LiveStore, process: str | None) -> str:
-    if not (processes := store.processes()):
-        raise Error(f"{store.path} has seen no request yet.")
+def _chosen(store: LiveTables, path: PathLike, process: str | None) -> str:
+    if not (processes := {key: own for key, own in store.processes().items() if key != WHOLE}):
+        raise Error(f"{shown_store(path)} has seen no request yet.")
     if process is None and len(processes) > 1:
         known = "; ".join(f"{key} ({parts['figures']['name']})" for key, parts in processes.items())
-        raise Error(f"{store.path} has several processes. Choose one with --process: {known}.")
+        raise Error(
+            f"{shown_store(path)} has several processes. Choose one with --process: {known}."
+        )
     check_choice("process", process := process or next(iter(processes)), processes)
     return process

@@ -2,8 +2,8 @@
 
 import random
 import secrets
-from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from confgen import loop
@@ -13,12 +13,17 @@ from confgen.files import PathLike
 from confgen.formats.store import Item
 from confgen.formats.store_thread import StoreThread
 from confgen.models.calls import Calls, Relay
+from confgen.models.health import Health
+from confgen.online import status
 from confgen.online.costs import DirectCost
 from confgen.online.figures import Figures
+from confgen.online.ledger import Ledger
 from confgen.run.execute import Answered, Outcome, execute
 from confgen.run.runner import Runner
 from confgen.task.base import Fields
 from confgen.task.task import Task
+
+_KEY = "policy"
 
 
 class FixedPolicy:
@@ -30,9 +35,10 @@ class FixedPolicy:
         self.task, self.runner, self.share = task, runner, share
         self.policy: Policy | None = runner.policy
         self.promise = runner.policy.promise
-        self._figures, self._running = Figures.of(task), loop.Background()
-        self._figures.promise, self._figures.examples = runner.promise, runner.policy.n
-        self.relayed, self._direct_cost = Counter[str](), DirectCost()
+        self.health = runner.account.health = Health(task.stage.role)
+        self.ledger, self._running = Ledger("", self._state), loop.Background()
+        figures = replace(Figures.of(task), examples=runner.policy.n)
+        self.ledger.stored[_KEY], self._direct_cost = {"figures": figures.part()}, DirectCost()
         self._log = StoreThread(runner.open_log(log)) if log else None
         if self._log:
             self._log.opened.result()
@@ -41,26 +47,32 @@ class FixedPolicy:
         calls = Calls(self.runner.account, f"chatcmpl-{secrets.token_hex(12)}", relay=relay)
         outcome = await execute(self.task, fields, self.runner.plan(fields, calls.key), calls)
         if not (isinstance(outcome, Answered) and outcome.items and self._is_logged()):
-            self._count(outcome)
+            self._count(outcome, fields)
         elif self.runner.policy.rule.requirement.against_full_run:
             await relay.deliver(outcome)
             self._running.start(self._log_full_run(fields, outcome))
         else:
-            self._count(outcome)
+            self._count(outcome, fields)
             self._write(fields, calls, outcome.answer.logged())
         return outcome
 
     def status(self) -> dict[str, Any]:
-        process = {"id": "policy", **self._figures.described()}
+        current = self.ledger.current()
+        figures = replace(Figures.stored(current[_KEY], ""), promise=self.promise)
+        processes = [{"id": _KEY, **figures.described()}]
+        return status.described(self.ledger, current, processes, self._state())
+
+    def _state(self) -> dict[str, Any]:
         return {
             "gamma": self.runner.policy.gamma,
-            "processes": [process],
-            "relayed": dict(self.relayed),
+            "shadow": False,
+            "failing": self.health.failing(),
         }
 
     async def aclose(self) -> None:
         await self._running.wind_up()
         await self.task.close()
+        await self.ledger.close()
         if self._log:
             await self._log.close()
 
@@ -69,13 +81,11 @@ class FixedPolicy:
     def _is_logged(self) -> bool:
         return self._log is not None and random.random() < self.share
 
-    def _count(self, outcome: Outcome) -> None:
-        direct = None
-        if isinstance(outcome, Answered):
-            direct = self._direct_cost.of(self.task, outcome)
-            if len(outcome.items) > self.task.stage.steps.start:
-                self._direct_cost.add(self.task, outcome)
-        self._figures.count(self.task, outcome, direct)
+    def _count(self, outcome: Outcome, fields: Fields) -> None:
+        if isinstance(outcome, Answered) and len(outcome.items) > self.task.stage.steps.start:
+            self._direct_cost.add(self.task, outcome)
+        direct = self._direct_cost.of(self.task, outcome, fields)
+        self.ledger.new.counts[_KEY].totals.count(self.task, outcome, direct)
 
     async def _log_full_run(self, fields: Fields, early: Answered) -> None:
         """Carry on to the full run, the only way to tell whether the answer was its answer."""
@@ -83,8 +93,8 @@ class FixedPolicy:
         self._write(
             fields, early.calls, (await execute(self.task, fields, plan, early.calls)).items
         )
-        self._count(early)
-        self._figures.totals.in_full += not early.answer.in_full
+        self._count(early, fields)
+        self.ledger.new.counts[_KEY].totals.in_full += not early.answer.in_full
 
     def _write(self, fields: Fields, calls: Calls, items: list[Item]) -> None:
         assert self._log is not None

@@ -1,36 +1,40 @@
 """One process on live traffic: what it has learnt and counted, and how that is stored."""
 
-import asyncio
 import math
 import random
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from confgen import loop
 from confgen.completions import Reply
 from confgen.core.guarantees import Guarantee
 from confgen.core.policy import Policy
 from confgen.core.rules import Vote
-from confgen.credentials import HIDDEN, shown_setting
+from confgen.credentials import HIDDEN, shown_name, shown_setting
 from confgen.errors import Error, Unreachable
-from confgen.formats.live_store import FullRun, LiveStore
+from confgen.formats.live_store import FullRun, Parts, Runs
 from confgen.formats.store import Item
 from confgen.formats.store_file import as_json
 from confgen.models.calls import Account
-from confgen.models.failures import without_text
+from confgen.models.health import Health
 from confgen.models.served import ServedModels
-from confgen.online.agreement import Agreement, ByAnswer
+from confgen.online.agreement import ByAnswer
 from confgen.online.allowance import Allowance
-from confgen.online.costs import DirectCost
+from confgen.online.cap import Cap, today
+from confgen.online.costs import DirectCost, one_call, real_cost
 from confgen.online.credit import Credit
 from confgen.online.examples import Examples
-from confgen.online.figures import Figures
+from confgen.online.figures import Counts, Figures, Totals
+from confgen.online.forecast import GAMMAS, forecast
 from confgen.online.full_runs import FullRuns
 from confgen.online.learner import FIRST_EXAMPLES, Learner, Route
+from confgen.online.ledger import Ledger
 from confgen.online.matching import MatchingFields, Repeats
 from confgen.online.plans import Plans
 from confgen.online.sample import PlainSample
@@ -43,7 +47,8 @@ OTHER = "other"
 _MOST_MODELS = 100
 _STRETCH, _RISE = 1000, 1.7
 """It is an event if so many requests cost this many times as much as those before them."""
-_SAVE_AFTER = 0.1
+_WITHDRAWN = FullRun(is_sampled=False)
+"""Takes a run out of the plain sample, also in other replicas."""
 _SENT_ONCE = ", or the first alone at temperature 0, and while answers do not repeat"
 
 
@@ -55,8 +60,10 @@ class Shared:
     confidence: float | None
     share: float
     keep_text: bool
-    write: Callable[[Callable[[LiveStore], None]], object]
-    """Has the store changed later, in order. No request waits for that, or fails with it."""
+    ledger: Ledger
+    health: Health
+    shadow: bool
+    cap: Cap | None
     running: loop.Background = field(default_factory=loop.Background)
     allowance: Allowance = field(default_factory=Allowance)
 
@@ -65,41 +72,51 @@ class Shared:
 
 
 class Process:
-    """All its methods but `described` run on the loop. A `LiveRequest` calls them."""
+    """Its methods run on the loop. A `LiveRequest` calls them."""
 
-    def __init__(
-        self, key: str, task: Task, traits: Sequence[str], shared: Shared, stored: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, key: str, task: Task, traits: Sequence[str], shared: Shared) -> None:
         self.key, self.shared, self.full_runs = key, shared, FullRuns(task)
-        self.figures = Figures.stored(stored) if stored else Figures.of(task, traits)
+        self._ledger, stored = shared.ledger, shared.ledger.current().get(key, {})
+        self.figures = Figures.of(task, traits)
+        """Only what is not counted: the ledger has the rest."""
         self.policy: Policy | None = None
         """The one for export."""
         self.system_prompt: str | None = stored.get("system prompt")
         """The kind that recurred first. Requests with another kind get a process of their own."""
-        self.in_flight = 0
+        self.in_flight, self.direct_cost = 0, DirectCost()
+        self.by_answer = ByAnswer(shared.keep_text)
         examples = Examples(task.stage.steps, self.full_runs.stages)
-        self.learner = Learner(self._credit(stored), examples, shared.share, random.Random())
-        self._sample, self._by_answer = PlainSample(shared.guarantee), ByAnswer(shared.keep_text)
+        self.learner = Learner(self._credit(), examples, shared.share, random.Random())
+        self._sample, self._numbers = (
+            PlainSample(shared.guarantee),
+            deque[int](maxlen=examples.size),
+        )
         self._rule, self._latest = self.full_runs.rule, FullRun()
         self._is_cascade, self._is_vote = len(task.stages) > 1, type(self._rule.selector) is Vote
-        self._numbered, self._is_reviewing = 0, False
-        self._saving: asyncio.TimerHandle | None = None
-        self._direct_cost, self._repeats, self._fields = DirectCost(), Repeats(), MatchingFields()
+        self._is_reviewing = False
+        self._shadowed = self._forecast_at = self._started_over = 0
+        self._repeats, self._fields = Repeats(), MatchingFields()
         self._settings: Mapping[str, Any] | None = stored.get("settings", {} if stored else None)
         """Those that all the sampled requests have had. Of a text, only its digest."""
-        self._notes = dict.fromkeys(("failure", "scorer", "fields", "export"), "")
-        self._spending = deque[tuple[float, float]](maxlen=3)
+        self._notes = dict.fromkeys(("scorer", "fields", "export"), "")
+        self._stretch, self._share_before = Totals(), 0.0
         self._served_by: dict[str, str] = dict(stored.get("served_by", {}))
         self._models = set(self._served_by.items())
         watched = ServedModels(self._served_by, self._note_models, self._model_changed)
-        self.account = Account() if key == OTHER else Account(models=watched)
-        full_run = self._rule.selector.full_run + _SENT_ONCE * self._is_vote
-        self.promise = self.learner.credit.promise(full_run, self.figures.crashes)
-        for self._numbered, run, _ in stored.get("runs", ()):
-            if run is None or run.is_sampled:
-                self._sample.add(self._numbered, run or FullRun())
-            self.learn(run)
+        self.account = Account(health=shared.health)
+        self.account.models = self.account.models if key == OTHER else watched
+        self.figures.full_run = self._rule.selector.full_run + _SENT_ONCE * self._is_vote
+        credits = Figures.stored(
+            self._ledger.current().get(key, {}), self._ledger.terms
+        ).agreement.credits
+        self.promise = self.learner.credit.promise(self.figures.full_run, max(credits - 1, 0))
+        self._take(self._ledger.unread.pop(key, {}))
+        self._ledger.followers[key] = self._hear
         self._save()
+
+    @property
+    def counts(self) -> Counts:
+        return self._ledger.new.counts[self.key]
 
     @property
     def is_busy(self) -> bool:
@@ -118,6 +135,15 @@ class Process:
             return self.learner.route(self.shared.allowance.is_open)
         return self.learner.route(not (self._is_vote and self._repeats.are_absent))
 
+    def shadow_weight(self) -> float:
+        """Choose whether a request in shadow mode runs in full. If so, say for how many."""
+        learner, is_free = self.learner, self._is_cascade and self.shared.allowance.is_open
+        learner.requests += 1
+        if not is_free and learner.rng.random() >= self.shared.share:
+            return 0
+        self._shadowed += 1
+        return learner.requests / self._shadowed
+
     def plan_alone(self) -> Plan:
         """Plan the full run with no cheap stage."""
         plan = self.full_runs.plan(alone=True, like=self._latest)
@@ -132,18 +158,17 @@ class Process:
     def begin_sample(self, settings: Mapping[str, Any]) -> int:
         """Give a request its place in the plain sample, and note the settings that all share."""
         if not self.shared.keep_text:
-            settings = {name: shown_setting(value) for name, value in settings.items()}
-        known = settings if self._settings is None else self._settings
-        self._settings = {name: one for name, one in known.items() if settings.get(name) == one}
-        self.shared.allowance.probes += self._is_cascade
-        self._numbered += 1
-        self._keep(self._numbered, None)
-        return self._numbered
+            settings = {shown_name(name): shown_setting(value) for name, value in settings.items()}
+        self._settings = _in_common(
+            settings if self._settings is None else self._settings, settings
+        )
+        self._keep(number := self._ledger.next_number(), None)
+        return number
 
     def studied(self, task: Task, full: Answered) -> FullRun:
         """Note what a full run shows of costs, scores and fields, and keep only its numbers."""
-        self._direct_cost.add(task, full)
-        first, self._notes["failure"] = task.stages[0], ""
+        self.direct_cost.add(task, full)
+        first = task.stages[0]
         if (key := first.key(0)) not in full.calls.results:
             return FullRun.of(full.items)
         if f"{key} again" in full.calls.results:
@@ -155,20 +180,17 @@ class Process:
         if len(full.items) > 1 and task.answer.kind in ("text", "json") and not task.answer.fields:
             self._fields.add(full.items[0].output or "", full.items[-1].output or "")
             if self.learner.examples.count % 10 == 0:
-                saving = 1 - first_cost / (self._direct_cost.of(task, full) or math.inf)
+                saving = 1 - first_cost / (real_cost(task, full) or math.inf)
                 self._notes["fields"] = self._fields.advice(self.learner.credit.alpha, saving)
         return replace(FullRun.of(full.items), first_cost=first_cost)
 
     def keep(self, number: int | None, run: FullRun | None, text: Any) -> None:
         """Store a request's full run and learn from it. `text` is its input and its items."""
         if run and not number:
-            self._numbered += 1
-            self._keep(self._numbered, run)
+            self._keep(self._ledger.next_number(), run)
         elif number and number in self._sample.runs:
-            self._keep(number, run, text and self.shared.keep_text and _text(*text))
-            if run is None:  # No call returned, so no policy could have answered either.
-                del self._sample.runs[number]
-                self.shared.write(lambda store: store.forget(self.key, number, number))
+            # With no run, no call returned, and so no policy could have answered either.
+            self._keep(number, run or _WITHDRAWN, text and self.shared.keep_text and _text(*text))
         self.learn(run)
         if run or number:
             self.shared.running.start(self.review())
@@ -179,35 +201,34 @@ class Process:
             self._repeats.add(run)
             self._latest = run
 
-    def note_failure(self, error: BaseException) -> None:
-        self._notes["failure"] = f"An earlier stage failed: {without_text(error)}"
-        self.shared.running.start(self.review())
-
     def count_answer(self, answer: str | None, fields: Fields, chance: float, missed: bool) -> None:
         if answer is not None:
-            self._by_answer.add(answer, hash(str(fields["input"])), chance, missed)
+            self.by_answer.add(answer, hash(str(fields["input"])), chance, missed)
 
     def count(
-        self, task: Task, outcome: Outcome, *, is_probe: bool = False, is_single: bool = False
-    ) -> Outcome:
-        """Count a request that has ended, with its money."""
-        self.in_flight -= 1
-        calls, totals, direct = outcome.calls, self.figures.totals, None
-        if isinstance(outcome, Answered):
-            direct = calls.meter.cost if is_single else self._direct_cost.of(task, outcome)
-            totals.full_calls -= is_single * (len(task.stage.steps) - 1)
+        self, task: Task, outcome: Outcome, direct: float | None, is_probe: bool, is_single: bool
+    ) -> None:
+        """Count a request that has ended. Its full run, or its single call, costs `direct`."""
+        calls, alone = outcome.calls, direct or 0
+        for totals in (self.counts.totals, self._stretch):
+            totals.count(task, outcome, direct)
+            totals.full_calls -= (is_single and direct is not None) * (len(task.stage.steps) - 1)
         if self._is_cascade:
-            self.shared.allowance.probes -= is_probe
-            self.shared.allowance.count(calls.meter.cost, direct or 0, is_probe)
-        calls.late = self._count_late
-        self.figures.count(task, outcome, direct)
-        if totals.requests % _STRETCH == 0:
+            self.shared.allowance.count(calls.meter.cost, alone, is_probe)
+        self._add_extra(
+            task, calls.meter.cost - (alone if is_single else one_call(task, outcome, alone))
+        )
+        calls.late = partial(self._count_late, task)
+        if self._stretch.requests == _STRETCH:
             self._note_spending()
         self._show_state()
-        self._saving = self._saving or asyncio.get_running_loop().call_later(
-            _SAVE_AFTER, self._save
-        )
-        return outcome
+
+    def correct(self, task: Task, full: Answered, chance: float) -> None:
+        """Let a check show how wrong the estimated full cost was for the requests it stands for."""
+        if self._is_cascade and not full.fell_back:
+            error = real_cost(task, full) - self.direct_cost.estimate(task, full)
+            self.counts.totals.pay(task, 0, error := error * (1 / chance - 1))
+            self._add_extra(task, -error / len(task.stage.steps))
 
     async def review(self) -> None:
         """Calibrate the policy and find new plans, if that is due, off the loop."""
@@ -221,27 +242,71 @@ class Process:
                 if not (refit := self.learner.refit(self._rule)):
                     break
                 self._follow(await loop.call(refit))
+                if self.shared.shadow and self.learner.examples.count >= self._forecast_at:
+                    await self._forecast()
         finally:
             self._is_reviewing = False
 
     def close(self) -> None:
-        """Store the credit for the next program. Any check that is still in flight is a miss."""
+        """Leave the credit to the next program. Any check that is still in flight is a miss."""
         credit, self.learner.credit = self.learner.credit, self.shared.opening()
-        self._save()
-        self._write(credit={"balance": credit.balance - credit.held, "requests": credit.requests})
+        if not self.shared.shadow:
+            left = {"balance": credit.balance - credit.held, "requests": credit.requests}
+            self._ledger.credits[self.key] = left
 
-    def described(self) -> dict[str, Any]:
-        answers = self._by_answer.described(self.figures.agreement.least_chance)
-        return self.figures.described() | {"answers": answers}
-
-    def _count_late(self, cost: float) -> None:
-        self.figures.totals.cost += cost
+    def _count_late(self, task: Task, cost: float) -> None:
+        self.counts.totals.pay(task, cost, 0)
         self.shared.allowance.count(cost, 0)
+        self._add_extra(task, cost)
+
+    def _add_extra(self, task: Task, amount: float) -> None:
+        if task.is_priced:
+            self._ledger.new.extra[today(task.currency)] += amount
 
     def _keep(self, number: int, run: FullRun | None, text: Any = None) -> None:
+        self._place(number, run)
+        self._ledger.keep(self.key, number, run, text)
+
+    def _place(self, number: int, run: FullRun | None) -> None:
         if run is None or run.is_sampled:
             self._sample.add(number, run)
-        self.shared.write(lambda store: store.keep(self.key, number, run, text))
+        elif not run.votes:
+            self._sample.runs.pop(number, None)
+        if run and run.votes:
+            self._numbers.append(number)
+
+    def _take(self, runs: Runs) -> None:
+        for number, run in runs.items():
+            if number > self._started_over:
+                self._place(number, run)
+                self.learn(run)
+
+    def _hear(self, parts: Parts, runs: Runs) -> None:
+        """Learn from what other replicas have stored."""
+        theirs = parts.get("served_by", {})
+        is_new = (
+            pair[0] in self._served_by and pair not in self._models for pair in theirs.items()
+        )
+        if any(is_new):
+            self._start_over()
+        self._models.update(theirs.items())
+        self.system_prompt = parts.get("system prompt") or self.system_prompt
+        if self._settings is not None and (known := parts.get("settings")) is not None:
+            self._settings = _in_common(self._settings, known)
+        self._take(runs)
+        self.shared.running.start(self.review())
+
+    async def _forecast(self) -> None:
+        shared, examples = self.shared, self.learner.examples
+        self._forecast_at = examples.count + min(examples.count // 6, examples.size // 2)
+        gammas = sorted({*GAMMAS, float(shared.guarantee.gamma)})
+        credits = [Credit.opening(gamma, shared.confidence) for gamma in gammas]
+        # All the examples count alike, as if no request had come since them.
+        weighted = examples.weighted(0, 0, np.random.default_rng(0) if self._is_vote else None)
+        savings = await loop.call(forecast, self._rule, weighted, credits, shared.share)
+        rows = zip(gammas, savings, strict=True)
+        self.figures.forecast = [{"gamma": gamma, "saving": saving} for gamma, saving in rows]
+        self._show_state()
 
     async def _calibrate(self, runs: list[FullRun]) -> None:
         sample, full_runs, guarantee = self._sample, self.full_runs, self.shared.guarantee
@@ -280,51 +345,52 @@ class Process:
             self.policy = self.full_runs.published(policy, self._served_by, settings)
 
     def _follow(self, plans: Plans) -> None:
-        self.learner.plans, examples = plans, self.learner.examples
-        oldest = self._numbered - examples.size, next(iter(self._sample.runs), self._numbered)
-        self.shared.write(lambda store: store.forget_before(self.key, *oldest))
+        self.learner.plans, numbers = plans, self._numbers
+        if len(numbers) == numbers.maxlen:
+            self._ledger.forget(self.key, numbers[0], next(iter(self._sample.runs), numbers[0]))
         self._save()
 
     def _note_spending(self) -> None:
-        totals = self.figures.totals
-        now = (totals.cost, totals.full_cost) if totals.cost else (totals.calls, totals.full_calls)
-        self._spending.append(now)
-        shares = [(b[0] - a[0]) / (b[1] - a[1]) for a, b in pairwise(self._spending) if b[1] > a[1]]
-        if len(shares) == 2 and shares[1] > _RISE * shares[0] > 0:
+        stretch, self._stretch = self._stretch.point(), Totals()
+        own, full = ("cost", "full_cost") if stretch["cost"] else ("calls", "full_calls")
+        before, self._share_before = self._share_before, stretch[own] / (stretch[full] or math.inf)
+        if self._share_before > _RISE * before > 0:
             self._event(
-                f"The latest {_STRETCH:,} requests cost {shares[1] / shares[0]:.1f} times as much "
-                "as those before. The traffic may have got harder, or the credit short."
+                f"Requests now cost {self._share_before:.0%} of their full run, up from "
+                f"{before:.0%}. The traffic may have got harder, or a stage may be failing."
             )
 
     def _note_models(self, served_by: dict[str, str]) -> None:
         self._models.update(served_by.items())
-        self._save()
+        self._ledger.new.parts[self.key]["served_by"] = dict(served_by)
 
     def _model_changed(self, change: str) -> None:
         """Note a model that is new. Those that take turns are one mix."""
         if self._models.issuperset(self._served_by.items()) or len(self._models) > _MOST_MODELS:
             return
+        self._start_over()
+        self._ledger.forget(self.key, self._started_over, self._started_over)
+        self._event(f"{change} The promise holds, and the plan is learnt again.", "model")
+        self._note_models(self._served_by)
+        self._save()
+
+    def _start_over(self) -> None:
         self.learner.fade()
         self._sample, self.policy = PlainSample(self.shared.guarantee), None
-        self.shared.write(lambda store: store.forget(self.key, 0, math.inf))
-        self._event(change)
-        self._note_models(self._served_by)
+        self._started_over, self._forecast_at = self._ledger.next_number(), 0
+        self._stretch, self._share_before = Totals(), 0  # A change in cost is no second event.
 
-    def _event(self, reason: str) -> None:
+    def _event(self, reason: str, kind: str = "other") -> None:
         LOGGER.warning("%s", reason)
-        self.figures.add_event(reason)
+        self.counts.add_event(reason, kind)
 
-    def _credit(self, stored: Mapping[str, Any]) -> Credit:
-        """Go on with the stored credit, which is there only after an orderly end."""
-        figures, terms = self.figures, [float(self.shared.guarantee.gamma), self.shared.confidence]
-        if figures.terms != terms:
-            figures.terms, figures.crashes, figures.agreement = terms, 0, Agreement()
-        elif stored.get("credit"):
-            return replace(self.shared.opening(), **stored["credit"])
-        else:
-            figures.crashes += 1
-            self._event("The program was killed, or not closed. Its credit starts again.")
-        return self.shared.opening()
+    def _credit(self) -> Credit:
+        """Go on with a credit that an orderly end has left, or open one. Shadow mode uses none."""
+        if self.shared.shadow:
+            return self.shared.opening()
+        left = self._ledger.credits.pop(self.key, {})
+        self.counts.agreement.credits += not left
+        return replace(self.shared.opening(), **left)
 
     def _show_state(self) -> None:
         figures, why = self.figures, ""
@@ -332,24 +398,23 @@ class Process:
             why = "No answer came twice, so there is nothing to vote on. Requests are sent once."
         elif self.learner.plans is None:
             why = f"The first plan takes {FIRST_EXAMPLES} full runs."
-        elif lead_in := self.learner.credit.lead_in:
+        elif (lead_in := self.learner.credit.lead_in) and not self.shared.shadow:
             why = f"The confidence takes {lead_in:,} more requests."
         figures.examples, figures.why = len(self.learner.examples), why
-        figures.promise = None if why else self.promise
         figures.note = " ".join(filter(None, self._notes.values()))
+        figures.advice = bool(self._notes["fields"])
+        self._ledger.new.parts[self.key]["figures"] = figures.part()
 
     def _save(self) -> None:
-        if self._saving:
-            self._saving.cancel()
-        self._saving = None
         self._show_state()
-        policy = self.policy and self.policy.described()
-        own = {"served_by": self._served_by, "system prompt": self.system_prompt, "policy": policy}
-        self._write(**self.figures.parts(), **own, settings=self._settings)
+        own = {"system prompt": self.system_prompt, "settings": self._settings}
+        self._ledger.new.parts[self.key] |= own | {
+            "policy": self.policy and self.policy.described()
+        }
 
-    def _write(self, **parts: Any) -> None:
-        texts = {name: as_json(value) for name, value in parts.items()}
-        self.shared.write(lambda store: store.save(self.key, texts))
+
+def _in_common(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in ours.items() if theirs.get(name) == value}
 
 
 def _text(fields: Fields, items: list[Item]) -> dict[str, Any]:

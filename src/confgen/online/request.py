@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Coroutine, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from confgen.core.production import Growing, Only, draws_for
 from confgen.formats.live_store import FullRun
 from confgen.models.calls import Calls
 from confgen.models.failures import BrokenReply, Down
+from confgen.online.costs import one_call
 from confgen.online.process import Process
 from confgen.run.answer import Answer
 from confgen.run.execute import IN_FULL, Answered, Cancelled, Failed, Outcome, Plan, execute
@@ -32,33 +34,79 @@ class LiveRequest:
         self.learner, self.plans = process.learner, process.learner.plans
         self._settings, self._is_cascade = settings, len(task.stages) > 1
         self._number: int | None = None
-        self._has_left = False
+        self._has_left = self._is_single = self._goes_on = False
+        self._ending = ExitStack()
 
     async def answer(self) -> Outcome:
         """Run it. A check that stands for other requests goes on if its client leaves."""
+        process, cap = self.process, self.process.shared.cap
+        self._hold(process, "in_flight", 1)
+        try:
+            if process.is_sent_once(self.task, self._settings):
+                return self._counted(await self._once())
+            if cap:
+                held = cap.room_for(process.shared.ledger, self.task, self.task.prompt(self.fields))
+                if held is None:
+                    process.counts.totals.capped += 1
+                    return self._counted(await self._once())
+                self._hold(cap, "held", held)
+            return await (self._in_shadow() if process.shared.shadow else self._under_promise())
+        finally:
+            self._has_left = True
+            if not self._goes_on:
+                self._ending.close()
+
+    def _hold(self, holder: object, name: str, amount: float) -> None:
+        """Add to a count of what is in flight, until this request ends."""
+
+        def add(more: float) -> None:
+            setattr(holder, name, getattr(holder, name) + more)
+
+        add(amount)
+        self._ending.callback(add, -amount)
+
+    def _begin_sample(self) -> None:
+        self._number = self.process.begin_sample(self._settings)
+        self._hold(self.process.shared.allowance, "probes", self._is_cascade)
+
+    async def _once(self) -> Outcome:
+        """Make the one call that the client would have made without us."""
+        self._is_single = True
+        plan = Plan(self._only(self.task.stage.steps.start), SENT_ONCE, in_full=True)
+        return await self._execute(plan)
+
+    async def _in_shadow(self) -> Outcome:
+        if weight := self.process.shadow_weight():
+            self._begin_sample()
+        outcome = await self._once()
+        if not (weight and isinstance(outcome, Answered)):
+            return self._ended(outcome, None)
+
+        async def study() -> Outcome:
+            full = await self._execute(self.process.plan_whole(self.plans, self._number))
+            return self._ended(outcome, full, weight)
+
+        await self._deliver(outcome)
+        self._apart(study())
+        return outcome
+
+    async def _under_promise(self) -> Outcome:
         process = self.process
-        process.in_flight += 1
-        if process.is_sent_once(self.task, self._settings):
-            plan = Plan(self._only(self.task.stage.steps.start), SENT_ONCE, in_full=True)
-            return process.count(self.task, await self._execute(plan), is_single=True)
         route = self._route = process.route()
         if route.is_sampled:
-            self._number = process.begin_sample(self._settings)
+            self._begin_sample()
         chance = self._stop_early(None) if route.is_unseen and not route.is_paid else None
         if route.is_paid:
-            process.figures.agreement.requests += 1
-            process.figures.agreement.misses += 1
+            process.counts.agreement.requests += 1
+            process.counts.agreement.misses += 1
         if route.is_unseen and not chance:
             work = self._first_item()
         elif route.is_unseen or route.threshold is None:
             work = self._in_full(chance)
         else:
             work = self._by_score(route.threshold)
-        try:
-            is_check = (route.is_sampled or chance) and (chance or route.floor) < 1
-            return await (self._shielded(work) if is_check else work)
-        finally:
-            self._has_left = True
+        is_check = (route.is_sampled or chance) and (chance or route.floor) < 1
+        return await (asyncio.shield(self._apart(work)) if is_check else work)
 
     async def _first_item(self) -> Outcome:
         outcome = await self._unseen()
@@ -77,11 +125,12 @@ class LiveRequest:
             await self._deliver(full)
             if self._is_cascade and (route.is_sampled or chance):
                 outcome = await self._execute(process.plan_whole(self.plans, self._number))
-            missed = _first_is_miss(outcome)
-            if not chance:
+            if chance:
+                missed = _first_is_miss(outcome)
+            else:
                 self._count_in_full(full.answer)
         if chance:
-            self._settle(chance, missed, full)
+            self._settle(chance, missed, outcome if isinstance(outcome, Answered) else full)
         if chance and isinstance(full, Failed):
             early = await self._unseen(falls_back=False)
             return self._ended(early if isinstance(early, Answered) else full, full)
@@ -111,7 +160,7 @@ class LiveRequest:
         if route.is_sampled and not (is_whole or first.fell_back):
             return await self._check(first, chance)
         if chance:
-            return await self._shielded(self._check(first, chance))
+            return await asyncio.shield(self._apart(self._check(first, chance)))
         return self._ended(first, first if first.answer.in_full else None)
 
     async def _check(self, early: Answered, chance: float | None) -> Outcome:
@@ -141,26 +190,30 @@ class LiveRequest:
         if self.calls.relay:
             await self.calls.relay.deliver(outcome)
 
-    def _shielded(self, work: Coroutine[Any, Any, Outcome]) -> asyncio.Future[Outcome]:
-        return asyncio.shield(self.process.shared.running.start(work))
+    def _apart(self, work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:
+        """Do the rest of the request whether or not its client waits."""
+        self._goes_on, task = True, self.process.shared.running.start(work)
+        task.add_done_callback(lambda _: self._ending.close())
+        return task
 
     def _stop_early(self, stop_score: float | None) -> float | None:
-        agreement = self.process.figures.agreement
+        agreement = self.process.counts.agreement
         agreement.requests += 1
         if not (chance := self.learner.stop_early(self._route, stop_score)):
             agreement.least_chance = min(agreement.least_chance, self._route.floor)
         return chance
 
     def _count_in_full(self, answer: Answer) -> None:
-        self.process.figures.agreement.requests += 1
+        self.process.counts.agreement.requests += 1
         self.learner.credit.earn()
         self.process.count_answer(_picked(answer), self.fields, 1, missed=False)
 
     def _settle(self, chance: float, missed: bool | None, full: Outcome) -> None:
         self.learner.credit.settle(chance, missed)
-        self.process.figures.count_check(chance, missed)
+        self.process.counts.count_check(chance, missed)
         if isinstance(full, Answered):
             self.process.count_answer(_picked(full.answer), self.fields, chance, bool(missed))
+            self.process.correct(self.task, full, chance)
 
     def _ended(self, outcome: Outcome, full: Outcome | None, weight: float = 1) -> Outcome:
         """Count it, and learn from its full run if it had one."""
@@ -171,13 +224,21 @@ class LiveRequest:
         elif number and (isinstance(full, Cancelled) or self._first_stage_replied):
             run = FullRun()
         process.keep(number, run, full and run and run.votes and (self.fields, full.items))
-        if isinstance(outcome, Answered) and (error := outcome.fell_back):
-            process.note_failure(error)
-            if not isinstance(error, Down):  # It shows what the stage is worth on such requests.
-                costs = [item.columns.get("cost", 0) for item in outcome.items]
-                costs[0] = max(self.calls.meter.cost - sum(costs), 0)
-                process.learn(replace(FullRun.of(outcome.items), costs=costs, weight=weight))
-        return process.count(task, outcome, is_probe=bool(number))
+        error = outcome.fell_back if isinstance(outcome, Answered) else None
+        if error and not isinstance(error, Down):  # It shows what the stage is worth on the like.
+            costs = [item.columns.get("cost", 0) for item in outcome.items]
+            costs[0] = max(self.calls.meter.cost - sum(costs), 0)
+            process.learn(replace(FullRun.of(outcome.items), costs=costs, weight=weight))
+        return self._counted(outcome)
+
+    def _counted(self, outcome: Outcome) -> Outcome:
+        self._ending.close()
+        process, task = self.process, self.task
+        direct = process.direct_cost.of(task, outcome, self.fields)
+        if self._is_single and direct:
+            direct = one_call(task, outcome, direct)
+        process.count(task, outcome, direct, bool(self._number), self._is_single)
+        return outcome
 
     @property
     def _first_stage_replied(self) -> bool:

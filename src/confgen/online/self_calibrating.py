@@ -1,8 +1,8 @@
 """A task that is called with inputs, and calibrates itself on them."""
 
+import math
 import secrets
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -13,23 +13,26 @@ from confgen.core.data import Strata
 from confgen.core.guarantees import check_share, guarantee_of
 from confgen.core.policy import Policy
 from confgen.errors import Error, check_depth
-from confgen.files import PathLike, check_output
-from confgen.formats.live_store import LiveStore
-from confgen.formats.store_file import as_json, locked
+from confgen.files import PathLike
+from confgen.formats.live_store import WHOLE, LiveTables, Parts, shown_store
 from confgen.formats.store_thread import StoreThread
 from confgen.functions import digest
 from confgen.models.calls import Calls, Relay
+from confgen.models.health import Health
 from confgen.models.settings import LIMITS, Messages
+from confgen.online import status, stores
 from confgen.online.applications import SystemPrompts, asks_for_json, traits
+from confgen.online.cap import Cap
 from confgen.online.costs import with_assumed_prices
 from confgen.online.figures import Figures
 from confgen.online.full_runs import FullRuns, against_full_run
 from confgen.online.learner import SHARE
+from confgen.online.ledger import Ledger
 from confgen.online.process import OTHER, Process, Shared
 from confgen.online.request import LiveRequest
 from confgen.run.answer import Answer
 from confgen.run.execute import Outcome
-from confgen.run.stores import OF_THE_ITEMS, scored_as_stored
+from confgen.run.stores import OF_THE_ITEMS
 from confgen.task.base import BaseTask, Fields
 from confgen.task.inputs import normalized
 from confgen.task.stage import Stage
@@ -53,10 +56,13 @@ class SelfCalibrating:
     (('Paris',), 'learning')
 
     Args:
-        store: keeps the calibration and the figures, and none of the inputs or outputs.
+        store: keeps the calibration and the figures, and none of the inputs or outputs. A file, or
+            a `postgresql://` URL that any number of programs share.
         share: the least share of the inputs that run in full.
         keep_text: keep the inputs and outputs of a random sample in the store too.
         max_processes: with `passthrough`, how many applications learn on their own.
+        shadow: answer each input with one call of the last stage, and forecast the savings.
+        max_extra_cost: the most that a day's inputs may cost beyond one such call each.
     """
 
     def __init__(
@@ -69,44 +75,40 @@ class SelfCalibrating:
         share: float = SHARE,
         keep_text: bool = False,
         max_processes: int = MOST_PROCESSES,
+        shadow: bool = False,
+        max_extra_cost: float | None = None,
     ) -> None:
-        self.task, self.max_processes = (
-            scored_as_stored(against_full_run(task), store, LiveStore),
-            max_processes,
-        )
+        self.task, self.max_processes = against_full_run(task), max_processes
         guarantee = guarantee_of(gamma, confidence).checked(FullRuns(self.task).rule, Strata({}))
         check_share(share, "The share of full runs")
-        check_output(store, "run store")
-        self._store = StoreThread(self._opened(store))
-        self._store.opened.result()
-        self._shared = Shared(guarantee, confidence, share, keep_text, self._store.write)
+        self.ledger = Ledger(f"{float(guarantee.gamma)} {confidence}", self._state)
+        self.health, cap = Health(self.task.stage.role), _cap(self.task, max_extra_cost)
+        terms = guarantee, confidence, share, keep_text
+        self._shared = Shared(*terms, self.ledger, self.health, shadow, cap)
         self._processes: dict[str, Process] = {}
         self._is_closed = False
         self._prompts, self._task_for = SystemPrompts(), lru_cache(256)(self._variant)
-        task, key = self._task_for(None, False)
-        if not task.template.passthrough or key in self._stored:
-            loop.blocking(self._process(task, key, ()).review())
+        self.ledger.store = StoreThread(self._opened(store))
+        self.ledger.store.opened.result()
+        loop.blocking(self._begin())
 
     @contextmanager
-    def _opened(self, path: PathLike) -> Iterator[LiveStore]:
-        with locked(path), LiveStore(path, create=True) as store:
-            old, new = store.record, self.task.record()
-            why = f"{path} was calibrated with another {{}}. Use a new store."
-            old.refuse_change(new, [*OF_THE_ITEMS, "rule"] if old.kind else [], why)
-            store.prepare(new)
-            self.relayed = Counter[str](store.get("relayed"))
-            """A gateway's requests that were outside the promise, by the reason."""
-            self._stored = {
-                key: parts | {"runs": list(store.runs(key))}
-                for key, parts in store.processes().items()
-            }
-            # A credit is stored only between an orderly end and the next start.
-            for key in self._stored:
-                store.save(key, {"credit": as_json(None)})
+    def _opened(self, where: PathLike) -> Iterator[LiveTables]:
+        with stores.opened(where) as store:
+            with store.together():
+                self.task = self.task.scored_as(old := store.record)
+                why = f"{shown_store(where)} was calibrated with another {{}}. Use a new store."
+                new = self.task.record()
+                old.refuse_change(new, [*OF_THE_ITEMS, "rule"] if old.kind else [], why)
+                store.prepare(new)
+                self.ledger.open(store)
             yield store
-            store.set("relayed", self.relayed)
-            for key, parts in self._stored.items():
-                store.save(key, {"credit": as_json(parts.get("credit"))})
+
+    async def _begin(self) -> None:
+        _ = self.ledger.new  # A replica is heard from before its first request.
+        task, key = self._task_for(None, False)
+        if not task.template.passthrough or key in self.ledger.stored:
+            await self._opened_process(task, key, ())
 
     def __repr__(self) -> str:
         return f"<SelfCalibrating at γ = {float(self._shared.guarantee.gamma):g}: {self.task!r}>"
@@ -165,18 +167,36 @@ class SelfCalibrating:
 
         It can be saved, and run, like any other. Its promise needs inputs that are like those.
         """
-        found = [one for one in self._processes.copy().values() if one.key != OTHER]
-        return max(found, key=lambda one: one.figures.totals.requests).policy if found else None
+        known = (self._processes.get(one["id"]) for one in self.status()["processes"])
+        return next((one.policy for one in known if one and one.key != OTHER), None)
 
     def status(self) -> dict[str, Any]:
-        """For each process: learning or saving, the promise, the agreement, savings and events."""
-        known = {key: Figures.stored(parts) for key, parts in self._stored.copy().items()}
-        processes = [
-            {"id": key, **one.described()} for key, one in (known | self._processes).items()
-        ]
-        processes.sort(key=lambda one: -one["requests"])
-        gamma = float(self._shared.guarantee.gamma)
-        return {"gamma": gamma, "processes": processes, "relayed": dict(self.relayed)}
+        """Whether it works and what it has saved, in all and for each process."""
+        return loop.at_home(self._status)
+
+    def _status(self) -> Parts:
+        current = self.ledger.current()
+        processes = [self._described(key, current[key]) for key in current if key != WHOLE]
+        return status.described(self.ledger, current, processes, self._state(), self._shared.cap)
+
+    def _described(self, key: str, parts: Parts) -> Parts:
+        figures, shadow = Figures.stored(parts, self.ledger.terms), self._shared.shadow
+        if not (figures.why or shadow):
+            others = max(figures.agreement.credits - 1, 0)
+            figures.promise = self._shared.opening().promise(figures.full_run, others)
+        own = {"id": key, **figures.described()}
+        own |= {"state": "shadow"} if shadow else {"forecast": None}
+        if process := self._processes.get(key):
+            own["answers"] = process.by_answer.described(figures.agreement.least_chance)
+        return own
+
+    def _state(self) -> Parts:
+        shared = self._shared
+        own = {"gamma": float(shared.guarantee.gamma), "shadow": shared.shadow}
+        return own | {
+            "failing": self.health.failing(),
+            "capped": shared.cap and shared.cap.reached_on,
+        }
 
     @loop.on_loop
     async def aclose(self) -> None:
@@ -188,7 +208,7 @@ class SelfCalibrating:
             for process in self._processes.values():
                 await process.review()
                 process.close()
-            await self._store.close()
+            await self.ledger.close()
 
     close = loop.blocking_form(aclose)
 
@@ -210,16 +230,12 @@ class SelfCalibrating:
         last = task.stage
         return task.with_stages(lambda own: own.but(samples_again=own is not last)), _key(task)
 
-    def _process(self, task: Task, key: str, named: Sequence[str]) -> Process:
-        task = task.with_stages(partial(_as_shared, task)) if key == OTHER else task
-        stored = self._stored.pop(key, {})
-        self._processes[key] = process = Process(key, task, named, self._shared, stored)
-        if key == OTHER:
-            process.figures.name = "All other requests"
-        return process
-
     async def _opened_process(self, task: Task, key: str, named: Sequence[str]) -> Process:
-        await (process := self._process(task, key, named)).review()
+        task = task.with_stages(partial(_as_shared, task)) if key == OTHER else task
+        self._processes[key] = process = Process(key, task, named, self._shared)
+        if key == OTHER:
+            process.figures.name, process.figures.currency = "All other requests", task.currency
+        await process.review()
         return process
 
     async def _of_system_prompt(
@@ -244,28 +260,39 @@ class SelfCalibrating:
         return self._processes.get(key) or await self._opened_process(task, key, named)
 
     def _knows(self, key: str) -> bool:
-        return key in self._processes or key in self._stored
+        is_removed = any(key in changes.removed for changes in self.ledger.pending)
+        return key in self._processes or (key in self.ledger.stored and not is_removed)
 
     def _has_place(self, key: str, most: int | None = None) -> bool:
         """Say whether a process may learn on its own, if need be in an idle one's place."""
         if self._knows(key):
             return True
-        figures = {key: Figures.stored(parts) for key, parts in self._stored.items()}
-        figures |= {key: process.figures for key, process in self._processes.items()}
-        figures.pop(OTHER, None)
-        if len(figures) < min(most or self.max_processes, self.max_processes):
+        keys = [*filter(self._knows, {*self.ledger.stored, *self._processes} - {WHOLE, OTHER})]
+        if len(keys) < min(most or self.max_processes, self.max_processes):
             return True
-        for key, one in sorted(figures.items(), key=lambda pair: pair[1].totals.time):
-            has_answered = one.totals.requests > one.totals.unanswered
-            patience = _IDLE_SAVING if one.promise else _IDLE_LEARNING * has_answered
-            is_busy = key in self._processes and self._processes[key].is_busy
-            if time.time() - one.totals.time >= patience and not is_busy:
-                if process := self._processes.pop(key, None):
-                    process.close()
-                self._stored.pop(key, None)
-                self._store.write(partial(LiveStore.remove, process=key))
+        for latest, has_answered, other in sorted(
+            (*self.ledger.activity(one), one) for one in keys
+        ):
+            process = self._processes.get(other)
+            is_learning = (
+                process.figures.why if process else self.ledger.stored[other]["figures"]["why"]
+            )
+            patience = _IDLE_LEARNING * has_answered if is_learning else _IDLE_SAVING
+            if time.time() - latest >= patience and not (process and process.is_busy):
+                self._processes.pop(other, None)
+                self.ledger.remove(other)
                 return True
         return False
+
+
+def _cap(task: Task, amount: float | None) -> Cap | None:
+    if amount is None:
+        return None
+    if not 0 <= amount < math.inf:
+        raise Error(f"The most extra cost must be an amount of 0 or more, not {amount}.")
+    if not task.is_priced:
+        raise Error("A cap on the extra cost needs a `price` for every stage's model.")
+    return Cap(amount, task.currency)
 
 
 def _as_shared(task: Task, stage: Stage) -> Stage:

@@ -10,7 +10,7 @@ from confgen.core.data.record import ANY_DIGEST
 from confgen.errors import Error
 from confgen.files import PathLike
 from confgen.formats.store import Question, Store
-from confgen.formats.store_file import StoreFile, locked
+from confgen.formats.store_file import locked
 from confgen.functions import digest
 from confgen.run import upgrading
 from confgen.task.base import BaseTask
@@ -25,10 +25,10 @@ class OtherRun(Error):
     """The store belongs to another task or policy."""
 
 
-def scored_as_stored(task: T, path: PathLike, kind: type[StoreFile] = Store) -> T:
+def scored_as_stored(task: T, path: PathLike) -> T:
     """Have a task go on with a store's scores as they were begun."""
     if task.answer.fields and Path(path).is_file():
-        with suppress(Error), kind(path, reading=True) as store:
+        with suppress(Error), Store(path, reading=True) as store:
             return task.scored_as(store.record)
     return task
 

@@ -27,7 +27,7 @@ from confgen.task.settings import ScorerSettings
 
 FREE_SCORER = ScorerSettings(name="agreement")
 COLD = 0.5
-_SERVING_CONCURRENCY = 10_000
+_SERVING_CONCURRENCY, _MEMORY = 10_000, 0.95
 
 
 @dataclass
@@ -38,9 +38,19 @@ class _Learnt:
     """The largest `n` that its server has taken."""
     refused_n: float = math.inf
     """The smallest that it has not."""
-    tokens: int = 0
-    """Of the latest reply."""
+    tokens: float | None = None
+    """Of recent replies."""
+    length: float = 0
+    prompt_tokens: float = 0
+    """What recent prompts of that estimated length were billed as."""
     has_warned: bool = False
+
+    def note(self, messages: Messages, replies: Sequence[Reply]) -> None:
+        tokens = sum(reply.tokens for reply in replies) / len(replies)
+        self.tokens = tokens if self.tokens is None else tokens + _MEMORY * (self.tokens - tokens)
+        if billed := sum(reply.prompt_tokens for reply in replies):
+            self.length = _MEMORY * self.length + prompt_length(messages)
+            self.prompt_tokens = _MEMORY * self.prompt_tokens + billed
 
 
 @dataclass
@@ -136,6 +146,15 @@ class Stage:
         cost = self.cost(reply)
         return cost.alone - cost.prompt * ("follows" in (reply.bill or ()))
 
+    def estimate(self, messages: Messages, samples: int = 1, unknown: int = 0) -> float:
+        """Price a call by the recent ones. With none, a reply has `unknown` tokens."""
+        learnt = self._learnt
+        prompt = prompt_length(messages) * (
+            learnt.prompt_tokens / learnt.length if learnt.length else 1
+        )
+        tokens = unknown if learnt.tokens is None else learnt.tokens
+        return self.rates.of(prompt, tokens * samples) if self.rates else 0
+
     def key(self, step: int) -> str:
         """Name the sample at this step, as it is stored."""
         return f"{self.settings.name}: sample {step}"
@@ -164,11 +183,12 @@ class Stage:
         """
         one_each = calls.relay is not None and not calls.relay.takes_n
         tries_n &= self.provider.served and self.settings.batch is None and not one_each
-        refused = self._learnt.refused_n if tries_n else None
+        refused, is_safe = self._learnt.refused_n if tries_n else None, False
         while True:
             size = int(one_each)
             if refused is not None:
                 size = int(min((self._learnt.taken_n + refused) / 2, len(self.steps)))
+                size = self._learnt.taken_n if is_safe else size
             batches = sorted(self.batches(calls.results, wanted, size), key=len, reverse=True)
             if not batches:
                 return
@@ -179,7 +199,8 @@ class Stage:
             is_trial = tries_n and len(batches[0]) > self._learnt.taken_n
             try:
                 # The first call goes alone, so that a server that cannot do the job costs one.
-                if is_trial or len(jobs) == 1 or not calls.account.meter.calls:
+                is_doubtful = calls.relay and calls.account.health.has_just_failed(self.role)
+                if is_trial or is_doubtful or len(jobs) == 1 or not calls.account.meter.calls:
                     await jobs[0]()
                 elif errors := await loop.side_by_side(jobs):
                     raise max(errors, key=_gravity)
@@ -187,7 +208,8 @@ class Stage:
             except MaybeTooMany:
                 if not is_trial:
                     raise
-                refused = len(batches[0])
+                # A client should not wait for the search, whose error may well be its own.
+                refused, is_safe = len(batches[0]), calls.relay is not None
                 calls.account.meter.trials += 1
 
     async def sample(
@@ -279,7 +301,14 @@ class Stage:
 
     async def _generate(self, calls: Calls, request: Request) -> list[Reply]:
         work = partial(self._call, calls, request)
-        return await (calls.relay.guarded(self, work, calls) if calls.relay else work())
+        note = partial(calls.account.health.note, self.role, shown_name(self.settings.name))
+        try:
+            replies = await (calls.relay.guarded(self, work, calls) if calls.relay else work())
+        except Exception as error:
+            note(error)
+            raise
+        note(None)
+        return replies
 
     async def _call(self, calls: Calls, request: Request) -> list[Reply]:
         relay, rates = calls.relay, self.rates
@@ -288,15 +317,16 @@ class Stage:
         try:
             replies = await work
         except (asyncio.CancelledError, BrokenReply):
-            if relay and rates:  # The provider bills what it has begun.
-                tokens = self._learnt.tokens * len(request.seeds)
-                calls.count(Reply(""), rates.of(prompt_length(request.messages), tokens))
+            if relay:  # The provider bills what it has begun.
+                calls.abandoned += len(request.seeds)
+                calls.count(Reply(""), self.estimate(request.messages, len(request.seeds)))
             raise
         replies = with_usage(replies, request.messages, rates) if rates else replies
         replies = [*replies[:1], *(_with_terms(reply, follows=True) for reply in replies[1:])]
         for reply in replies:
             calls.count(reply, self.paid(reply))
-            self._learnt.tokens = reply.tokens
+        if replies:
+            self._learnt.note(request.messages, replies)
         for reply in replies:
             given = reply.first_tokens if request.first_tokens else reply.logprob
             is_needed = request.first_tokens or (request.logprobs and not self.samples_again)

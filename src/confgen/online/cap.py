@@ -1,0 +1,47 @@
+"""The cap on what a day's requests may cost beyond one call each."""
+
+import time
+from dataclasses import dataclass
+
+from confgen.formats.live_store import WHOLE
+from confgen.models.settings import Messages
+from confgen.online.ledger import Ledger
+from confgen.task.task import Task
+
+_UNKNOWN_REPLY = 1000
+"""Tokens to allow for, until a stage has answered."""
+
+
+def today(currency: str) -> str:
+    """Name the day, in UTC, under which money of that currency is counted."""
+    return f"{time.strftime('%Y-%m-%d', time.gmtime())} {currency}"
+
+
+@dataclass
+class Cap:
+    amount: float
+    currency: str
+    held: float = 0
+    """What the requests in flight would add, if each ran in full."""
+    reached_on: str = ""
+    """The day, if the latest request was kept to one call."""
+
+    def room_for(self, ledger: Ledger, task: Task, messages: Messages) -> float | None:
+        """Estimate what a request may add. None if there is no room, or its price is unknown."""
+        if not task.is_priced:
+            return None
+        day = today(self.currency)
+        calls = (len(own.steps) + own.samples_again - (own is task.stage) for own in task.stages)
+        most = sum(
+            count * own.estimate(messages, unknown=_UNKNOWN_REPLY)
+            for count, own in zip(calls, task.stages, strict=True)
+        )
+        unsent = sum(changes.extra.get(day, 0) for changes in ledger.pending)
+        # What the other replicas have not reported yet is taken to be like our own.
+        unreported = (max(unsent, 0) + self.held + most) * ledger.replicas
+        spent = ledger.stored[WHOLE].get("extra", {}).get(day, 0) + min(unsent, 0)
+        if spent + unreported > self.amount:
+            self.reached_on = day
+            return None
+        self.reached_on = ""
+        return most
