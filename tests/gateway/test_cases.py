@@ -97,6 +97,8 @@ def gemini_thinking_tokens(case):
 
 
 def retry_after(case):
+    case.send()  # A vote's first samples are under way together when the fault shows.
+    case.calls.clear()
     response = case.send()
     assert (response.status_code, response.headers["retry-after"], len(case.calls)) == (429, "1", 1)
 

@@ -121,7 +121,7 @@ def test_no_text_of_a_client_is_stored_shown_or_printed(capfd, start, provider, 
             provider.script = echoing(status, failing)
             got = {send(path, stream=stream) for path in TOOLS for stream in (False, True)}
             assert got == {status if "large" in failing else 200}
-    assert "saving" in {one["state"] for one in client.get("/status").json()["processes"]}
+    assert any(one["promise"] for one in client.get("/status").json()["processes"])
     kept = traces(process, client, capfd, tmp_path)
     assert [line[:300] for line in kept.splitlines() if CANARY in line or OUR_KEY in line] == []
 

@@ -51,7 +51,7 @@ def warmed(task, db, count=400, gamma=0.8, **options):
     model = confgen.SelfCalibrating(task, gamma, db, **options)
     for _ in range(count):
         model("Q")
-    assert status(model)["state"] == "saving"
+    assert status(model)["promise"]
     return model
 
 
@@ -158,7 +158,7 @@ def test_in_an_outage_clients_get_early_answers_and_nothing_is_lost(db):
         after = status(model)
         assert credit().balance < balance  # An outage saves up no misses.
         assert (after["agreement"], after["events"], after["unanswered"]) == (1, 0, 0)
-        assert (after["examples"], after["state"]) == (before["examples"], "saving")
+        assert (after["examples"], after["state"]) == (before["examples"], "failing")
 
 
 @pytest.mark.parametrize("coin", [0, 0.021])

@@ -14,7 +14,7 @@ FAILURES = 3
 """After so many in a row, no request waits for the stage."""
 _FIRST_DEADLINE, _SHORTEST, _LONGEST, _PATIENCE = 10, 5, 60, 3
 _LONGEST_PAUSE, _MOST_SKIPPED = 30, 50
-"""Between two trials of a failing stage: seconds, and requests."""
+"""Between two trials of a failing stage: seconds if it hangs, and requests."""
 
 
 class Breaker:
@@ -23,6 +23,7 @@ class Breaker:
         self._seconds = deque[float](maxlen=100)
         self._failures, self._why = 0, ""
         self._trials, self._skipped, self._tried_at = 0, 0, 0.0
+        self._in_flight = set[object]()
 
     @property
     def deadline(self) -> float:
@@ -36,7 +37,8 @@ class Breaker:
         if self._failures >= FAILURES:
             self._skipped += 1
             waited, pause = time.monotonic() - self._tried_at, 2 ** min(self._trials, 10)
-            if waited >= min(pause, _LONGEST_PAUSE) and self._skipped >= min(pause, _MOST_SKIPPED):
+            is_due = not self._in_flight or waited >= min(pause, _LONGEST_PAUSE)
+            if is_due and self._skipped >= min(pause, _MOST_SKIPPED):
                 self._trials, self._skipped = self._trials + 1, 0
                 self._start(work)
             raise Skipped(self._why)
@@ -68,5 +70,7 @@ class Breaker:
         began = self._tried_at = time.monotonic()
         deadline = self.deadline
         task = self._running.start(timed())
+        self._in_flight.add(task)
+        task.add_done_callback(self._in_flight.discard)
         task.add_done_callback(lambda _: task.cancelled() or task.exception())
         return task

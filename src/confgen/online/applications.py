@@ -10,8 +10,8 @@ from confgen.models.settings import Messages
 
 _HEAD = 200
 """So much of a system prompt tells it from others. Its end often varies."""
-_RECURS, _MOST_COUNTED = 10, 5000
-_VARIED, _MANY_VARIED = "varied", 50
+_RECURS, _MOST_RECURS, _MOST_COUNTED = 10, 500, 5000
+_VARIED = "varied"
 
 
 def traits(settings: Mapping[str, Any]) -> list[str]:
@@ -35,11 +35,17 @@ class SystemPrompts:
     def __init__(self) -> None:
         self._counts = Counter[tuple[str, str]]()
 
-    def kind(self, key: str, messages: Messages, is_known: Callable[[str], bool]) -> str | None:
-        """Count a request among those with this key. None until its kind has recurred."""
+    def kind(
+        self, key: str, messages: Messages, is_known: Callable[[str], bool], processes: int
+    ) -> str | None:
+        """Count a request among those with this key. None until its kind has recurred.
+
+        Each process must pay for its own examples. So the more there are, the more a new one needs.
+        """
+        often = min(_RECURS * 2 ** max(processes - 2, 0), _MOST_RECURS)
         if len(self._counts) > _MOST_COUNTED:
             self._counts = Counter(dict(self._counts.most_common(_MOST_COUNTED // 10)))
-        for kind, least in ((_digest(messages), _RECURS), (_VARIED, _MANY_VARIED)):
+        for kind, least in ((_digest(messages), often), (_VARIED, 5 * often)):
             self._counts[key, kind] += 1
             if self._counts[key, kind] >= least or is_known(kind):
                 return kind

@@ -403,11 +403,12 @@ class Process:
         figures.examples, figures.why = len(self.learner.examples), why
         figures.note = " ".join(filter(None, self._notes.values()))
         figures.advice = bool(self._notes["fields"])
-        self._ledger.new.parts[self.key]["figures"] = figures.part()
+        own = {"figures": figures.part(), "system prompt": self.system_prompt}
+        self._ledger.new.parts[self.key] |= own
 
     def _save(self) -> None:
         self._show_state()
-        own = {"system prompt": self.system_prompt, "settings": self._settings}
+        own = {"settings": self._settings}
         self._ledger.new.parts[self.key] |= own | {
             "policy": self.policy and self.policy.described()
         }

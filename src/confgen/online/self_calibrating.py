@@ -249,7 +249,7 @@ class SelfCalibrating:
         def is_known(kind: str) -> bool:
             return kind == usual.system_prompt or self._knows(key_of(kind))
 
-        kind = self._prompts.kind(usual.key, messages, is_known)
+        kind = self._prompts.kind(usual.key, messages, is_known, len(self._processes))
         usual.system_prompt = usual.system_prompt or kind
         # Half the places are kept for applications that differ in more.
         if kind in (None, usual.system_prompt) or not self._has_place(
