@@ -52,8 +52,8 @@ def stage(monkeypatch, request):
 def test_only_failures_in_a_row_open_it(stage):
     errors = [*[CallFailed] * (FAILURES - 1), None, *[MaybeTooMany] * 5, *[CallFailed] * FAILURES]
     assert [*map(stage.ask, errors)] == [error or "ok" for error in errors]
-    assert {stage.ask() for _ in range(100)} == {Skipped}
-    assert stage.calls == len(errors)
+    assert {stage.ask(CallFailed) for _ in range(100)} == {Skipped}
+    assert stage.calls == len(errors) + 6  # Trials, for which no request waits.
     assert "client wrote" not in stage.said
 
 

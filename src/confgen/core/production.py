@@ -12,7 +12,7 @@ from confgen.answers.kinds import AnswerKind, Tally
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.core.data import Array, Block, Provenance, Samples, blocks
 from confgen.core.data.columns import Given, as_objects
-from confgen.core.rules import Selection, Selections, Selector, select_all
+from confgen.core.rules import Cascade, Selection, Selections, Selector, select_all
 from confgen.core.rules.stop_scores import OfAnswers, Seen
 from confgen.errors import Error
 
@@ -131,6 +131,10 @@ class Growing:
             if self.selector.stop_score and not abstains:
                 raise _ended_early("The sequence", 0, self.source)
             return Selection((), 0, abstains, None if self.outputs is None else ())
+        # A gateway's client waits for this, and arrays would take ten times as long.
+        if isinstance(self.selector, Cascade) and not (self.wanted or self.selector.abstains):
+            item, used = self.selector.stopped_on(self._caught_up())
+            return Selection((item,), used, False, (self._output(item),))
         thresholds = np.array([self.threshold])
         return selected(self._samples(), self.selector, self.source, thresholds, self.draws)[0]
 

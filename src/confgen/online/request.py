@@ -7,7 +7,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from confgen.core.production import Growing, Only, draws_for
+import numpy as np
+
+from confgen.core.production import Growing, Only
 from confgen.formats.live_store import FullRun
 from confgen.models.calls import Calls
 from confgen.models.failures import BrokenReply, Down
@@ -143,7 +145,7 @@ class LiveRequest:
     async def _by_score(self, threshold: float) -> Outcome:
         assert self.plans is not None
         selector, route, chance = self.plans.rule.selector, self._route, None
-        draws = draws_for(selector, 1, None)
+        draws = np.array([self.learner.rng.random()])
         sequence = Growing(selector, self.process.full_runs.source, threshold, draws)
         first = await self._execute(Plan(sequence, self.process.promise, False, falls_back=True))
         if not isinstance(first, Answered):

@@ -211,6 +211,13 @@ class Cascade(Selector):
             mask |= span.mask(steps)
         return mask
 
+    def stopped_on(self, seen: Seen) -> tuple[int, int]:
+        """Return the item picked and the items used, as `path` would, where a sequence stopped."""
+        count = len(seen.votes)
+        begun = [span for span in self.spans if span.start < count]
+        used = sum(min(span.end, count) - span.start for span in begun)
+        return int(begun[-1].result_so_far(seen).item), used
+
     def path(self, block: Block, at: float | None) -> Iterator[Segment]:
         peaks, used = self.stop_score.peaks(block), self.generates(block.steps).cumsum()[:, None]
         start, items = from_minus_infinity(peaks[:-1]), np.zeros((block.steps, block.width), int)
