@@ -1,5 +1,7 @@
 """What a request would have cost without confgen, and prices for a task that has none."""
 
+import math
+
 from confgen.completions import Reply
 from confgen.formats.live_store import FullRun
 from confgen.models.settings import Price
@@ -10,7 +12,8 @@ from confgen.task.task import Task
 
 _LAST, _CHEAP = Price(input=3, output=12), Price(input=1, output=4)
 """Few cheap models cost more than a third of a large one, so plans by these rarely lose."""
-_MEMORY = 0.98
+_MEMORY, _LEAST_WEIGHT = 1000, 0.1
+"""In requests that stopped early."""
 
 
 def with_assumed_prices(task: Task) -> Task:
@@ -50,12 +53,15 @@ class DirectCost:
         samples = len(task.stage.steps)
         return sum(own * (real / guessed if guessed else samples) for own, real, guessed in parts)
 
-    def add(self, task: Task, full: Answered) -> None:
+    def add(self, task: Task, full: Answered, weight: float = 1) -> None:
+        """Add a full run. A check counts most: it is like the requests whose cost is estimated."""
+        weight = max(weight - 1, _LEAST_WEIGHT)
+        kept = math.exp(-weight / _MEMORY)
         if any(guesses := _as_last(task, full, task.stages[:-1])):
             prompt = _as_last(task, full, [task.stage])[0] if guesses[0] else 0
             for part, real in enumerate((prompt, real_cost(task, full) - prompt)):
-                self._real[part] = _MEMORY * self._real[part] + real
-                self._guessed[part] = _MEMORY * self._guessed[part] + guesses[part]
+                self._real[part] = kept * self._real[part] + weight * real
+                self._guessed[part] = kept * self._guessed[part] + weight * guesses[part]
 
 
 def real_cost(task: Task, full: Answered) -> float:
@@ -75,5 +81,6 @@ def _as_last(task: Task, outcome: Outcome, stages: list[Stage]) -> tuple[float, 
     keys = (stage.key(stage.steps.start) for stage in stages)
     if (key := next(filter(results.__contains__, keys), None)) is None:
         return 0, 0
-    cost = task.stage.cost(Reply(**results[key]))
-    return cost.prompt, cost.alone - cost.prompt
+    cost, rates = task.stage.cost(reply := Reply(**results[key])), task.stage.rates
+    prompt = cost.prompt if reply.bill or not rates else rates.input * reply.prompt_tokens / 1e6
+    return prompt, cost.alone - prompt

@@ -165,9 +165,9 @@ class Process:
         self._keep(number := self._ledger.next_number(), None)
         return number
 
-    def studied(self, task: Task, full: Answered) -> FullRun:
+    def studied(self, task: Task, full: Answered, weight: float) -> FullRun:
         """Note what a full run shows of costs, scores and fields, and keep only its numbers."""
-        self.direct_cost.add(task, full)
+        self.direct_cost.add(task, full, weight)
         first = task.stages[0]
         if (key := first.key(0)) not in full.calls.results:
             return FullRun.of(full.items)
@@ -255,6 +255,7 @@ class Process:
             self._ledger.credits[self.key] = left
 
     def _count_late(self, task: Task, cost: float) -> None:
+        self.counts.totals.calls += 1
         self.counts.totals.pay(task, cost, 0)
         self.shared.allowance.count(cost, 0)
         self._add_extra(task, cost)

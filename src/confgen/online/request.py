@@ -222,7 +222,9 @@ class LiveRequest:
         process, task, number = self.process, self.task, self._number
         run = None
         if isinstance(full, Answered) and not full.fell_back:
-            run = replace(process.studied(task, full), weight=weight, is_sampled=bool(number))
+            run = replace(
+                process.studied(task, full, weight), weight=weight, is_sampled=bool(number)
+            )
         elif number and (isinstance(full, Cancelled) or self._first_stage_replied):
             run = FullRun()
         process.keep(number, run, full and run and run.votes and (self.fields, full.items))
