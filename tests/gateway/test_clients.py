@@ -62,6 +62,13 @@ def test_the_openai_client_and_a_task_with_its_own_prompt(gateway, fake):
     fake.script, address = scripted, gateway(task=f"{OWN_PROMPT}\n{tools}")[1]
     ask = {"model": "fake", "messages": [{"role": "user", "content": "2?"}]}
     with openai.OpenAI(base_url=f"{address}/v1", api_key="any") as client:
+        client.chat.completions.create(**ask)
+        # Not later, when it may be a check: if its full run fails, the early answer is tried.
+        before = len(fake.requests)
+        with pytest.raises(openai.BadRequestError, match="maximum context") as caught:
+            client.responses.create(model="fake", input="too long")
+        assert (caught.value.code, len(fake.requests) - before) == ("context_length_exceeded", 1)
+        fake.requests.clear()
         for _ in range(2):  # While it is learning, and while it is saving.
             (choice,) = client.chat.completions.create(**ask).choices
             with client.chat.completions.stream(**ask) as stream:
@@ -76,11 +83,6 @@ def test_the_openai_client_and_a_task_with_its_own_prompt(gateway, fake):
         assert len(get(address)) == 1
         (model,) = client.models.list()
         assert (model.id, "at least 90%" in model.confgen["promise"]) == ("fake", True)
-
-        before = len(fake.requests)
-        with pytest.raises(openai.BadRequestError, match="maximum context") as caught:
-            client.responses.create(model="fake", input="too long")
-        assert (caught.value.code, len(fake.requests) - before) == ("context_length_exceeded", 1)
     before = len(fake.requests)
     for bad in (
         {"input": "x", "model": "other"},
