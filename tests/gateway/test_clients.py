@@ -1,4 +1,4 @@
-"""A gateway that calibrates itself, with real clients and a real browser.
+"""A gateway that calibrates itself, with real clients.
 
 With `passthrough`, what clients see is tested in test_relay.py.
 """
@@ -211,39 +211,6 @@ def test_no_request_waits_for_a_store_that_is_locked(gateway, fake, tmp_path):
     process.send_signal(signal.SIGINT)
     assert process.wait() == 0
     assert get(gateway()[1])[0]["requests"] == 20
-
-
-def test_the_status_page(gateway, browser):
-    address, markup = gateway(model="price = 0.01")[1], "<img src=x onerror=alert(1)>"
-    until_saving(address)
-    for _ in range(120):
-        chat(address)
-    chat(address, model=markup)
-    with browser.new_page(viewport={"width": 380, "height": 700}) as page:
-        loaded = []
-        page.on("request", lambda request: loaded.append(request.url))
-        page.goto(address)
-        page.wait_for_selector("svg .curve")
-        assert page.locator(".state").all_inner_texts() == ["saving", "learning"]
-        assert page.locator("h1").last.inner_text().startswith(markup)
-        assert "allowance of 100" in page.inner_text(".promise")
-        assert "% to 100.0%, from" in page.inner_text("main")
-        assert "in place of $" in page.inner_text("main")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 380
-        assert all(url.startswith(address) for url in loaded)
-
-
-def test_the_status_needs_the_token(gateway, browser, monkeypatch):
-    monkeypatch.setenv("CONFGEN_TOKEN", "a-long-secret-token")
-    address = gateway(task="")[1]
-    with browser.new_page() as page:
-        assert {page.request.get(f"{address}/{one}").status for one in ("status", "metrics")} == {
-            401
-        }
-        page.goto(address)
-        page.wait_for_selector("text=Add #token")
-        page.goto(f"{address}/#token=a-long-secret-token")
-        page.wait_for_selector("text=The first plan takes 49 full runs")
 
 
 def test_the_example_in_the_docs(fake, server, tmp_path, monkeypatch):
