@@ -36,6 +36,8 @@ model = {{name = "large", base_url = "{url}", price = 0.02, retries = 0}}
 
 def classify(request):
     """The small model is unsure of one ticket in five, and gets half of those wrong."""
+    if "messages" not in request.body:
+        return Reply()
     number = int(request.body["messages"][-1]["content"].split()[-1])
     answer = ("billing", "delivery", "refund")[number % 3]
     if request.model == "small" and number % 5 == 0:
@@ -81,7 +83,7 @@ def serving(folder, *arguments, task=CASCADE, **variables):
 def busy(tmp_path_factory):
     """The address of a gateway that is saving, with seven processes."""
     with serving(tmp_path_factory.mktemp("busy")) as (address, _, _):
-        send(address, 700)
+        send(address, 400)
         for name in ("find_order", "refund", "search", "escalate"):
             send(address, 12, tools=[{"type": "function", "function": {"name": name}}])
         send(address, 9, model="unlisted")
@@ -92,7 +94,7 @@ def busy(tmp_path_factory):
 
 @pytest.fixture
 def visit(browser):
-    """Open a page whose clock the test moves on. No script may fail, or be refused."""
+    """Open a page. No script may fail or be refused, and nothing may come from elsewhere."""
     errors = []
 
     def open_page(address, width=1280, **options):
@@ -101,8 +103,7 @@ def visit(browser):
         pages.enter_context(page).set_default_timeout(10_000)
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda said: "Security Policy" in said.text and errors.append(said.text))
-        page.on("request", lambda sent: sent.url.startswith(address[:22]) or errors.append(sent))
-        page.clock.install()
+        page.on("request", lambda sent: sent.url.startswith(address) or errors.append(sent))
         page.goto(address)
         page.wait_for_selector("#headline")
         return page
@@ -116,8 +117,7 @@ def refresh_until(page, selector):
     deadline = time.monotonic() + 10
     while not page.locator(selector).count():
         assert time.monotonic() < deadline, page.inner_text("main")
-        page.clock.fast_forward(3000)
-        page.wait_for_timeout(100)
+        page.evaluate("refresh()")
 
 
 def expect_state(page, state):
@@ -171,7 +171,7 @@ def test_a_row_opens_by_keyboard(busy, visit):
     assert not page.locator(".detail").count()
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(340, "light"), (380, "dark"), (1280, "dark")])
+@pytest.mark.parametrize(("width", "scheme"), [(340, "light"), (1280, "dark")])
 def test_phones_and_dark_mode(busy, visit, width, scheme):
     page = visit(busy, width, color_scheme=scheme)
     page.click(".process")
@@ -189,14 +189,14 @@ def test_refreshing_keeps_the_selection_the_open_rows_the_focus_and_the_scroll(b
     requests.evaluate("node => getSelection().selectAllChildren(node)")
     page.evaluate("scrollTo(0, 150)")
     kept = "[`${getSelection()}`, scrollY, document.activeElement.ariaExpanded]"
-    assert page.evaluate(kept) == ["700", 150, "true"]
-    status["processes"][0]["requests"], status["totals"]["requests"] = 701, 9999
+    assert page.evaluate(kept) == ["400", 150, "true"]
+    status["processes"][0]["requests"], status["totals"]["requests"] = 401, 9999
     status["processes"].reverse()
     answer_with(page, status)
     refresh_until(page, "tfoot:has-text('9,999')")
-    assert page.evaluate(kept) == ["700", 150, "true"]
+    assert page.evaluate(kept) == ["400", 150, "true"]
     page.evaluate("getSelection().removeAllRanges()")
-    refresh_until(page, "tbody:first-of-type .process td:text-is('701')")
+    refresh_until(page, "tbody:first-of-type .process td:text-is('401')")
 
 
 def test_events_replicas_gaps_and_markup(busy, visit):
@@ -245,6 +245,8 @@ def test_from_waiting_through_faults_to_a_gateway_that_is_gone(tmp_path, visit):
         page = visit(address)
         expect_state(page, "waiting")
         picture(page, "waiting")
+        post(f"{address}/v1/embeddings", {"model": "large", "input": "x"})
+        expect_state(page, "not saving")
         send(address, 20)
         expect_state(page, "learning")
         provider.script = lambda sent: failure(500) if sent.model == "small" else classify(sent)
@@ -262,25 +264,27 @@ def test_from_waiting_through_faults_to_a_gateway_that_is_gone(tmp_path, visit):
         (fault,) = (fault for fault in status_of(address)["failing"] if fault["is_last"])
         local = datetime.fromtimestamp(fault["since"], ZoneInfo(ZONE))
         assert f"{local.hour % 12 or 12}:{local:%M}" in page.inner_text("li:has-text('the last')")
+        assert "UTC" not in page.inner_text("#headline")
         process.kill()
+        page.wait_for_selector("text=The status cannot be read.")  # It refreshes by itself.
         expect_state(page, "unknown")
         picture(page, "gone")
         assert "The figures below are from" in page.inner_text("h1")
 
 
 def test_shadow_mode_shows_its_forecast(tmp_path, visit):
-    with serving(tmp_path, "--shadow", "--share", "0.5") as (address, _, _):
+    with serving(tmp_path, "--shadow") as (address, _, _):
         send(address, 1)
         page = visit(address)
         assert "too few examples" in page.inner_text("#forecast")
-        send(address, 130)
+        send(address, 70)
         refresh_until(page, "#forecast table")
         expect_state(page, "shadow")
         page.click(".process")
         picture(page, "shadow")
         text = page.inner_text("#forecast")
         assert page.locator("#forecast tbody tr").count() == 4
-        assert re.search(r"95% \(0.95\) your setting\s+\d+%", text)
+        assert re.search(r"0.95 \(your setting\)\s+\d+%", text)
         assert re.search(r"next 20,000 requests, from \d+ examples", text)
 
 

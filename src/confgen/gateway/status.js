@@ -105,18 +105,18 @@ function plots({ history, requests, cost_saved }, gamma) {
 }
 
 function detail(process, gamma) {
-  const { requests, interval, cost, full_cost, currency } = process;
+  const { state, requests, interval, cost, full_cost, currency } = process;
   const fact = (name, figure, ...notes) => div(element("dt", {}, name), element("dd", {}, b(figure), small(notes)));
   const part = (title, names, rows) => rows.length > 0 && element("div", { "data-key": title }, h3(title), table(names, rows));
   return [
-    p(process.promise ?? ["Every request gets the full run's answer. ", process.why]),
+    p(process.promise ?? [`Every request gets ${state === "shadow" ? "the same reply as without confgen" : "the full run's answer"}. `, process.why]),
     process.note && p(b("Note: "), process.note),
     element("dl", {},
       fact("Agreement, estimated", interval ? percent(process.agreement) : "none yet",
         interval && `95% interval: ${between(interval)}, from ${some(process.tested, "check")}. `, `The target is ${target(gamma)}.`),
       fact("Spent, estimated", cost === null ? "no price" : money(cost, currency),
         full_cost !== null && `in place of about ${money(full_cost, currency)}`),
-      fact("Calls", count(process.calls), `in place of ${count(process.full_calls)} for the full run`,
+      fact("Calls", count(process.calls), `in place of ${count(process.full_calls)}`, Object.keys(process.reached).length > 1 && " to the last stage",
         process.abandoned && `; ${count(process.abandoned)} abandoned`),
       fact("Requests", count(requests), `${count(process.in_full)} ran in full`,
         process.unanswered && `; ${count(process.unanswered)} got no answer`)),
@@ -186,6 +186,12 @@ function headline(state, { working, saved, to_do }, faults = []) {
     faults.length > 0 && element("ul", { id: "faults" }, faults));
 }
 
+// The server words its time in UTC. Beside the local one, that would look like a second fault.
+function inLocalTime({ headline, failing, store_fault }) {
+  const gravest = failing.find((fault) => fault.is_last) ?? failing[0] ?? store_fault;
+  return gravest ? { ...headline, working: headline.working.replace(/since .*? UTC/, since(gravest)) } : headline;
+}
+
 function faults({ failing, store_fault }) {
   return [
     ...failing.map((fault) => li(element("strong", {}, fault.stage), `, ${fault.is_last ? "the last" : "a cheap"} stage: failing ${since(fault)}. `,
@@ -199,7 +205,7 @@ function forecastCard({ forecast, gamma }) {
   return forecast && section("forecast", h2("What it would save without --shadow"),
     forecast.savings.length === 0 ? p("There are too few examples for a forecast yet.") : [
       table(["Agreement promised (γ)", "Saved (estimate)"], forecast.savings.map((own) =>
-        [[`${target(own.gamma)} (${own.gamma})`, own.gamma === gamma && b(" your setting")], saving(own.saving)])),
+        [[`${own.gamma}`, own.gamma === gamma && b(" (your setting)")], saving(own.saving)])),
       p(small(`The share of the full run's cost saved over the next ${count(forecast.requests)} requests, from ${some(forecast.examples, "example")}.`)),
     ]);
 }
@@ -208,7 +214,7 @@ function cards({ cap, totals, relayed, replicas, events }) {
   const reasons = Object.entries(relayed).sort(([, first], [, second]) => second - first);
   const notes = [
     totals.unanswered && `${some(totals.unanswered, "request")} got no answer: a call failed, or the client left.`,
-    totals.abandoned && `${count(totals.abandoned)} of ${some(totals.calls, "call")} were abandoned: begun, and then not needed. Their estimated cost is counted.`,
+    totals.abandoned && `${count(totals.abandoned)} of ${some(totals.calls, "call")} were abandoned: begun, and not waited for. Their estimated cost is counted.`,
     totals.unpriced && `No price is known for ${some(totals.unpriced, "request")}, so the money leaves them out.`,
   ].filter(Boolean);
   return element("div", { class: "cards" },
@@ -237,7 +243,7 @@ function show() {
   patch(document.querySelector("main"), element("main", { "data-state": state },
     element("header", {}, element("span", {}, b("confgen"), " gateway"),
       latest && small(`updated ${new Date(1000 * readAt).toLocaleTimeString()}`)),
-    problem ? headline(state, { ...problem, saved: old }) : headline(state, latest.headline, faults(latest)),
+    problem ? headline(state, { ...problem, saved: old }) : headline(state, inLocalTime(latest), faults(latest)),
     latest && element("div", { class: "figures" }, forecastCard(latest), processTable(latest), cards(latest))));
 }
 
@@ -282,10 +288,10 @@ async function refresh() {
   }
 }
 
-addEventListener("click", ({ target, detail: clicks }) => {
-  const clicked = target.closest(".process");
-  // A drag that selects text ends in a click too. A key makes a click with a count of 0.
-  if (!clicked || (clicks && !getSelection().isCollapsed && getSelection().containsNode(clicked, true))) return;
+addEventListener("click", (event) => {
+  const clicked = event.target.closest(".process");
+  // A drag that selects text ends in a click too. A key makes a click whose `detail` is 0.
+  if (!clicked || (event.detail && !getSelection().isCollapsed && getSelection().containsNode(clicked, true))) return;
   const id = clicked.parentNode.dataset.key;
   if (!opened.delete(id)) opened.add(id);
   show();
