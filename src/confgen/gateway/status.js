@@ -15,10 +15,10 @@ const moment = (seconds, more) =>
 const since = (fault) => `since ${moment(fault.since, { timeZoneName: "short" })}`;
 
 function money(value, currency) {
-  const size = Math.abs(value);
+  const size = +Math.abs(value).toFixed(9); // A difference of equal sums is not quite 0.
   const digits = size > 0 && size < 0.1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
   const number = size.toLocaleString("en-US", digits);
-  return (value < 0 ? "−" : "") + (currency === "USD" ? `$${number}` : `${number} ${currency}`);
+  return (value < 0 && size ? "−" : "") + (currency === "USD" ? `$${number}` : `${number} ${currency}`);
 }
 
 // Elements
@@ -140,7 +140,7 @@ const order = new Set(); // A row keeps its place, so that it never moves from u
 // The cells for spent, full cost and saved. `amounts` has [currency, cost, full cost] for each currency.
 function moneyCells(amounts, unpriced) {
   const shown = (value, currency) =>
-    value === null ? div("not known") : element("div", { class: value < 0 ? "bad" : "" }, money(value, currency));
+    value === null ? div("not known") : element("div", { class: value < -1e-9 ? "bad" : "" }, money(value, currency));
   if (!amounts.length) return Array(3).fill(unpriced ? "no price" : "–");
   return [
     amounts.map(([currency, cost]) => shown(cost, currency)),
@@ -238,7 +238,7 @@ let latest, readAt, problem, timer;
 
 function show() {
   const state = problem ? "unknown" : latest.state;
-  const old = latest ? `The figures below are from ${moment(readAt)}.` : "";
+  const old = latest?.processes.length ? `The figures below are from ${moment(readAt)}.` : "";
   document.title = `${state} · confgen gateway`;
   patch(document.querySelector("main"), element("main", { "data-state": state },
     element("header", {}, element("span", {}, b("confgen"), " gateway"),
