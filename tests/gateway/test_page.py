@@ -83,7 +83,9 @@ def serving(folder, *arguments, task=CASCADE, **variables):
 def busy(tmp_path_factory):
     """The address of a gateway that is saving, with seven processes."""
     with serving(tmp_path_factory.mktemp("busy")) as (address, _, _):
-        send(address, 400)
+        for requests in (130, 110, 90, 70):
+            send(address, requests)
+            time.sleep(0.15)  # The history gains a point only when the figures are stored.
         for name in ("find_order", "refund", "search", "escalate"):
             send(address, 12, tools=[{"type": "function", "function": {"name": name}}])
         send(address, 9, model="unlisted")
@@ -202,10 +204,12 @@ def test_refreshing_keeps_the_selection_the_open_rows_the_focus_and_the_scroll(b
 def test_events_replicas_gaps_and_markup(busy, visit):
     page, status = visit(busy), status_of(busy)
     first = status["processes"][0]
-    history, event = first["history"], {"time": time.time(), "reason": f"A new model: {MARKUP}"}
-    for place, point in enumerate(history):
-        point["time"] = 1_800_000_000 + 3600 * place + 86400 * (place >= len(history) - 8)
-    history.insert(-8, history[-9] | {"time": history[-8]["time"] - 60, "gap": True})
+    event = {"time": time.time(), "reason": f"A new model: {MARKUP}"}
+    first["history"] = [
+        {"time": 1_800_000_000 + 3600 * hours, "requests": requests, "agreement": 0.97}
+        | {"cost": requests / 3, "full_cost": requests, "gap": hours == 30}
+        for hours, requests in ((0, 100), (9, 200), (30, 200), (39, 300), (48, 400))
+    ]
     first["name"] = first["note"] = first["answers"][0]["answer"] = MARKUP
     first["latest_events"] = status["events"] = [event]
     status["replicas"].append(status["replicas"][0] | {"name": "second", "shadow": True})
