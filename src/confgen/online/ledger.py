@@ -147,6 +147,10 @@ class Ledger:
         )
         return self._number
 
+    def add_event(self, key: str, reason: str, kind: str = "other") -> None:
+        LOGGER.warning("%s", reason)
+        self.new.counts[key].add_event(reason, kind)
+
     def keep(self, key: str, number: int, run: FullRun | None, text: Any = None) -> None:
         """Store a full run. None marks one that has begun. A long outage loses the oldest."""
         (runs := self.new.runs)[key, number] = run, text

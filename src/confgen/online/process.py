@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,11 +25,11 @@ from confgen.models.health import Health
 from confgen.models.served import ServedModels
 from confgen.online.agreement import ByAnswer
 from confgen.online.allowance import Allowance
-from confgen.online.cap import Cap, today
-from confgen.online.costs import DirectCost, one_call, real_cost
+from confgen.online.cap import Cap
+from confgen.online.costs import real_cost
 from confgen.online.credit import Credit
 from confgen.online.examples import Examples
-from confgen.online.figures import Counts, Figures, Totals
+from confgen.online.figures import Counts, Figures
 from confgen.online.forecast import GAMMAS, forecast
 from confgen.online.full_runs import FullRuns
 from confgen.online.learner import FIRST_EXAMPLES, Learner, Route
@@ -38,15 +37,14 @@ from confgen.online.ledger import Ledger
 from confgen.online.matching import MatchingFields, Repeats
 from confgen.online.plans import Plans
 from confgen.online.sample import PlainSample
-from confgen.run.execute import LOGGER, Answered, Outcome, Plan
+from confgen.online.spending import Spending
+from confgen.run.execute import Answered, Plan
 from confgen.task.base import Fields
 from confgen.task.task import Task
 
 OTHER = "other"
 """The key of the process that all requests beyond the limit share."""
 _MOST_MODELS = 100
-_STRETCH, _RISE = 1000, 1.7
-"""It is an event if so many requests cost this many times as much as those before them."""
 _WITHDRAWN = FullRun(is_sampled=False)
 """Takes a run out of the plain sample, also in other replicas."""
 _SENT_ONCE = ", or the first alone at temperature 0, and while answers do not repeat"
@@ -83,7 +81,7 @@ class Process:
         """The one for export."""
         self.system_prompt: str | None = stored.get("system prompt")
         """The kind that recurred first. Requests with another kind get a process of their own."""
-        self.in_flight, self.direct_cost = 0, DirectCost()
+        self.in_flight, self.spending = 0, Spending(key, shared.ledger, shared.allowance)
         self.by_answer = ByAnswer(shared.keep_text)
         examples = Examples(task.stage.steps, self.full_runs.stages)
         self.learner = Learner(self._credit(), examples, shared.share, random.Random())
@@ -99,7 +97,6 @@ class Process:
         self._settings: Mapping[str, Any] | None = stored.get("settings", {} if stored else None)
         """Those that all the sampled requests have had. Of a text, only its digest."""
         self._notes = dict.fromkeys(("scorer", "fields", "export"), "")
-        self._stretch, self._share_before = Totals(), 0.0
         self._served_by: dict[str, str] = dict(stored.get("served_by", {}))
         self._models = set(self._served_by.items())
         watched = ServedModels(self._served_by, self._note_models, self._model_changed)
@@ -167,7 +164,7 @@ class Process:
 
     def studied(self, task: Task, full: Answered, weight: float) -> FullRun:
         """Note what a full run shows of costs, scores and fields, and keep only its numbers."""
-        self.direct_cost.add(task, full, weight)
+        self.spending.direct_cost.add(task, full, weight)
         first = task.stages[0]
         if (key := first.key(0)) not in full.calls.results:
             return FullRun.of(full.items)
@@ -205,31 +202,6 @@ class Process:
         if answer is not None:
             self.by_answer.add(answer, hash(str(fields["input"])), chance, missed)
 
-    def count(
-        self, task: Task, outcome: Outcome, direct: float | None, is_probe: bool, is_single: bool
-    ) -> None:
-        """Count a request that has ended. Its full run, or its single call, costs `direct`."""
-        calls, alone = outcome.calls, direct or 0
-        for totals in (self.counts.totals, self._stretch):
-            totals.count(task, outcome, direct)
-            totals.full_calls -= (is_single and direct is not None) * (len(task.stage.steps) - 1)
-        if self._is_cascade:
-            self.shared.allowance.count(calls.meter.cost, alone, is_probe)
-        self._add_extra(
-            task, calls.meter.cost - (alone if is_single else one_call(task, outcome, alone))
-        )
-        calls.late = partial(self._count_late, task)
-        if self._stretch.requests == _STRETCH:
-            self._note_spending()
-        self._show_state()
-
-    def correct(self, task: Task, full: Answered, chance: float) -> None:
-        """Let a check show how wrong the estimated full cost was for the requests it stands for."""
-        if self._is_cascade and not full.fell_back:
-            error = real_cost(task, full) - self.direct_cost.estimate(task, full)
-            self.counts.totals.pay(task, 0, error := error * (1 / chance - 1))
-            self._add_extra(task, -error / len(task.stage.steps))
-
     async def review(self) -> None:
         """Calibrate the policy and find new plans, if that is due, off the loop."""
         if self._is_reviewing:
@@ -253,16 +225,6 @@ class Process:
         if not self.shared.shadow:
             left = {"balance": credit.balance - credit.held, "requests": credit.requests}
             self._ledger.credits[self.key] = left
-
-    def _count_late(self, task: Task, cost: float) -> None:
-        self.counts.totals.calls += 1
-        self.counts.totals.pay(task, cost, 0)
-        self.shared.allowance.count(cost, 0)
-        self._add_extra(task, cost)
-
-    def _add_extra(self, task: Task, amount: float) -> None:
-        if task.is_priced:
-            self._ledger.new.extra[today(task.currency)] += amount
 
     def _keep(self, number: int, run: FullRun | None, text: Any = None) -> None:
         self._place(number, run)
@@ -307,7 +269,7 @@ class Process:
         savings = await loop.call(forecast, self._rule, weighted, credits, shared.share)
         rows = zip(gammas, savings, strict=True)
         self.figures.forecast = [{"gamma": gamma, "saving": saving} for gamma, saving in rows]
-        self._show_state()
+        self.show_state()
 
     async def _calibrate(self, runs: list[FullRun]) -> None:
         sample, full_runs, guarantee = self._sample, self.full_runs, self.shared.guarantee
@@ -351,16 +313,6 @@ class Process:
             self._ledger.forget(self.key, numbers[0], next(iter(self._sample.runs), numbers[0]))
         self._save()
 
-    def _note_spending(self) -> None:
-        stretch, self._stretch = self._stretch.point(), Totals()
-        own, full = ("cost", "full_cost") if stretch["cost"] else ("calls", "full_calls")
-        before, self._share_before = self._share_before, stretch[own] / (stretch[full] or math.inf)
-        if self._share_before > _RISE * before > 0:
-            self._event(
-                f"Requests now cost {self._share_before:.0%} of their full run, up from "
-                f"{before:.0%}. The traffic may have got harder, or a stage may be failing."
-            )
-
     def _note_models(self, served_by: dict[str, str]) -> None:
         self._models.update(served_by.items())
         self._ledger.new.parts[self.key]["served_by"] = dict(served_by)
@@ -371,7 +323,8 @@ class Process:
             return
         self._start_over()
         self._ledger.forget(self.key, self._started_over, self._started_over)
-        self._event(f"{change} The promise holds, and the plan is learnt again.", "model")
+        reason = f"{change} The promise holds, and the plan is learnt again."
+        self._ledger.add_event(self.key, reason, "model")
         self._note_models(self._served_by)
         self._save()
 
@@ -379,11 +332,7 @@ class Process:
         self.learner.fade()
         self._sample, self.policy = PlainSample(self.shared.guarantee), None
         self._started_over, self._forecast_at = self._ledger.next_number(), 0
-        self._stretch, self._share_before = Totals(), 0  # A change in cost is no second event.
-
-    def _event(self, reason: str, kind: str = "other") -> None:
-        LOGGER.warning("%s", reason)
-        self.counts.add_event(reason, kind)
+        self.spending.start_over()
 
     def _credit(self) -> Credit:
         """Go on with a credit that an orderly end has left, or open one. Shadow mode uses none."""
@@ -393,7 +342,7 @@ class Process:
         self.counts.agreement.credits += not left
         return replace(self.shared.opening(), **left)
 
-    def _show_state(self) -> None:
+    def show_state(self) -> None:
         figures, why = self.figures, ""
         if self._is_vote and self._repeats.are_absent:
             why = "No answer came twice, so there is nothing to vote on. Requests are sent once."
@@ -408,7 +357,7 @@ class Process:
         self._ledger.new.parts[self.key] |= own
 
     def _save(self) -> None:
-        self._show_state()
+        self.show_state()
         own = {"settings": self._settings}
         self._ledger.new.parts[self.key] |= own | {
             "policy": self.policy and self.policy.described()

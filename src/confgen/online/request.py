@@ -13,7 +13,6 @@ from confgen.core.production import Growing, Only
 from confgen.formats.live_store import FullRun
 from confgen.models.calls import Calls
 from confgen.models.failures import BrokenReply, Down
-from confgen.online.costs import one_call
 from confgen.online.process import Process
 from confgen.run.answer import Answer
 from confgen.run.execute import IN_FULL, Answered, Cancelled, Failed, Outcome, Plan, execute
@@ -215,7 +214,7 @@ class LiveRequest:
         self.process.counts.count_check(chance, missed)
         if isinstance(full, Answered):
             self.process.count_answer(_picked(full.answer), self.fields, chance, bool(missed))
-            self.process.correct(self.task, full, chance)
+            self.process.spending.correct(self.task, full, chance)
 
     def _ended(self, outcome: Outcome, full: Outcome | None, weight: float = 1) -> Outcome:
         """Count it, and learn from its full run if it had one."""
@@ -237,11 +236,9 @@ class LiveRequest:
 
     def _counted(self, outcome: Outcome) -> Outcome:
         self._ending.close()
-        process, task = self.process, self.task
-        direct = process.direct_cost.of(task, outcome, self.fields)
-        if self._is_single and direct:
-            direct = one_call(task, outcome, direct)
-        process.count(task, outcome, direct, bool(self._number), self._is_single)
+        kind = {"is_probe": bool(self._number), "is_single": self._is_single}
+        self.process.spending.count(self.task, outcome, self.fields, **kind)
+        self.process.show_state()
         return outcome
 
     @property

@@ -1,0 +1,76 @@
+"""A process's money: what its requests have cost, beside what they would have without confgen."""
+
+import math
+from functools import partial
+
+from confgen.online.allowance import Allowance
+from confgen.online.cap import today
+from confgen.online.costs import DirectCost, one_call, real_cost
+from confgen.online.figures import Totals
+from confgen.online.ledger import Ledger
+from confgen.run.execute import Answered, Outcome
+from confgen.task.base import Fields
+from confgen.task.task import Task
+
+_STRETCH, _RISE = 1000, 1.7
+"""It is an event if so many requests cost this many times as much as those before them."""
+
+
+class Spending:
+    def __init__(self, key: str, ledger: Ledger, allowance: Allowance) -> None:
+        self._key, self._ledger, self._allowance = key, ledger, allowance
+        self.direct_cost = DirectCost()
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Forget the earlier stretch, so that a change with a known cause is no second event."""
+        self._stretch, self._share = Totals(), 0.0
+
+    def count(
+        self, task: Task, outcome: Outcome, fields: Fields, *, is_probe: bool, is_single: bool
+    ) -> None:
+        """Count a request that has ended. One that `is_single` is compared with one call."""
+        calls, full = outcome.calls, self.direct_cost.of(task, outcome, fields)
+        single = one_call(task, outcome, full) if full else 0
+        direct = single if is_single and full else full
+        for totals in (self._totals, self._stretch):
+            totals.count(task, outcome, direct)
+            totals.full_calls -= (is_single and full is not None) * (len(task.stage.steps) - 1)
+        if len(task.stages) > 1:
+            self._allowance.count(calls.meter.cost, direct or 0, is_probe)
+        self._add_extra(task, calls.meter.cost - single)
+        calls.late = partial(self._count_late, task)
+        if self._stretch.requests == _STRETCH:
+            self._compare_stretches()
+
+    def correct(self, task: Task, full: Answered, chance: float) -> None:
+        """Let a check show how wrong the estimated full cost was for the requests it stands for."""
+        if len(task.stages) > 1 and not full.fell_back:
+            error = real_cost(task, full) - self.direct_cost.estimate(task, full)
+            self._totals.pay(task, 0, error := error * (1 / chance - 1))
+            self._add_extra(task, -error / len(task.stage.steps))
+
+    @property
+    def _totals(self) -> Totals:
+        return self._ledger.new.counts[self._key].totals
+
+    def _count_late(self, task: Task, cost: float) -> None:
+        self._totals.calls += 1
+        self._totals.pay(task, cost, 0)
+        self._allowance.count(cost, 0)
+        self._add_extra(task, cost)
+
+    def _add_extra(self, task: Task, amount: float) -> None:
+        if task.is_priced:
+            self._ledger.new.extra[today(task.currency)] += amount
+
+    def _compare_stretches(self) -> None:
+        stretch, self._stretch = self._stretch.point(), Totals()
+        own, full = ("cost", "full_cost") if stretch["cost"] else ("calls", "full_calls")
+        before, self._share = self._share, stretch[own] / (stretch[full] or math.inf)
+        if self._share > _RISE * before > 0:
+            self._ledger.add_event(
+                self._key,
+                f"Requests now cost {self._share:.0%} of their full run, up from {before:.0%}. The "
+                "traffic may have got harder, or a stage may be failing.",
+            )
