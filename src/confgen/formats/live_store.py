@@ -94,8 +94,9 @@ def shown_store(where: PathLike) -> str:
     """Name a store without a user, a password or any options."""
     if not is_url(where):
         return str(where)
-    place = str(where).partition("://")[2].rpartition("@")[2].partition("?")[0]
-    return f"postgresql://{'' if '=' in place or '&' in place else place}"
+    place, _, options = str(where).partition("://")[2].partition("?")
+    # Either the password has a "?", or an option has an "@".
+    return f"postgresql://{'' if '@' in options else place.rpartition('@')[2]}"
 
 
 class LiveTables(ABC):

@@ -125,7 +125,7 @@ function detail(process, gamma) {
       part("Stages", ["Stage", "Requests that reached it"],
         Object.entries(process.reached).map(([name, reached]) => [name, `${count(reached)} (${percent(reached / (requests || 1))})`])),
       part("Answers of the full run, estimated", ["Answer", "Requests", "Agreement"], process.answers.map((own) => [
-        element("bdi", {}, own.answer ?? "(a rare answer)"),
+        element("bdi", {}, own.answer ?? "(not shown)"),
         count(own.requests),
         [element("span", { class: own.interval[1] < gamma ? "bad" : "" }, percent(own.agreement)), small(between(own.interval))],
       ]))),

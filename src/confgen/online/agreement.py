@@ -6,8 +6,8 @@ from typing import Any
 from scipy.special import gammaincinv
 
 _MOST_ANSWERS, _SHOWN, _LONGEST_NAME = 200, 12, 160
-_INPUTS_TO_LIST, _INPUTS_TO_NAME = 2, 5
-"""An answer that so many different inputs share is no one user's own text."""
+_INPUTS_TO_LIST, _INPUTS_TO_NAME, _LONGEST_LABEL = 2, 5, 48
+"""A short answer that so many different inputs share is a label, and no user's own text."""
 
 
 @dataclass
@@ -47,12 +47,16 @@ class _OfAnswer(Agreement):
     name: str = ""
     inputs: set[int] = field(default_factory=set)
 
+    @property
+    def is_label(self) -> bool:
+        return len(self.inputs) >= _INPUTS_TO_NAME and len(self.name) <= _LONGEST_LABEL
+
 
 class ByAnswer:
     """The agreement among the requests whose full run has each answer. It is never stored."""
 
     def __init__(self, names_all: bool) -> None:
-        self._to_name = 1 if names_all else _INPUTS_TO_NAME
+        self._names_all = names_all
         self._answers: dict[int, _OfAnswer] = {}
 
     def add(self, answer: str, input_hash: int, chance: float, missed: bool) -> None:
@@ -70,7 +74,7 @@ class ByAnswer:
         listed = [own for _, own in self._most_frequent() if len(own.inputs) >= _INPUTS_TO_LIST]
         return [
             {
-                "answer": own.name if len(own.inputs) >= self._to_name else None,
+                "answer": own.name if self._names_all or own.is_label else None,
                 "requests": round(own.requests),
                 "agreement": own.estimate,
                 "interval": own.interval(least_chance),

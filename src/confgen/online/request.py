@@ -85,7 +85,7 @@ class LiveRequest:
 
         async def study() -> Outcome:
             full = await self._execute(self.process.plan_whole(self.plans, self._number))
-            return self._ended(outcome, full, weight)
+            return self._ended(full if isinstance(full, Answered) else outcome, full, weight)
 
         await self._deliver(outcome)
         self._apart(study())

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from confgen.formats.live_store import WHOLE, Parts
-from confgen.money import amount
 from confgen.online.cap import Cap, today
 from confgen.online.figures import Totals, added, distinct
 from confgen.online.forecast import HORIZON
@@ -64,6 +63,14 @@ def _moment(seconds: float) -> str:
     return time.strftime("%d %b, %H:%M UTC", time.gmtime(seconds)).lstrip("0")
 
 
+def _amount(value: float, currency: str) -> str:
+    """Write money as the page's table does."""
+    number = (
+        f"{value:,.2f}" if value >= 0.1 else f"{float(f'{value:.2g}'):.9f}".rstrip("0").rstrip(".")
+    )
+    return f"${number}" if currency == "USD" else f"{number} {currency}"
+
+
 def _cap(cap: Cap, whole: Parts, replicas: Mapping[str, Parts]) -> Parts:
     day = today(cap.currency)
     is_reached = any(state.get("capped") == day for state in replicas.values())
@@ -89,7 +96,8 @@ def _forecast(processes: Sequence[Parts]) -> Parts:
 def _fault(status: Parts) -> tuple[str, str, str] | None:
     """Name the gravest fault: the state, what is wrong, and what to do."""
     for one in sorted(status["failing"], key=lambda one: not one["is_last"]):
-        what = f"{one['stage']} has been failing since {_moment(one['since'])}. {one['why']}"
+        why = one["why"].replace(f"{one['stage']} ", "It ", one["why"].startswith(one["stage"]))
+        what = f"{one['stage']} has been failing since {_moment(one['since'])}. {why}"
         to_do = _ADVICE.get(one["status"], "Check that the provider of {} is up, and its address.")
         if one["is_last"]:
             return "failing", f"Requests are failing: {what}", to_do.format(one["stage"])
@@ -102,7 +110,7 @@ def _fault(status: Parts) -> tuple[str, str, str] | None:
             "Repair the store before a restart.",
         )
     if (cap := status["cap"]) and cap["reached"]:
-        what = f"today's cap of {amount(cap['amount'], cap['currency'])} is reached"
+        what = f"today's cap of {_amount(cap['amount'], cap['currency'])} is reached"
         to_do = "Raise --max-extra-cost, or wait for midnight UTC."
         return "capped", f"Requests are only relayed, since {what}.", to_do
     return None
@@ -122,8 +130,9 @@ def _without_fault(status: Parts) -> tuple[str, str, str]:
         to_do = to_do if is_ready else f"Wait: a firm forecast takes {_ENOUGH_EXAMPLES} examples."
         return "shadow", "It is working, in shadow mode.", advice or to_do
     states = {one["state"] for one in processes}
-    in_all = [own["saved"] for own in totals["money"].values()]
-    if "saving" in states and (not in_all or max(in_all) > 0):
+    currencies = {one["currency"] for one in processes}
+    in_all = [own["saved"] for currency, own in totals["money"].items() if currency in currencies]
+    if "saving" in states and all(saved > 0 for saved in in_all):
         return "saving", "It is working.", advice or "There is nothing to do."
     if states == {"learning"} or totals["requests"] < _SETTLED:
         return "learning", "It is working, and still learning.", advice or "There is nothing to do."
@@ -136,8 +145,9 @@ def _saved(status: Parts) -> str:
     for currency, own in totals["money"].items():
         share = f" ({abs(own['saved']) / own['full_cost']:.1%})" if own["full_cost"] else ""
         how = "saved about {}" if own["saved"] > 0 else "cost about {} more"
-        said.append(how.format(amount(abs(own["saved"]), currency) + share))
-    if not totals["requests"]:
+        if abs(own["saved"]) > 1e-9:
+            said.append(how.format(_amount(abs(own["saved"]), currency) + share))
+    if not said and (totals["money"] or not totals["requests"]):
         return "It has saved nothing so far."
     sentence = f"In all, it has {', and '.join(said)}."
     if not said:
