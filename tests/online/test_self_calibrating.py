@@ -214,6 +214,14 @@ def test_a_hung_check_freezes_nothing_and_is_a_miss_at_the_end(db, monkeypatch):
     assert asyncio.run(main())["agreement"] < 1
 
 
+@pytest.mark.parametrize(("answer", "shown"), [("billing", "billing"), ("my address " * 5, None)])
+def test_only_a_short_answer_is_named(db, answer, shown):
+    with confgen.SelfCalibrating(confgen.Task(lambda _: answer, budget=3), 0.9, db) as model:
+        for turn in range(9):
+            model(f"Turn {turn}")
+    assert [own["answer"] for own in status(model)["answers"]] == [shown]
+
+
 def test_a_rare_answer_that_is_always_missed_is_shown_and_never_stored(db):
     with warmed(cascade(by_question), db, 2000) as model:
         next_coins(lambda: 0)

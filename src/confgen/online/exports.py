@@ -6,7 +6,7 @@ from typing import Any
 
 from confgen.errors import Error, check_choice
 from confgen.files import PathLike, check_output, write_text
-from confgen.formats.live_store import WHOLE, FullRun, LiveTables, is_url, shown_store
+from confgen.formats.live_store import WHOLE, FullRun, LiveTables, shown_store
 from confgen.formats.store_file import LIVE, SUFFIXES, StoreFile
 from confgen.online.stores import opened
 from confgen.tables.frames import from_columns
@@ -14,8 +14,8 @@ from confgen.tables.writing import write
 
 
 def is_live(path: PathLike) -> bool:
-    if is_url(path) or Path(path).suffix.lower() not in SUFFIXES:
-        return is_url(path)
+    if "://" in str(path) or Path(path).suffix.lower() not in SUFFIXES:
+        return "://" in str(path)
     with StoreFile(path, reading=True) as store:
         return bool(store.get(LIVE))
 
