@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -17,6 +18,8 @@ from confgen.online.plans import cheapest_plans
 
 GAMMAS, HORIZON = (0.9, 0.95, 0.98, 0.99), 20_000
 """A forecast is for this many requests, since checks get rarer as the credit grows."""
+_EXAMPLES_A_RUN, _MOST_RUNS = 300, 6
+"""Runs differ by their coins. With more examples, it is worth averaging more of them."""
 
 
 def forecast(
@@ -45,10 +48,10 @@ def forecast(
     # Each example comes as often as its weight says, so that only the coins are left to chance.
     places = (np.arange(HORIZON) + 0.5) / HORIZON * weights.sum()
     order = rng.permutation(np.searchsorted(weights.cumsum(), places)).tolist()
-    savings, whole, direct = [], at(math.inf), alone.tolist()
-    for credit in credits:
-        learner, total = Learner(credit, Examples(range(1), []), share, random.Random(0)), 0.0
-        learner.plans = cheapest_plans(rule, *weighted, draws, credit.alpha, share)
+    whole, direct = at(math.inf), alone.tolist()
+
+    def cost_of_a_run(learner: Learner) -> float:
+        credit, total = learner.credit, 0.0
         for row in order:
             if (route := learner.route()).threshold is None:
                 credit.earn()
@@ -62,5 +65,14 @@ def forecast(
                 credit.settle(chance, bool(missed))
                 cost = whole[row][0]
             total += cost
-        savings.append(float(1 - total / alone[order].sum()))
+        return total
+
+    savings, runs = [], min(1 + len(weights) // _EXAMPLES_A_RUN, _MOST_RUNS)
+    for opening in credits:
+        plans, costs = cheapest_plans(rule, *weighted, draws, opening.alpha, share), []
+        for seed in range(runs):
+            learner = Learner(replace(opening), Examples(range(1), []), share, random.Random(seed))
+            learner.plans = plans
+            costs.append(cost_of_a_run(learner))
+        savings.append(float(1 - np.mean(costs) / alone[order].sum()))
     return savings
