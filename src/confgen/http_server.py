@@ -190,6 +190,7 @@ def listen(
         guarded,
         log_level="warning",
         ws="none",
+        lifespan="off",
         timeout_keep_alive=75,
         # A relayed response has its provider's.
         server_header=False,
@@ -212,6 +213,8 @@ async def _serve(server: uvicorn.Server, listener: socket.socket, state: State) 
     try:
         while not (state.is_stopping or serving.done()):
             await asyncio.wait([serving], timeout=0.1)
+        # Clients then leave their kept connections, and none is closed just as it is used.
+        server.config.encoded_headers.append((b"connection", b"close"))
         await asyncio.wait([serving], timeout=_NOTICE * state.is_watched)
         server.should_exit = True
         await asyncio.wait([serving], timeout=_LONGEST_STREAM)
@@ -219,6 +222,9 @@ async def _serve(server: uvicorn.Server, listener: socket.socket, state: State) 
         server.should_exit = True
         with anyio.CancelScope(shield=True):
             await asyncio.wait([serving], timeout=2 * loop.GRACE - 1)
+            for connection in [*server.server_state.connections]:
+                connection.transport.abort()  # Its request ends as if the client had left.
+            await asyncio.wait([serving], timeout=1)
             for request in server.server_state.tasks:
                 request.cancel()
             server.force_exit = True
