@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import psycopg
@@ -15,7 +15,8 @@ from confgen.formats.store_file import LIVE, VERSION, Unwritable, as_json
 
 _PATIENCE = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
 # Replicas take turns, and one that hangs loses its turn. A pooler keeps nothing beyond these.
-_BEGIN = """SET LOCAL search_path = confgen; SET LOCAL statement_timeout = '20s';
+_BEGIN = """SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+SET LOCAL search_path = confgen; SET LOCAL statement_timeout = '20s';
 SET LOCAL idle_in_transaction_session_timeout = '10s';
 SELECT pg_advisory_xact_lock(hashtext('confgen'))"""
 _META = "CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)"
@@ -25,12 +26,9 @@ class PostgresStore(LiveTables):
     is_shared = True
 
     def __init__(self, url: str, *, create: bool) -> None:
-        self.name, self._url = shown_store(url), url
+        self.name = shown_store(url)
+        self._options: dict[str, Any] = _PATIENCE | _options_in(url)
         self._db: psycopg.Connection[Any] | None = None
-        try:
-            self._options: dict[str, Any] = _PATIENCE | conninfo_to_dict(url)
-        except psycopg.Error:  # Its message would repeat the password.
-            raise Error("The store's address is not a valid postgresql:// URL.") from None
         try:
             with self.together():
                 self._check(create)
@@ -97,3 +95,15 @@ class PostgresStore(LiveTables):
             self.rows("INSERT INTO meta VALUES ('version', ?)", str(VERSION))
         if self._get("version") != VERSION:
             raise Error(f"{self.name} has a newer store format than {VERSION}. Upgrade confgen.")
+
+
+def _options_in(url: str) -> dict[str, Any]:
+    """Read a URL. The driver's own messages would repeat its password, or a misread part of it."""
+    with suppress(psycopg.Error, UnicodeError):
+        options = conninfo_to_dict(url)
+        if not any("@" in str(options.get(name)) for name in ("host", "port", "dbname")):
+            return options
+    raise Error(
+        "The store's address is not a valid URL of the form postgresql://USER@HOST:PORT/DATABASE. "
+        "Put the password in PGPASSWORD, or write its signs in the URL as %40, %2F and so on."
+    )

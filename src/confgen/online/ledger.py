@@ -99,6 +99,7 @@ class Ledger:
         self._new.parts[WHOLE]["credits"] = left
         changes, self._new = self._new, Changes(2)
         self.stored, self._version, _ = self._exchange(changes, self._state(), store)
+        self.replicas = 1 + len(self.others())
 
     @property
     def new(self) -> Changes:
@@ -225,7 +226,8 @@ class Ledger:
         if store.is_shared:
             stored = _with(stored, store.processes(self._version), stored.keys() - store.keys())
             for key, number, run in store.runs_since(self._version):
-                runs[key][number] = run
+                if (key, number) not in changes.runs:  # Or it is our own, stored already.
+                    runs[key][number] = run
         whole = stored.setdefault(WHOLE, {})
         version, replicas = whole.get("version", 0) + 1, whole.get("replicas", {})
         # A commit may have gone through, although its answer was lost.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from confgen.errors import needing
+from confgen.errors import Error, needing
 from confgen.files import PathLike, check_output
 from confgen.formats.live_store import LiveStore, LiveTables, is_url
 from confgen.formats.store_file import locked
@@ -20,6 +20,8 @@ def opened(where: PathLike, *, reading: bool = False) -> Iterator[LiveTables]:
                     yield shared
             else:
                 yield shared
+    elif "://" in str(where):  # It may hold a password, so it is not repeated.
+        raise Error("A store is a file or a postgresql:// URL, and this URL begins otherwise.")
     elif reading:
         with LiveStore(where, reading=True) as store:
             yield store
