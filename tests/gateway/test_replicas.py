@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -304,6 +305,19 @@ def test_a_commit_whose_answer_is_lost_is_not_counted_twice(join, monkeypatch):
         (process,) = replica.status()["processes"]
         assert process["requests"] == 30
         assert replica._processes[process["id"]].learner.examples.count == 30
+
+
+def test_a_connection_that_hangs_is_replaced(join, monkeypatch):
+    monkeypatch.setattr("confgen.formats.postgres._LONGEST_TURN", 2)
+    db = (model := join()).ledger.store.opened.result()._db
+    os.kill(frozen := db.info.backend_pid, signal.SIGSTOP)
+    try:
+        send(model, range(5))
+        wait_until(lambda: db.closed, 10)
+    finally:
+        os.kill(frozen, signal.SIGCONT)
+    wait_until_stored(model)
+    assert (requests(join()), model.status()["store_fault"]) == (5, None)
 
 
 def test_export_reads_the_database_while_a_replica_runs(join, url, cluster, cli, tmp_path):

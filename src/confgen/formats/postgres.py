@@ -1,6 +1,8 @@
 """A gateway's store in PostgreSQL, which its replicas share. All of it is in one schema."""
 
 import json
+import socket
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
@@ -14,6 +16,7 @@ from confgen.formats.live_store import LiveTables, shown_store
 from confgen.formats.store_file import LIVE, VERSION, Unwritable, as_json
 
 _PATIENCE = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+_LONGEST_TURN = 25
 # Replicas take turns, and one that hangs loses its turn. A pooler keeps nothing beyond these.
 _BEGIN = """SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 SET LOCAL search_path = confgen; SET LOCAL statement_timeout = '20s';
@@ -52,7 +55,7 @@ class PostgresStore(LiveTables):
         try:
             if self._db is None or self._db.closed:
                 self._db = psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
-            with self._db.transaction():
+            with _cut_off_if_slow(self._db), self._db.transaction():
                 self._db.execute(_BEGIN)
                 yield
         except psycopg.Error as error:
@@ -95,6 +98,22 @@ class PostgresStore(LiveTables):
             self.rows("INSERT INTO meta VALUES ('version', ?)", str(VERSION))
         if self._get("version") != VERSION:
             raise Error(f"{self.name} has a newer store format than {VERSION}. Upgrade confgen.")
+
+
+@contextmanager
+def _cut_off_if_slow(db: psycopg.Connection[Any]) -> Iterator[None]:
+    """Break the connection to a server or pooler that hangs, which no timeout of TCP would."""
+
+    def cut_off() -> None:
+        with suppress(OSError):
+            own.shutdown(socket.SHUT_RDWR)
+
+    with socket.socket(fileno=socket.dup(db.fileno())) as own:
+        (timer := threading.Timer(_LONGEST_TURN, cut_off)).start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
 
 def _options_in(url: str) -> dict[str, Any]:

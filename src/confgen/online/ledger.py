@@ -179,6 +179,8 @@ class Ledger:
                     self._task.cancel()
                 if not self._is_sending or await self._send(self._state()):
                     await self._send(None)
+                if self._fault:
+                    LOGGER.warning("The latest figures and the credit could not be stored.")
         if self.store:
             await self.store.close()
 
@@ -203,7 +205,7 @@ class Ledger:
                 new = changes.applied(self.stored, self.terms)
                 self.stored = _with(self.stored, new, changes.removed)
         except Exception as error:
-            if not self._fault or state is None:
+            if not self._fault:
                 LOGGER.warning("%s", error)
             self._fault = str(error)
             return False
