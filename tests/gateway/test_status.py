@@ -1,6 +1,7 @@
 """What a gateway's status says when something is wrong, and its flags for production."""
 
 import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
 import pytest
@@ -100,3 +101,47 @@ def test_the_cap_and_what_was_relayed_survive_a_kill(provider, start):
         {"several choices": 1},
     )
     assert "killed" in now["events"][0]["reason"]
+
+
+def test_one_clients_wrong_key_is_no_outage(provider, start):
+    _, client = start(CASCADE, "--client-keys")
+    provider.script = lambda _: failure(401)
+    assert {ask(client).status_code for _ in range(5)} == {401}
+    assert status(client)["failing"] == []
+
+
+def test_a_request_that_all_stages_reject_is_no_fault_of_the_cheap_one(provider, start):
+    _, client = start(CASCADE)
+    for _ in range(150):
+        ask(client)
+    provider.script = lambda _: failure(400)
+    provider.requests.clear()
+    assert {ask(client).status_code for _ in range(8)} == {400}
+    assert [request.model for request in provider.requests].count("small") >= 3
+    assert status(client)["failing"] == []
+
+
+def test_a_connection_that_its_server_has_dropped_fails_no_request(start, monkeypatch):
+    class Dropping(BaseHTTPRequestHandler):
+        """It promises to keep each connection, and hangs up on its second request."""
+
+        protocol_version, is_used = "HTTP/1.1", False
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.close_connection, self.is_used = self.is_used, True
+            if not self.close_connection:
+                self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}")
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Dropping) as upstream:
+        threading.Thread(target=upstream.serve_forever).start()
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://127.0.0.1:{upstream.server_port}")
+        try:
+            process, client = start(CASCADE)
+            statuses = [
+                client.post("/v1/messages/count_tokens", json={}).status_code for _ in range(4)
+            ]
+            process.kill()
+        finally:
+            upstream.shutdown()
+    assert statuses == [200] * 4

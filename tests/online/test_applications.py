@@ -111,8 +111,11 @@ def test_the_status_names_the_fields_that_would_match(provider, db, answer):
 
     provider.script, reasons = script, itertools.count()
     with confgen.SelfCalibrating(cascade(provider, answer=answer or None), 0.9, db) as model:
-        for _ in range(40):
+        for _ in range(22):
             model("Q", response_format=form("Ticket"))
+        assert model.status()["processes"][0]["note"] is None  # One input's fields may be its own.
+        for number in range(24):
+            model(f"Q{number}", response_format=form("Ticket"))
     (process,) = model.status()["processes"]
     assert process["note"] == (
         None

@@ -197,3 +197,18 @@ def test_a_pause_is_a_gap_in_the_history(replay, db, monkeypatch):
     before, after = history[place - 1 : place + 1]
     assert before["requests"] == after["requests"] == 20
     assert after["time"] - before["time"] >= 3600
+
+
+def test_what_other_processes_have_wasted_stops_none_from_learning(replay, db):
+    replay.prices = {"small": {"input": 1, "output": 4}, "large": {"input": 3, "output": 12}}
+    replay.rows = [(-1, False), (0, True)]
+    with confgen.SelfCalibrating(replay.task(prompt={"passthrough": True}), 0.8, db) as model:
+        replay.prompt_tokens = 20_000
+        for effort in ["low", "medium", "high"] * 60:
+            model("0", reasoning_effort=effort)
+        replay.prompt_tokens = 20
+        for _ in range(5):
+            model("1")
+        assert "waste" in model.status()["processes"][-1]["why"]
+        stages = [model("1").stage for _ in range(2200)]
+    assert stages[-100:].count("small") > 50

@@ -214,8 +214,17 @@ def test_a_hung_check_freezes_nothing_and_is_a_miss_at_the_end(db, monkeypatch):
     assert asyncio.run(main())["agreement"] < 1
 
 
-@pytest.mark.parametrize(("answer", "shown"), [("billing", "billing"), ("my address " * 5, None)])
-def test_only_a_short_answer_is_named(db, answer, shown):
+@pytest.mark.parametrize(
+    ("answer", "shown"),
+    [
+        ("billing", "billing"),
+        ("my address", None),
+        ("DE8937", None),
+        ("a@b", None),
+        ("ab" * 30, None),
+    ],
+)
+def test_only_an_answer_that_is_like_a_label_is_named(db, answer, shown):
     with confgen.SelfCalibrating(confgen.Task(lambda _: answer, budget=3), 0.9, db) as model:
         for turn in range(9):
             model(f"Turn {turn}")

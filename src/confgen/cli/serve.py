@@ -97,6 +97,11 @@ def serve(
                 "In shadow mode, each request gets one call's reply." if shadow else model.promise
             )
             said += f" Its calibration is kept in {shown_store(store)}."
+            if len(model.task.stages) > 1 and not model.task.is_priced:
+                said += (
+                    " Not every model has a `price`, so a cheap one is taken to cost a third of "
+                    'the last. Behind an address of your own, price = "openai" finds list prices.'
+                )
         else:
             policy = confgen.load(file)
             said, in_full = policy.promise, policy.rule.requirement.against_full_run

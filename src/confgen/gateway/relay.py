@@ -52,6 +52,7 @@ class Relay:
         is_of_full_run = not fixed or fixed.policy.rule.requirement.against_full_run
         fails_open = relays and self.relays_others and is_of_full_run
         self.upstreams = Upstreams(task.stages, client_keys)
+        model.health.of_clients = (401, 403, 429) if client_keys else ()
         falls_back = fixed is None or fixed.falls_back
         self.terms = Terms(self.upstreams, task.stage, relays, falls_back, fails_open)
         self._accepted: dict[int, float] = {}

@@ -2,8 +2,9 @@
 
 import io
 import os
+import time
 import urllib.request
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -21,7 +22,7 @@ from confgen.task.stage import Stage
 
 TIMEOUT, _TO_CONNECT = 600, 10
 """Seconds for which a provider may be silent, as in its own SDK."""
-_LARGE = 1 << 20
+_LARGE, _AT_ONCE = 1 << 20, 0.5
 _OF_THE_PROTOCOL = (b"anthropic-version",)
 _OPENAI_HEADERS = {"OPENAI_ORG_ID": "openai-organization", "OPENAI_PROJECT_ID": "openai-project"}
 
@@ -85,7 +86,7 @@ class Upstreams:
             for is_anthropic in (False, True)
             if stage.provider.served
         }
-        self._session: aiohttp.ClientSession | None = None
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}
         for stage in (stage for stage in stages if stage.provider.served and not client_keys):
             if not (self.of(stage, False).is_set_up or self.of(stage, True).is_set_up):
                 raise Error(
@@ -135,12 +136,10 @@ class Upstreams:
             path += f"?{scope['query_string'].decode()}" if scope["query_string"] else ""
         pairs = [(name.decode(), value.decode(errors="replace")) for name, value in passed]
         pairs += [pair for pair in headers.items() if pair[0] not in dict(pairs)]
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
-        )
-        name = credentials.shown_name(stage.settings.name)
-        try:
-            async with self._session.request(
+        name, began = credentials.shown_name(stage.settings.name), time.monotonic()
+
+        def sent(is_pooled: bool) -> Awaitable[aiohttp.ClientResponse]:
+            return self._session(is_pooled).request(
                 scope["method"],
                 URL(f"{upstream.url}/{path}", encoded=True),
                 data=io.BytesIO(content) if len(content) > _LARGE else content or None,
@@ -148,7 +147,17 @@ class Upstreams:
                 proxy=upstream.proxy,
                 timeout=upstream.timeout,
                 allow_redirects=False,
-            ) as response:
+            )
+
+        try:
+            try:
+                response = await sent(is_pooled=True)
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+                # So soon, it is a kept connection that its server had closed, and no call was made.
+                if time.monotonic() - began > _AT_ONCE:
+                    raise
+                response = await sent(is_pooled=False)
+            async with response:
                 yield response
         except TimeoutError:
             raise TimedOut(f"{name} did not answer in time.") from None
@@ -156,8 +165,15 @@ class Upstreams:
             raise Down(f"The connection to {name} failed ({type(error).__name__}).") from None
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        for session in self._sessions.values():
+            await session.close()
+
+    def _session(self, is_pooled: bool) -> aiohttp.ClientSession:
+        if is_pooled not in self._sessions:
+            connector = aiohttp.TCPConnector(limit=0, force_close=not is_pooled)
+            jar = aiohttp.DummyCookieJar()
+            self._sessions[is_pooled] = aiohttp.ClientSession(connector=connector, cookie_jar=jar)
+        return self._sessions[is_pooled]
 
 
 def headers_of(response: aiohttp.ClientResponse) -> Headers:

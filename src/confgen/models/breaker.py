@@ -45,13 +45,14 @@ class Breaker:
         task, deadline = self._start(work), self.deadline
         try:
             await asyncio.wait([task], timeout=deadline)
+            if not task.done():
+                self._failures += 1
+                self._why = f"{self.name} took longer than {deadline:.3g} seconds."
             if task.done() or is_streaming():
                 return await task
         except asyncio.CancelledError:
             task.cancel()
             raise
-        self._failures += 1
-        self._why = f"{self.name} took longer than {deadline:.3g} seconds."
         raise Down(self._why)
 
     def _start(self, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict, deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,17 +24,24 @@ class Health:
     def __init__(self, last: str = "") -> None:
         """`last` is the role of the stage for which no other can answer."""
         self._last, self._stages = last, defaultdict[str, _Stage](_Stage)
+        self.of_clients: Collection[int] = ()
+        """The statuses that are about a client's own key, where clients bring theirs."""
 
     def note(self, role: str, name: str, error: BaseException | None) -> None:
         """Note how a call ended. A request that the last stage rejects is its client's fault."""
         is_last, stage = role == self._last, self._stages[role]
-        if isinstance(error, _SAY_NOTHING) or (is_last and type(error) is failures.Rejected):
+        status = getattr(error, "status", None)
+        if isinstance(error, _SAY_NOTHING) or status in self.of_clients:
+            return
+        if is_last and type(error) is failures.Rejected:
+            for cheap in self._stages.values():
+                if cheap.fault and cheap.fault["status"] == status and cheap.failed[-1]:
+                    cheap.failed[-1] = False
             return
         stage.failed.append(error is not None)
         if error:
             fault = {"stage": name, "is_last": is_last, "why": failures.without_text(error)}
-            fault |= {"status": getattr(error, "status", None), "latest": time.time()}
-            stage.fault = {"since": fault["latest"]} | (stage.fault or {}) | fault
+            stage.fault = {"since": time.time()} | (stage.fault or {}) | fault | {"status": status}
         elif stage.fault and not any([*stage.failed][-_IN_A_ROW:]):
             stage.fault = None
 

@@ -1,13 +1,15 @@
 """Estimates of how often requests got their full run's answer: in all, and for each answer."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from scipy.special import gammaincinv
 
 _MOST_ANSWERS, _SHOWN, _LONGEST_NAME = 200, 12, 160
-_INPUTS_TO_LIST, _INPUTS_TO_NAME, _LONGEST_LABEL = 2, 5, 48
-"""A short answer that so many different inputs share is a label, and no user's own text."""
+_INPUTS_TO_LIST, _INPUTS_TO_NAME = 2, 5
+_LABEL, _OF_JSON = re.compile(r"(?:[^\W\d]|-){0,30}|\d\d?"), re.compile(r'[{}\[\]"]|[:,] ?')
+"""An answer of single words that so many different inputs share is no user's own text."""
 
 
 @dataclass
@@ -49,7 +51,8 @@ class _OfAnswer(Agreement):
 
     @property
     def is_label(self) -> bool:
-        return len(self.inputs) >= _INPUTS_TO_NAME and len(self.name) <= _LONGEST_LABEL
+        words = _OF_JSON.split(self.name) if self.name.startswith("{") else [self.name]
+        return len(self.inputs) >= _INPUTS_TO_NAME and all(map(_LABEL.fullmatch, words))
 
 
 class ByAnswer:

@@ -13,8 +13,13 @@ ADVANCE, _MOST_KEPT = 35, 10
 
 @dataclass
 class Allowance:
-    """All the processes of a store share one, so that their learning has one bound."""
+    """A gateway's processes share one with an advance, so that their learning has one bound.
 
+    Each also has its own, with none, so that no other's debt can keep it waiting for good.
+    """
+
+    advance: float = ADVANCE
+    most_kept: float = _MOST_KEPT
     balance: float = 0
     requests: int = 0
     direct: float = 0
@@ -26,15 +31,15 @@ class Allowance:
     @property
     def is_open(self) -> bool:
         if not self.direct:
-            return self.balance >= 0 and self.probes < ADVANCE
+            return self.balance >= 0 and self.probes < self.advance
         mean = self.direct / self.requests
         held = self.probes * (mean if self.probe_cost is None else self.probe_cost)
-        return self.balance - held > -ADVANCE * mean
+        return self.balance - held > -self.advance * mean
 
     def count(self, spent: float, direct: float, is_probe: bool = False) -> None:
         """Count a request. One that got no answer would have cost nothing."""
         self.requests, self.direct = self.requests + bool(direct), self.direct + direct
-        most = _MOST_KEPT * self.direct / (self.requests or 1)
+        most = self.most_kept * self.direct / (self.requests or 1)
         self.balance = min(self.balance + (1 + SHARE_OF_BILL) * direct - spent, most)
         if is_probe and direct:
             before = spent - direct if self.probe_cost is None else self.probe_cost

@@ -1,17 +1,17 @@
 """Replies that never match: a vote that has nothing to vote on, and fields that would match."""
 
 import json
-from collections import Counter, deque
+import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from confgen.answers import structured
-from confgen.credentials import shown_name
 from confgen.formats.live_store import FullRun
 
 _BARREN, _FIRST_WAIT, _LONGEST_WAIT = 10, 20, 1000
 _PAIRS, _FEWEST_PAIRS = 200, 20
-_OFTEN = 0.5
+_OFTEN, _FIELD = 0.5, re.compile(r"[\w.-]{1,60}")
 
 
 class Repeats:
@@ -40,29 +40,34 @@ class Repeats:
 
 
 class MatchingFields:
-    """For recent pairs of JSON replies to one request, which fields were the same in both."""
+    """For pairs of JSON replies to recent inputs, which fields were the same in both.
+
+    A field is named only if most inputs have it, so that its name is no one user's text.
+    """
 
     def __init__(self) -> None:
-        self._pairs = deque[dict[str, bool]](maxlen=_PAIRS)
+        self._pairs = dict[int, dict[str, bool]]()
 
-    def add(self, output: str, other: str) -> None:
+    def add(self, input_hash: int, output: str, other: str) -> None:
         try:
             ours, theirs = (dict(_fields(structured.json_value(one))) for one in (output, other))
         except structured.UNREADABLE:
             ours = theirs = {}
-        self._pairs.append({name: ours.get(name) == value for name, value in theirs.items()})
+        self._pairs[input_hash] = {name: ours.get(name) == one for name, one in theirs.items()}
+        if len(self._pairs) > _PAIRS:
+            del self._pairs[next(iter(self._pairs))]
 
     def advice(self, alpha: float, saving: float) -> str:
         """Name the fields to compare, if others keep replies apart. A match saves this share."""
-        if (count := len(self._pairs)) < _FEWEST_PAIRS:
+        if (count := len(pairs := self._pairs.values())) < _FEWEST_PAIRS:
             return ""
-        seen = Counter(name for pair in self._pairs for name in pair)
-        same = Counter(name for pair in self._pairs for name in pair if pair[name])
-        usual = [name for name in seen if seen[name] > _OFTEN * count and shown_name(name) == name]
+        seen = Counter(name for pair in pairs for name in pair)
+        same = Counter(name for pair in pairs for name in pair if pair[name])
+        usual = [name for name in seen if seen[name] > _OFTEN * count and _FIELD.fullmatch(name)]
         steady = [name for name in usual if same[name] > _OFTEN * count]
         if not steady or len(steady) == len(usual):
             return ""
-        matches = sum(all(map(pair.get, steady)) for pair in self._pairs) / count
+        matches = sum(all(map(pair.get, steady)) for pair in pairs) / count
         least = saving * alpha / max(1 - matches, alpha)
         differing = json.dumps([name for name in usual if name not in steady])[1:-1]
         return (

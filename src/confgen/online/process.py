@@ -47,6 +47,7 @@ OTHER = "other"
 _MOST_MODELS = 100
 _WITHDRAWN = FullRun(is_sampled=False)
 """Takes a run out of the plain sample, also in other replicas."""
+_WAITING = " They come slowly, since cheap stages may waste only 1% of the bill."
 _SENT_ONCE = ", or the first alone at temperature 0, and while answers do not repeat"
 
 
@@ -129,12 +130,12 @@ class Process:
 
     def route(self) -> Route:
         if self._is_cascade:
-            return self.learner.route(self.shared.allowance.is_open)
+            return self.learner.route(self.spending.may_try)
         return self.learner.route(not (self._is_vote and self._repeats.are_absent))
 
     def shadow_weight(self) -> float:
         """Choose whether a request in shadow mode runs in full. If so, say for how many."""
-        learner, is_free = self.learner, self._is_cascade and self.shared.allowance.is_open
+        learner, is_free = self.learner, self._is_cascade and self.spending.may_try
         learner.requests += 1
         if not is_free and learner.rng.random() >= self.shared.share:
             return 0
@@ -162,7 +163,7 @@ class Process:
         self._keep(number := self._ledger.next_number(), None)
         return number
 
-    def studied(self, task: Task, full: Answered, weight: float) -> FullRun:
+    def studied(self, task: Task, full: Answered, fields: Fields, weight: float) -> FullRun:
         """Note what a full run shows of costs, scores and fields, and keep only its numbers."""
         self.spending.direct_cost.add(task, full, weight)
         first = task.stages[0]
@@ -175,7 +176,8 @@ class Process:
             )
         first_cost = first.cost(Reply(**full.calls.results[key])).alone
         if len(full.items) > 1 and task.answer.kind in ("text", "json") and not task.answer.fields:
-            self._fields.add(full.items[0].output or "", full.items[-1].output or "")
+            outputs = full.items[0].output or "", full.items[-1].output or ""
+            self._fields.add(hash(str(fields["input"])), *outputs)
             if self.learner.examples.count % 10 == 0:
                 saving = 1 - first_cost / (real_cost(task, full) or math.inf)
                 self._notes["fields"] = self._fields.advice(self.learner.credit.alpha, saving)
@@ -348,6 +350,7 @@ class Process:
             why = "No answer came twice, so there is nothing to vote on. Requests are sent once."
         elif self.learner.plans is None:
             why = f"The first plan takes {FIRST_EXAMPLES} full runs."
+            why += _WAITING * (self._is_cascade and not self.spending.may_try)
         elif (lead_in := self.learner.credit.lead_in) and not self.shared.shadow:
             why = f"The confidence takes {lead_in:,} more requests."
         figures.examples, figures.why = len(self.learner.examples), why

@@ -68,7 +68,8 @@ class LiveRequest:
 
     def _begin_sample(self) -> None:
         self._number = self.process.begin_sample(self._settings)
-        self._hold(self.process.shared.allowance, "probes", self._is_cascade)
+        for allowance in self.process.spending.allowances:
+            self._hold(allowance, "probes", self._is_cascade)
 
     async def _once(self) -> Outcome:
         """Make the one call that the client would have made without us."""
@@ -222,7 +223,9 @@ class LiveRequest:
         run = None
         if isinstance(full, Answered) and not full.fell_back:
             run = replace(
-                process.studied(task, full, weight), weight=weight, is_sampled=bool(number)
+                process.studied(task, full, self.fields, weight),
+                weight=weight,
+                is_sampled=bool(number),
             )
         elif number and (isinstance(full, Cancelled) or self._first_stage_replied):
             run = FullRun()

@@ -18,9 +18,15 @@ _STRETCH, _RISE = 1000, 1.7
 
 class Spending:
     def __init__(self, key: str, ledger: Ledger, allowance: Allowance) -> None:
-        self._key, self._ledger, self._allowance = key, ledger, allowance
+        self._key, self._ledger = key, ledger
+        self.allowances = allowance, Allowance(advance=0, most_kept=3)
         self.direct_cost = DirectCost()
         self.start_over()
+
+    @property
+    def may_try(self) -> bool:
+        """Whether there is money to risk on a cheap stage."""
+        return any(allowance.is_open for allowance in self.allowances)
 
     def start_over(self) -> None:
         """Forget the earlier stretch, so that a change with a known cause is no second event."""
@@ -36,8 +42,8 @@ class Spending:
         for totals in (self._totals, self._stretch):
             totals.count(task, outcome, direct)
             totals.full_calls -= (is_single and full is not None) * (len(task.stage.steps) - 1)
-        if len(task.stages) > 1:
-            self._allowance.count(calls.meter.cost, direct or 0, is_probe)
+        for allowance in self.allowances if len(task.stages) > 1 else ():
+            allowance.count(calls.meter.cost, direct or 0, is_probe)
         self._add_extra(task, calls.meter.cost - single)
         calls.late = partial(self._count_late, task)
         if self._stretch.requests == _STRETCH:
@@ -57,7 +63,8 @@ class Spending:
     def _count_late(self, task: Task, cost: float) -> None:
         self._totals.calls += 1
         self._totals.pay(task, cost, 0)
-        self._allowance.count(cost, 0)
+        for allowance in self.allowances:
+            allowance.count(cost, 0)
         self._add_extra(task, cost)
 
     def _add_extra(self, task: Task, amount: float) -> None:
@@ -72,5 +79,5 @@ class Spending:
             self._ledger.add_event(
                 self._key,
                 f"Requests now cost {self._share:.0%} of their full run, up from {before:.0%}. The "
-                "traffic may have got harder, or a stage may be failing.",
+                "traffic may have got harder, or checks have found more misses than usual.",
             )

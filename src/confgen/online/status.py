@@ -124,6 +124,8 @@ def _without_fault(status: Parts) -> tuple[str, str, str]:
     if not totals["requests"]:
         return "waiting", "No request has come yet.", "Point a client's base URL at /v1."
     advice = next((f"Read the note on {one['name']}." for one in processes if one["advice"]), "")
+    if not (advice or totals["money"]):
+        advice = "Give each model a `price` in the task, so that it can plan by real costs."
     if status["shadow"]:
         is_ready = status["forecast"]["examples"] >= _ENOUGH_EXAMPLES
         to_do = "To begin saving, start it again without --shadow."
@@ -134,7 +136,8 @@ def _without_fault(status: Parts) -> tuple[str, str, str]:
     in_all = [own["saved"] for currency, own in totals["money"].items() if currency in currencies]
     if "saving" in states and all(saved > 0 for saved in in_all):
         return "saving", "It is working.", advice or "There is nothing to do."
-    if states == {"learning"} or totals["requests"] < _SETTLED:
+    busiest = processes[0]["state"] if processes else "learning"
+    if busiest == "learning" or totals["requests"] < _SETTLED:
         return "learning", "It is working, and still learning.", advice or "There is nothing to do."
     to_do = "Try a lower γ, a better cheap model, or comparing less of each reply, under [answer]."
     return "not saving", "It is working, but not saving.", advice or to_do
