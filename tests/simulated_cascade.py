@@ -21,6 +21,7 @@ def simulated_rows(count=5000, seed=0):
 class Replay:
     rows: list
     prompt_tokens: int = 200
+    cheap_tokens: int = 5
     bill: float = 0
     direct: float = 0
     """What one call of the large model for each request would have cost."""
@@ -30,7 +31,7 @@ class Replay:
     def task(self, **sections):
         async def small(messages):
             score, agrees = self.rows[int(messages[0]["content"])]
-            return await self._billed("small", "a" if agrees else "b", 5, score)
+            return await self._billed("small", "a" if agrees else "b", self.cheap_tokens, score)
 
         async def large(messages):
             return await self._billed("large", "a", self._tokens(int(messages[0]["content"])))

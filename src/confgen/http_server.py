@@ -172,7 +172,7 @@ def listen(
     app: FastAPI, host: str, port: int, hosts: Collection[str], ready: Callable[[str], None]
 ) -> None:
     """Serve until Ctrl-C or SIGTERM. `ready` is told the address once it accepts connections."""
-    token = os.environ.get(TOKEN_VARIABLE) or None
+    token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
     if not is_loopback(host) and len(token or "") < 16:
         raise Error(
             f"Others could reach {host!r}, so it needs a token. Set {TOKEN_VARIABLE} to a secret "

@@ -195,6 +195,9 @@ class Route:
         def shown(request):
             added = set() if self.name == "last" else SCORING if self.name == "cheap" else {"n"}
             body = {key: value for key, value in request.body.items() if key not in added}
+            # Any stage may be asked for a stream's usage, where the client has not said.
+            if "stream_options" not in direct[0].body and request.path == CHAT:
+                assert body.pop("stream_options", None) in (None, {"include_usage": True})
             headers = {} if self.name == "cheap" else without(request.headers, PER_HOP | KEYS)
             return self.plain([request.path, request.query, body, headers])
 

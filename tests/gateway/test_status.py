@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx2
 import pytest
 from fake_provider import CHAT, Reply, failure
-from test_relay import CASCADE, TOOLS, VOTE, wait_until
+from test_relay import CASCADE, TOOLS, VOTE, asking, wait_until
 from test_safety import ask, provider, start  # noqa: F401
 
 # ruff: noqa: F811
@@ -93,7 +93,7 @@ def test_the_cap_and_what_was_relayed_survive_a_kill(provider, start):
     process.kill()
     process.wait()
     _, client = start(task, "--max-extra-cost", 0.1)
-    assert ask(client).json()["confgen"]["calls"] == 1
+    assert [ask(client).json()["confgen"]["calls"] for _ in range(2)] == [1, 1]
     now = status(client)
     assert (now["state"], now["cap"], now["relayed"]) == (
         "capped",
@@ -145,3 +145,50 @@ def test_a_connection_that_its_server_has_dropped_fails_no_request(start, monkey
         finally:
             upstream.shutdown()
     assert statuses == [200] * 4
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_stream_is_priced_by_its_usage_which_its_client_does_not_see(provider, start, is_refused):
+    def script(request):
+        if is_refused and "stream_options" in request.body:
+            return failure(400, "Unknown field: stream_options")
+        return Reply(output_tokens=3000, reasoning_tokens=2998)
+
+    _, client = start(CASCADE)
+    provider.script = script
+    for number in range(1, 6):
+        before = status(client)["totals"]["money"].get("USD", {"cost": 0})["cost"]
+        reply = ask(client, stream=True)
+        assert (reply.status_code, "Lima" in reply.text, "usage" in reply.text) == (
+            200,
+            True,
+            False,
+        )
+        wait_until(lambda: status(client)["totals"]["requests"] == number)  # noqa: B023
+    spent = status(client)["totals"]["money"]["USD"]["cost"] - before
+    assert is_refused or spent == pytest.approx(1.01 * (10 * 10 + 3000 * 40) / 1e6)
+
+
+def test_a_last_stage_that_hangs_is_failing(provider, start):
+    _, client = start(CASCADE, "--shadow")
+    ask(client)
+    provider.script = lambda _: Reply(pause=threading.Event())
+    for _ in range(3):
+        with pytest.raises(httpx2.TimeoutException):
+            client.post(CHAT, json=asking(CHAT, "large", "Q"), timeout=0.1)
+    wait_until(lambda: status(client)["state"] == "failing")
+    provider.script = lambda _: Reply()
+    ask(client)
+    assert not any(fault["is_last"] for fault in status(client)["failing"])
+
+
+def test_a_model_that_a_client_has_misspelt_is_no_outage(provider, start):
+    _, client = start(CASCADE)
+    provider.script = lambda _: failure(404)
+    assert {ask(client, model="lagre").status_code for _ in range(4)} == {404}
+    assert status(client)["failing"] == []
+
+
+def test_a_token_from_a_file_may_end_in_a_newline(start, monkeypatch):
+    monkeypatch.setenv("CONFGEN_TOKEN", "client-key\n")
+    assert start(CASCADE)[1].get("/status").status_code == 200

@@ -212,3 +212,40 @@ def test_what_other_processes_have_wasted_stops_none_from_learning(replay, db):
         assert "waste" in model.status()["processes"][-1]["why"]
         stages = [model("1").stage for _ in range(2200)]
     assert stages[-100:].count("small") > 50
+
+
+def test_a_cheap_model_that_turns_wordy_is_no_saving(replay, db):
+    replay.rows = [(-1, False)]
+    with confgen.SelfCalibrating(replay.task(), 0.9, db) as model:
+        while all(answer.in_full for answer in replay.send(model, 500)):
+            assert replay.direct < 10
+        replay.cheap_tokens = 10_000
+        replay.send(model, 1500)
+    assert replay.bill < 1.06 * replay.direct
+    assert money(model)["full_cost"] == pytest.approx(replay.direct, rel=0.01)
+
+
+def test_the_headline_says_what_a_vote_is_compared_with(db, monkeypatch):
+    monkeypatch.setattr("confgen.online.forecast.HORIZON", 500)
+    task = confgen.Task({"function": lambda _: "a", "name": "a", "price": 0.01}, budget=9)
+    with confgen.SelfCalibrating(task, 0.9, db, shadow=True, share=0.5) as model:
+        for _ in range(2100):
+            model("Q")
+    assert "calls a request, in place of one" in model.status()["headline"]["saved"]
+    with confgen.SelfCalibrating(task, 0.9, db) as model:
+        assert model.status()["state"] == "learning"
+        for _ in range(1000):
+            model("Q")
+    assert "against the whole vote of 9" in model.status()["headline"]["saved"]
+
+
+def test_the_cap_is_reached_by_the_day_and_not_by_one_request(replay, db):
+    with confgen.SelfCalibrating(vote([]), 0.9, db) as model:
+        model("Q")
+    with confgen.SelfCalibrating(vote([]), 0.9, db, max_extra_cost=0.05) as model:
+        assert model.status()["cap"]["reached"]
+    with confgen.SelfCalibrating(
+        replay.task(), 0.9, db.with_stem("b"), max_extra_cost=0.01
+    ) as model:
+        model("0" + " " * 400_000)
+        assert (model.status()["totals"]["capped"], model.status()["cap"]["reached"]) == (1, False)

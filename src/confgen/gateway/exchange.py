@@ -46,6 +46,8 @@ class Terms:
     fails_open: bool
     """Whether any reply of the last stage is better than an error."""
     running: loop.Background = field(default_factory=loop.Background)
+    asks_for_usage: dict[str, bool] = field(default_factory=dict)
+    """By stage, once one of its streams has come without. False if it refuses to be asked."""
 
 
 @dataclass
@@ -54,6 +56,7 @@ class Call:
     wire: Wire
     steps: tuple[int, ...]
     hides_logprobs: bool = False
+    hides_usage: bool = False
     response: Whole = field(default=Whole(0, [], b""))
     reply: Json = field(default_factory=dict)
     """The response's JSON, or that of its stream put together."""
@@ -97,7 +100,7 @@ class Exchange:
         streams = self.wire is CHAT and calls.certain in call.steps and not self.has_begun
         names = {"stream", "stream_options"} & set(self.body) if streams else ()
         body = request.body() | {name: self.body[name] for name in names}
-        return await self._call(call, wires.compact(body), None, request, calls)
+        return await self._metered(call, body, None, request, calls)
 
     async def deliver(self, outcome: Outcome) -> None:
         if self.has_begun:
@@ -115,12 +118,10 @@ class Exchange:
         is_wanted = request.logprobs and kind not in calls.account.without_logprobs
         more = self.wire.logprobs(body) if is_wanted else {}
         call.hides_logprobs, sent = bool(more), body | more
-        if sent != self._encoded[0]:
-            self._encoded = sent, to_json(sent)
         is_own_call = is_last and stage.steps.start in call.steps
         try:
             left_out = () if is_own_call else (b"idempotency-key",)
-            replies = await self._call(call, self._encoded[1], left_out, request, calls)
+            replies = await self._metered(call, sent, left_out, request, calls)
         except CallFailed:
             if not (more and call.response.status in (400, 403, 422, 500, 501)):
                 raise
@@ -132,6 +133,32 @@ class Exchange:
         if is_cut and requests.has_lower_limit(self.wire, self.body, body):
             # The client would have had more of it, so it is no answer.
             return [replace(one, text="") if one.ended == "length" else one for one in replies]
+        return replies
+
+    async def _metered(
+        self,
+        call: Call,
+        body: Json,
+        left_out: tuple[bytes, ...] | None,
+        request: Request,
+        calls: Calls,
+    ) -> list[Reply]:
+        """Make a call, and ask for its usage if need be: its text hides what reasoning costs."""
+        asks, role = self.terms.asks_for_usage, call.stage.role
+        wanted = call.wire.usage(body)
+        call.hides_usage = bool(wanted and asks.get(role))
+        if (sent := body | wanted if call.hides_usage else body) != self._encoded[0]:
+            self._encoded = sent, to_json(sent) if self.terms.relays else wires.compact(sent)
+        try:
+            replies = await self._call(call, self._encoded[1], left_out, request, calls)
+        except CallFailed:
+            is_refused = call.response.status > 200 and b"stream_options" in call.response.content
+            if not (call.hides_usage and is_refused and "stream_options" not in body):
+                raise
+            asks[role] = False
+            return await self._metered(call, body, left_out, request, calls)
+        if wanted and not call.reply.get("usage"):
+            asks.setdefault(role, True)
         return replies
 
     async def _call(
@@ -148,6 +175,8 @@ class Exchange:
             call.is_stream = response.status == 200 and response.content_type == "text/event-stream"
             call.response = Whole(response.status, headers_of(response), b"")
             is_live = call.is_stream and calls.certain in call.steps and not self.has_begun
+            if is_live:
+                calls.account.health.heard(call.stage.role)
             content = await (self._stream(call, response) if is_live else response.read())
         call.response = call.response._replace(content=content)
         if response.status != 200:
@@ -266,7 +295,7 @@ class Exchange:
     def _edit(self, call: Call, choice: int) -> Callable[[Json], bool] | None:
         """Make what turns a call's reply into the client's, unless that is nothing."""
         usages = self._usages(call, call)
-        is_as_asked = not (usages or call.hides_logprobs or len(call.steps) > 1)
+        is_as_asked = not (usages or call.hides_logprobs or call.hides_usage or len(call.steps) > 1)
         if is_as_asked and self.terms.relays:
             return None
         return partial(_edited, call, choice, call.hides_logprobs or not self.terms.relays, usages)
@@ -286,6 +315,8 @@ def failure_response(error: BaseException) -> Whole:
 
 
 def _edited(call: Call, choice: int, hides_logprobs: bool, usages: list[Json], data: Json) -> bool:
+    if call.hides_usage and data.pop("usage", None) and not data.get("choices"):
+        return False
     wires.add_usage(data, usages)
     return call.wire.narrow(data, choice, hides_logprobs)
 

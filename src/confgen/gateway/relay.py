@@ -2,7 +2,7 @@
 
 import re
 import time
-from functools import partial
+from contextlib import nullcontext
 
 from pydantic_core import from_json, to_json
 from starlette.exceptions import HTTPException
@@ -19,7 +19,7 @@ from confgen.gateway.wire.messages import AnthropicMessages
 from confgen.gateway.wire.responses import Responses
 from confgen.gateway.wire.wire import MALFORMED, Json, Wire
 from confgen.http_server import KEY_HEADERS
-from confgen.models.failures import Down, of_status, without_text
+from confgen.models.failures import OfRelay, of_status, without_text
 from confgen.online.fixed import FixedPolicy
 from confgen.online.self_calibrating import SelfCalibrating
 from confgen.run.execute import LOGGER, Failed
@@ -153,14 +153,16 @@ class Relay:
         self.model.ledger.new.relayed[why] += 1
         stage = stage if stage and stage.provider.served else self.task.stage
         is_anthropic = path.startswith("messages") or b"anthropic-version" in client.headers
-        note = partial(self.model.health.note, stage.role, name := shown_name(stage.settings.name))
+        watching = self.model.health.watching(stage.role, name := stage.settings.name)
+        # An error's status has gone to the client, and is raised only to be noted.
         try:
-            status = await self._pass_on(client, path, why, stage, is_anthropic)
-        except Down as error:
-            note(error)
-            raise
-        if path in WIRES:
-            note(None if status < 400 else of_status(name, status))
+            with watching if path in WIRES else nullcontext():
+                if (status := await self._pass_on(client, path, why, stage, is_anthropic)) >= 400:
+                    raise of_status(shown_name(name), status)
+        except OfRelay as error:
+            if error.status is None:
+                raise
+            return
         if why == "a new key" and status == 200:
             if len(self._accepted) >= _MOST_KEYS:
                 self._accepted.clear()
@@ -176,6 +178,7 @@ class Relay:
                 own = self.upstreams.of(stage, is_anthropic)
                 await client.respond(whole if reply.ok else own.without_secrets(whole))
             else:
+                self.model.health.heard(stage.role)
                 await client.begin(reply.status, headers)
                 async for chunk in reply.content.iter_any():
                     await client.write(chunk)

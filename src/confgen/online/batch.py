@@ -208,5 +208,5 @@ def _totals(figures: Figures, task: BaseTask, full_cost: float, log: Store) -> d
         "same",
         "forecast",
     )
-    unused += ("advice", "capped", "abandoned", "unpriced", "recent_saving")
+    unused += ("advice", "capped", "abandoned", "unpriced", "recent_saving", "promised")
     return {name: value for name, value in figures.described().items() if name not in unused}

@@ -23,8 +23,14 @@ class Cap:
     currency: str
     held: float = 0
     """What the requests in flight would add, if each ran in full."""
-    reached_on: str = ""
-    """The day, if the latest request was kept to one call."""
+    refused: int = 0
+    """How many requests in a row have found no room."""
+    refused_on: str = ""
+
+    @property
+    def reached_on(self) -> str:
+        """The day, if it has no room left. One large request does not show that."""
+        return self.refused_on if self.refused > 1 else ""
 
     def room_for(self, ledger: Ledger, task: Task, messages: Messages) -> float | None:
         """Estimate what a request may add. None if there is no room, or its price is unknown."""
@@ -41,7 +47,7 @@ class Cap:
         unreported = (max(unsent, 0) + self.held + most) * ledger.replicas
         spent = ledger.stored[WHOLE].get("extra", {}).get(day, 0) + min(unsent, 0)
         if spent + unreported > self.amount:
-            self.reached_on = day
+            self.refused, self.refused_on = self.refused + 1, day
             return None
-        self.reached_on = ""
+        self.refused = 0
         return most

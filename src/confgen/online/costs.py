@@ -1,6 +1,8 @@
 """What a request would have cost without confgen, and prices for a task that has none."""
 
 import math
+from collections import deque
+from statistics import fmean
 
 from confgen.completions import Reply
 from confgen.formats.live_store import FullRun
@@ -12,6 +14,7 @@ from confgen.task.task import Task
 
 _LAST, _CHEAP = Price(input=3, output=12), Price(input=1, output=4)
 """Few cheap models cost more than a third of a large one, so plans by these rarely lose."""
+_REPLIES = 50
 _MEMORY, _LEAST_WEIGHT = 1000, 0.1
 """In requests that stopped early."""
 
@@ -35,6 +38,8 @@ class DirectCost:
 
     def __init__(self) -> None:
         self._real, self._guessed = [0.0, 0.0], [0.0, 0.0]
+        self._replies = deque[float](maxlen=_REPLIES)
+        """What the last stage's latest replies have cost, apart from their prompts."""
 
     def of(self, task: Task, outcome: Outcome, fields: Fields) -> float | None:
         """Price the full run. A client that left would have paid for it too, but not a failure."""
@@ -43,7 +48,9 @@ class DirectCost:
         if not isinstance(outcome, Answered):
             return None
         if len(outcome.items) > task.stage.steps.start:
-            return real_cost(task, outcome)
+            real = real_cost(task, outcome)
+            self._replies.append(real - _as_last(task, outcome, [task.stage])[0])
+            return real
         return self.estimate(task, outcome)
 
     def estimate(self, task: Task, answered: Answered) -> float:
@@ -51,7 +58,12 @@ class DirectCost:
             _as_last(task, answered, task.stages[:-1]), self._real, self._guessed, strict=True
         )
         samples = len(task.stage.steps)
-        return sum(own * (real / guessed if guessed else samples) for own, real, guessed in parts)
+        prompt, reply = (
+            own * (real / guessed if guessed else samples) for own, real, guessed in parts
+        )
+        # A cheap model that has turned wordy must not pass for a saving.
+        is_unlike = self._replies and reply > max(self._replies)
+        return prompt + (fmean(self._replies) if is_unlike else reply)
 
     def add(self, task: Task, full: Answered, weight: float = 1) -> None:
         """Add a full run. A check counts most: it is like the requests whose cost is estimated."""

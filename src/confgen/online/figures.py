@@ -226,6 +226,7 @@ class Figures:
             "advice": self.advice,
             "examples": self.examples,
             **now,
+            "promised": round(self.agreement.requests),
             "interval": self.agreement.interval(self.agreement.least_chance),
             "answers": [],
             "currency": self.currency,

@@ -35,7 +35,7 @@ class FixedPolicy:
         self.task, self.runner, self.share = task, runner, share
         self.policy: Policy | None = runner.policy
         self.promise = runner.policy.promise
-        self.health = runner.account.health = Health(task.stage.role)
+        self.health = runner.account.health = Health(task.stage.role, task.stage.settings.name)
         self.ledger, self._running = Ledger("", self._state), loop.Background()
         figures = replace(Figures.of(task), examples=runner.policy.n)
         self.ledger.stored[_KEY], self._direct_cost = {"figures": figures.part()}, DirectCost()
@@ -66,6 +66,8 @@ class FixedPolicy:
         return {
             "gamma": self.runner.policy.gamma,
             "shadow": False,
+            "cap": None,
+            "samples": len(self.task.stage.steps),
             "failing": self.health.failing(),
         }
 

@@ -263,7 +263,7 @@ class Process:
 
     async def _forecast(self) -> None:
         shared, examples = self.shared, self.learner.examples
-        self._forecast_at = examples.count + min(examples.count // 6, examples.size // 2)
+        self._forecast_at = examples.count + min(examples.count // 3, examples.size // 2)
         gammas = sorted({*GAMMAS, float(shared.guarantee.gamma)})
         credits = [Credit.opening(gamma, shared.confidence) for gamma in gammas]
         # All the examples count alike, as if no request had come since them.
@@ -355,7 +355,7 @@ class Process:
             why = f"The confidence takes {lead_in:,} more requests."
         figures.examples, figures.why = len(self.learner.examples), why
         figures.note = " ".join(filter(None, self._notes.values()))
-        figures.advice = bool(self._notes["fields"])
+        figures.advice = bool(self._notes["fields"]) or (self._is_vote and self._repeats.are_absent)
         own = {"figures": figures.part(), "system prompt": self.system_prompt}
         self._ledger.new.parts[self.key] |= own
 

@@ -82,7 +82,10 @@ class SelfCalibrating:
         guarantee = guarantee_of(gamma, confidence).checked(FullRuns(self.task).rule, Strata({}))
         check_share(share, "The share of full runs")
         self.ledger = Ledger(f"{float(guarantee.gamma)} {confidence}", self._state)
-        self.health, cap = Health(self.task.stage.role), _cap(self.task, max_extra_cost)
+        self.health, cap = (
+            Health(self.task.stage.role, self.task.stage.settings.name),
+            _cap(self.task, max_extra_cost),
+        )
         terms = guarantee, confidence, share, keep_text
         self._shared = Shared(*terms, self.ledger, self.health, shadow, cap)
         self._processes: dict[str, Process] = {}
@@ -192,7 +195,8 @@ class SelfCalibrating:
 
     def _state(self) -> Parts:
         shared = self._shared
-        own = {"gamma": float(shared.guarantee.gamma), "shadow": shared.shadow}
+        own: Parts = {"gamma": float(shared.guarantee.gamma), "shadow": shared.shadow}
+        own |= {"cap": shared.cap and shared.cap.amount, "samples": len(self.task.stage.steps)}
         return own | {
             "failing": self.health.failing(),
             "capped": shared.cap and shared.cap.reached_on,

@@ -11,6 +11,7 @@ from confgen.online.forecast import HORIZON
 from confgen.online.ledger import Ledger
 
 _EVENTS, _ENOUGH_EXAMPLES, _SETTLED = 20, 500, 2000
+_FLAGS = "gamma", "shadow", "cap"
 _ADVICE = {
     401: "Check the API key for {}.",
     403: "Check that the API key may use {}.",
@@ -41,7 +42,7 @@ def described(
         "cap": cap and _cap(cap, current[WHOLE], replicas),
         "forecast": _forecast(processes) if own["shadow"] else None,
         "replicas": [
-            {"name": name} | {part: state[part] for part in ("gamma", "shadow", "seen")}
+            {"name": name} | {part: state[part] for part in (*_FLAGS, "seen")}
             for name, state in sorted(replicas.items())
         ],
         "events": distinct(sorted(events, key=lambda event: event["time"]))[-_EVENTS:],
@@ -51,7 +52,7 @@ def described(
     for one in processes if any(fault["is_last"] for fault in faults) else ():
         one["state"] = "failing" if one["time"] >= faults[0]["since"] - 1 else one["state"]
     state, working, to_do = _fault(status) or _without_fault(status)
-    headline = {"working": working, "saved": _saved(status), "to_do": to_do}
+    headline = {"working": working, "saved": _saved(status, own["samples"]), "to_do": to_do}
     return {"state": state, "headline": headline} | status
 
 
@@ -75,6 +76,7 @@ def _cap(cap: Cap, whole: Parts, replicas: Mapping[str, Parts]) -> Parts:
     day = today(cap.currency)
     is_reached = any(state.get("capped") == day for state in replicas.values())
     spent = whole.get("extra", {}).get(day, 0)
+    is_reached |= spent >= cap.amount > 0
     return {"amount": cap.amount, "currency": cap.currency, "spent": spent, "reached": is_reached}
 
 
@@ -124,6 +126,8 @@ def _without_fault(status: Parts) -> tuple[str, str, str]:
     if not totals["requests"]:
         return "waiting", "No request has come yet.", "Point a client's base URL at /v1."
     advice = next((f"Read the note on {one['name']}." for one in processes if one["advice"]), "")
+    if len({tuple(map(one.get, _FLAGS)) for one in status["replicas"]}) > 1:
+        advice = "Give all replicas the same --gamma, --shadow and --max-extra-cost."
     if not (advice or totals["money"]):
         advice = "Give each model a `price` in the task, so that it can plan by real costs."
     if status["shadow"]:
@@ -137,13 +141,14 @@ def _without_fault(status: Parts) -> tuple[str, str, str]:
     if "saving" in states and all(saved > 0 for saved in in_all):
         return "saving", "It is working.", advice or "There is nothing to do."
     busiest = processes[0]["state"] if processes else "learning"
-    if busiest == "learning" or totals["requests"] < _SETTLED:
+    if busiest == "learning" or sum(one["promised"] for one in processes) < _SETTLED:
         return "learning", "It is working, and still learning.", advice or "There is nothing to do."
     to_do = "Try a lower γ, a better cheap model, or comparing less of each reply, under [answer]."
     return "not saving", "It is working, but not saving.", advice or to_do
 
 
-def _saved(status: Parts) -> str:
+def _saved(status: Parts, samples: int) -> str:
+    """Say what has been saved. The full run has so many samples of the last stage."""
     totals, said = status["totals"], list[str]()
     for currency, own in totals["money"].items():
         share = f" ({abs(own['saved']) / own['full_cost']:.1%})" if own["full_cost"] else ""
@@ -152,12 +157,20 @@ def _saved(status: Parts) -> str:
             said.append(how.format(_amount(abs(own["saved"]), currency) + share))
     if not said and (totals["money"] or not totals["requests"]):
         return "It has saved nothing so far."
-    sentence = f"In all, it has {', and '.join(said)}."
+    against = f" against the whole vote of {samples}, not against one call"
+    sentence = (
+        f"In all, it has {', and '.join(said)}{against * (samples > 1 and not status['shadow'])}."
+    )
     if not said:
         early = totals["requests"] - totals["in_full"] - totals["unanswered"]
         sentence = f"{early:,} of {totals['requests']:,} requests stopped early; no price is known."
     for row in status["forecast"]["savings"] if status["forecast"] else ():
         if row["gamma"] == status["gamma"]:
-            saving = f"about {row['saving']:.0%}" if row["saving"] >= 0.005 else "nothing"
-            sentence += f" At γ = {row['gamma']:g} it would save {saving}."
+            outcome = (
+                f"save about {row['saving']:.0%}" if row["saving"] >= 0.005 else "save nothing"
+            )
+            if samples > 1:
+                calls = samples * (1 - row["saving"])
+                outcome = f"cost as much as {calls:.1f} calls a request, in place of one"
+            sentence += f" At γ = {row['gamma']:g} it would {outcome}."
     return sentence

@@ -301,14 +301,8 @@ class Stage:
 
     async def _generate(self, calls: Calls, request: Request) -> list[Reply]:
         work = partial(self._call, calls, request)
-        note = partial(calls.account.health.note, self.role, shown_name(self.settings.name))
-        try:
-            replies = await (calls.relay.guarded(self, work, calls) if calls.relay else work())
-        except Exception as error:
-            note(error)
-            raise
-        note(None)
-        return replies
+        with calls.account.health.watching(self.role, self.settings.name):
+            return await (calls.relay.guarded(self, work, calls) if calls.relay else work())
 
     async def _call(self, calls: Calls, request: Request) -> list[Reply]:
         relay, rates = calls.relay, self.rates

@@ -31,6 +31,12 @@ class Chat(Wire):
     def logprobs(self, body: Json) -> Json:
         return {} if body.get("logprobs") else {"logprobs": True}
 
+    def usage(self, body: Json) -> Json:
+        options = body.get("stream_options") or {}
+        if not body.get("stream") or not isinstance(options, dict) or "include_usage" in options:
+            return {}
+        return {"stream_options": options | {"include_usage": True}}
+
     def narrow(self, data: Json, choice: int, hides_logprobs: bool) -> bool:
         if not (choices := data.get("choices")):
             return True

@@ -59,6 +59,10 @@ class Wire(ABC):
         """Return the fields that ask for log-probabilities, unless the request does already."""
         return {}
 
+    def usage(self, body: Json) -> Json:
+        """Return the fields that ask for a reply's usage, unless it comes anyway."""
+        return {}
+
     def narrow(self, data: Json, choice: int, hides_logprobs: bool) -> bool:
         """Take what the client did not ask for out of a reply or event. False if that is all."""
         return True
