@@ -215,7 +215,7 @@ class Figures:
         nothing = {"cost": 0, "full_cost": 0, "saved": 0} if not now["requests"] else {}
         money = totals["money"].get(self.currency, nothing) if self.currency else {}
         knows_full_cost = money.get("full_cost") or not now["full_calls"]
-        recent = _recent_saving(self.history, now)
+        recent = _recent_saving(self.history, now, calls_alike=len(self.stages) < 2)
         has_lost = money.get("saved", 0) < 0 or (recent is not None and recent <= 0)
         return {
             "name": self.name,
@@ -243,10 +243,10 @@ class Figures:
         }
 
 
-def _recent_saving(history: Sequence[Parts], now: Parts) -> float | None:
+def _recent_saving(history: Sequence[Parts], now: Parts, calls_alike: bool) -> float | None:
     """Find the share of the full run's cost that the latest requests have saved."""
     before = [one for one in history if one["requests"] <= now["requests"] - _RECENT]
-    for own, full in (("cost", "full_cost"), ("calls", "full_calls")):
+    for own, full in [("cost", "full_cost"), *[("calls", "full_calls")] * calls_alike]:
         start = before[-1] if before else {own: 0, full: 0}
         if now[full] > start[full]:
             return float(1 - (now[own] - start[own]) / (now[full] - start[full]))

@@ -51,7 +51,7 @@ def described(
     }
     for one in processes if any(fault["is_last"] for fault in faults) else ():
         one["state"] = "failing" if one["time"] >= faults[0]["since"] - 1 else one["state"]
-    state, working, to_do = _fault(status) or _without_fault(status)
+    state, working, to_do = _fault(status) or _without_fault(status, learns=bool(ledger.store))
     headline = {"working": working, "saved": _saved(status, own["samples"]), "to_do": to_do}
     return {"state": state, "headline": headline} | status
 
@@ -118,7 +118,7 @@ def _fault(status: Parts) -> tuple[str, str, str] | None:
     return None
 
 
-def _without_fault(status: Parts) -> tuple[str, str, str]:
+def _without_fault(status: Parts, learns: bool) -> tuple[str, str, str]:
     totals, processes = status["totals"], status["processes"]
     if not totals["requests"] and (relayed := status["relayed"]):
         to_do = f"The most common reason is: {max(relayed, key=relayed.get)}."
@@ -129,7 +129,7 @@ def _without_fault(status: Parts) -> tuple[str, str, str]:
     if len({tuple(map(one.get, _FLAGS)) for one in status["replicas"]}) > 1:
         advice = "Give all replicas the same --gamma, --shadow and --max-extra-cost."
     if not (advice or totals["money"]):
-        advice = "Give each model a `price` in the task, so that it can plan by real costs."
+        advice = "Give each model a `price` in the task, so that costs are known."
     if status["shadow"]:
         is_ready = status["forecast"]["examples"] >= _ENOUGH_EXAMPLES
         to_do = "To begin saving, start it again without --shadow."
@@ -141,7 +141,8 @@ def _without_fault(status: Parts) -> tuple[str, str, str]:
     if "saving" in states and all(saved > 0 for saved in in_all):
         return "saving", "It is working.", advice or "There is nothing to do."
     busiest = processes[0]["state"] if processes else "learning"
-    if busiest == "learning" or sum(one["promised"] for one in processes) < _SETTLED:
+    is_new = sum(one["promised"] for one in processes) < _SETTLED
+    if learns and (busiest == "learning" or is_new):
         return "learning", "It is working, and still learning.", advice or "There is nothing to do."
     to_do = "Try a lower γ, a better cheap model, or comparing less of each reply, under [answer]."
     return "not saving", "It is working, but not saving.", advice or to_do
