@@ -248,6 +248,16 @@ def test_a_fitted_cascade_decides_live_as_in_a_batch(seed, exhausted):
         assert policy.run(pairs[key].__getitem__, key=key) == batch
 
 
+def test_a_growing_cascade_has_the_peak_of_its_block():
+    rng = np.random.default_rng(0)
+    scores, answers = rng.normal(size=(60, 2)), rng.choice(["a", "b", None], (60, 2))
+    policy = calibrate(confgen.Samples(scores, answers=answers), 0.7, select="cascade")
+    for key in range(60):
+        growing = policy.start(key=key)
+        growing.add((answers[key, 0], scores[key, 0]))
+        assert growing.peak() == policy.selector.stop_score.peaks(growing._block())[-1, 0]
+
+
 def test_the_full_run_may_be_the_only_policy(tmp_path):
     useless = stages(np.random.default_rng(0), 600, (-9, -9, 3), (15, 15, 20))
     assert str(calibrate(useless, 0.95, select="cascade").selector) == "cascade (m2)"

@@ -122,7 +122,9 @@ class Growing:
         stop_score, limit = self.selector.stop_score, limit_of(self.selector, self.source)
         if stop_score is None or len(self.scores) == limit:
             return math.inf
-        self._caught_up()
+        seen, selector = self._caught_up(), self.selector
+        if isinstance(selector, Cascade) and len(self.scores) <= selector.spans[-1].start:
+            return selector.stop_score.peak(seen)
         return float(stop_score.peaks(self._block())[-1, 0])
 
     def finish(self) -> Selection:

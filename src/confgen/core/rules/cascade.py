@@ -109,6 +109,12 @@ class Sureness(OfAnswers):
         steps = Lead(last.end - last.start).next_steps(own, np.inf)
         return range(last.start + steps.start, last.start + steps.stop)
 
+    def peak(self, seen: Seen) -> float:
+        """Return what `peaks` ends in, for a sequence that has not reached the last stage."""
+        done = [span.result_so_far(seen) for span in self.doubted if span.end <= len(seen.votes)]
+        values = (float(self.value(done[: k + 1], seen.draw)) for k in range(len(done)))
+        return max(values, default=-np.inf)
+
     def joins(self, block: Block, thresholds: Array) -> Iterator[Array | bool]:
         last = self.spans[-1]
         for step in range(last.end if self.abstains else last.start):
