@@ -8,7 +8,8 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,11 @@ def test_the_gateways_log_survives_odd_requests_and_its_answers_a_full_disk(fake
     for depth, status in ((40, 200), (600, 400)):
         nested = json.loads("[" * depth + "]" * depth)
         assert chat(address, confgen={"columns": {"notes": nested}})[0] == status
+    for _ in range(100):  # No reply waits for the log.
+        with suppress(confgen.Error):
+            confgen.read(db.with_name("log.db"))
+            break
+        time.sleep(0.1)
     assert len(confgen.read(db.with_name("log.db"))) == 1
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (1, 1))
     before, answers = len(fake.requests), [chat(address)[1] for _ in range(5)]
