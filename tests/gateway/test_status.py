@@ -192,3 +192,10 @@ def test_a_model_that_a_client_has_misspelt_is_no_outage(provider, start):
 def test_a_token_from_a_file_may_end_in_a_newline(start, monkeypatch):
     monkeypatch.setenv("CONFGEN_TOKEN", "client-key\n")
     assert start(CASCADE)[1].get("/status").status_code == 200
+
+
+def test_a_vote_returns_its_winner_from_a_server_that_ignores_n(provider, start):
+    _, client = start(VOTE)
+    said = iter(["Cusco"])
+    provider.ignores_n, provider.script = True, lambda _: Reply(next(said, "Lima"))
+    assert [one["message"]["content"] for one in ask(client).json()["choices"]] == ["Lima"]

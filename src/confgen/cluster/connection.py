@@ -25,8 +25,8 @@ def connected(address: str) -> Iterator[Any]:
         ray.init(address, logging_level=logging.WARNING, log_to_driver=False)
     except (ConnectionError, ValueError) as error:
         raise Error(f"Cannot reach Ray at {address!r}: {error}") from None
-    try:
-        with contextlib.redirect_stdout(sys.stderr):  # Ray prints its own warnings there.
+    with contextlib.redirect_stdout(sys.stderr):  # Ray prints warnings there, until it has ended.
+        try:
             yield ray
-    finally:
-        ray.shutdown()
+        finally:
+            ray.shutdown()

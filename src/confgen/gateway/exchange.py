@@ -191,6 +191,7 @@ class Exchange:
                 replies = replies_of(call.wire.completion(call.reply))
             except (BrokenOff, *MALFORMED):
                 raise self._failure(call, request) from None
+        call.steps = call.steps[: len(replies)]  # A server may ignore `n`.
         self._calls.append(call)
         return [replace(one, model=one.model and shown_name(one.model)) for one in replies]
 
