@@ -94,6 +94,11 @@ def test_the_cap_allows_for_the_requests_in_flight(replay, db):
 
 def test_a_cascade_that_saves_never_reaches_the_cap(replay, db):
     with confgen.SelfCalibrating(replay.task(), 0.9, db, max_extra_cost=0.05) as model:
+        replay.send(model, 60)
+        for _ in range(600):  # These models answer faster than the first plan is found.
+            if model.status()["processes"][0]["promise"]:
+                break
+            time.sleep(0.1)
         replay.send(model, 1000)
     assert (model.status()["totals"]["capped"], model.status()["state"]) == (0, "saving")
 
