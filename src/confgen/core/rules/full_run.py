@@ -71,5 +71,21 @@ class NoWorse(AgainstFullRun):
         return (least := kept(worst, best)), least if best is worst else kept(best, worst)
 
 
+class AsGood(AgainstFullRun):
+    """Each label is a judge's verdict on its item, beside the full run's."""
+
+    name, falls = "as-good", True
+    event = "the judge does not find the reply returned clearly worse than the full run's"
+
+    def different(self, segment: Segment, last: Segment, block: Block) -> tuple[Array, Array]:
+        worst, best = block.label_bounds
+        return (least := _picked(segment, worst)), least if best is worst else _picked(
+            segment, best
+        )
+
+    def notes(self, selector: Selector, empties_count: bool) -> list[str]:
+        return [f"The full run is {selector.full_run}. The promise is about the judge's opinion."]
+
+
 def _picked(segment: Segment, values: Array) -> Array:
     return segment.fold(np.maximum, values, np.nan)

@@ -11,7 +11,7 @@ from confgen.core.data import Samples
 from confgen.core.data.frames import is_table, of_tables
 from confgen.core.options import configured
 from confgen.core.rules.cascade import Cascade
-from confgen.core.rules.full_run import NoWorse, Same
+from confgen.core.rules.full_run import AsGood, NoWorse, Same
 from confgen.core.rules.own import AsMeasured, Elsewhere, Measured, OwnRequirement
 from confgen.core.rules.requirements import REQUIREMENTS, Requirement
 from confgen.core.rules.rule import Rule
@@ -22,7 +22,7 @@ from confgen.errors import Error, check_choice, typed
 Require = str | Callable[[list[float]], float] | Requirement
 
 SELECTORS |= {kind.name: kind for kind in (Vote, Cascade)}
-_AGAINST_FULL_RUN: dict[str, Requirement] = {one.name: one for one in (Same(), NoWorse())}
+_AGAINST_FULL_RUN: dict[str, Requirement] = {one.name: one for one in (Same(), NoWorse(), AsGood())}
 _OF_THE_RULE = ("require", "monotone", "floor")
 
 
