@@ -13,6 +13,8 @@ from confgen.errors import Error, needing
 USUAL_ENCODER = "Xenova/all-MiniLM-L6-v2"
 _WINDOW, _MOST_WINDOWS, _CHARACTERS = 128, 8, 4
 """It reads so many tokens at a time, in so many places, at about so many characters a token."""
+_HALF = 256
+"""Half of the tokens that an encoder takes. Some scripts have one for each character."""
 
 
 class Encoder:
@@ -39,15 +41,15 @@ class Encoder:
         return np.array([*map(self._encode, texts)], np.float32).reshape(-1, self.size)
 
     def _encode(self, text: str) -> Array:
-        """Average the tokens' vectors. A long text is read in windows, from its start to its end."""
+        """Average the tokens' vectors. A long text is read in windows, spread over all of it."""
         span = _WINDOW * _CHARACTERS
         count = min(max(round(len(text) / span), 1), _MOST_WINDOWS)
         width = min(-(-len(text) // count), 2 * span)
         total = 0
         for start in np.linspace(0, len(text) - width, count).astype(int):
             part = text[start : start + width].encode(errors="replace").decode()
-            ids = self._tokenizer.encode(part).ids
-            ids = np.array([ids if len(ids) <= 4 * _WINDOW else [*ids[:256], *ids[-256:]]])
+            own = self._tokenizer.encode(part).ids
+            ids = np.array([own if len(own) <= 2 * _HALF else own[:_HALF] + own[-_HALF:]])
             given = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
             vectors = self._session.run(None, {name: given[name] for name in self._inputs})[0]
             total += vectors.reshape(-1, vectors.shape[-1]).sum(axis=0)

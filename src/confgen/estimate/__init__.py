@@ -1,0 +1,1 @@
+"""What a gateway would save on the requests in a log."""
