@@ -169,6 +169,8 @@ def against_full_run(require, example, item, full):
         return 1 if item is None else labels[item]
     if item == full or (answers[item] is not None and answers[item] == answers[full]):
         return 1
+    if require == "as-good":  # Here `answers` are whole replies, and the labels are verdicts.
+        return labels[item]
     return 0 if require == "same" else 1 - max(0, labels[full] - labels[item])
 
 

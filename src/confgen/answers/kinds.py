@@ -17,6 +17,8 @@ from confgen.identity import code_digest
 KINDS = ("text", "choice", "number", "math", "json", "code", "pattern", "function")
 EXACT = "exact"
 """The kind of answers that are taken as they stand, such as those in a table's `answer` column."""
+UNREAD = "unread"
+"""The kind for items that come with no text: each has an answer, and no two have the same."""
 PASS_IT = "Pass it as `answer` (--answer function:MODULE:NAME)."
 
 
@@ -62,7 +64,7 @@ class AnswerKind:
         if self.function is not None:
             name = f"{function_name(self.function)} (code {code_digest(self.function)})"
             object.__setattr__(self, "name", name)
-        if self.kind != EXACT:
+        if self.kind not in (EXACT, UNREAD):
             check_choice("kind of answer", self.kind, KINDS)
         settings = {"fields": self.fields, "pattern": self.pattern, "function": self.name}
         for setting, value in settings.items():
@@ -163,6 +165,8 @@ class AnswerKind:
         return replace(self, in_column=True)
 
     def answer(self, output: Any) -> Answer | None:
+        if self.kind == UNREAD:
+            return Answer("", object())
         written = references.as_text(output)
         if self.kind == EXACT:
             return _exact(written.strip())

@@ -5,15 +5,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from confgen.cli import options as o
 from confgen.cli.hints import USUAL_SAMPLE, command
 from confgen.cli.printing import paragraph, plain, say
 from confgen.core.calibration import Calibration
 from confgen.core.data import Samples, Strata
 from confgen.core.data.provenance import check_labelled
+from confgen.core.fitting.setting_aside import stand_in
 from confgen.core.guarantees import Guarantee, guarantee_of
 from confgen.core.needed_labels import compared_items
 from confgen.core.rules import RuleSpec
+from confgen.core.rules.requirements import Requirement
+from confgen.core.rules.selections import full_run
 from confgen.errors import Error
 from confgen.formats.store import Store
 from confgen.labels import agreement
@@ -49,9 +54,14 @@ class Job:
             draw_sample(store, samples, examples, self.promise.seed, self.promise.cluster)
             samples = self._samples(store, stored)
         goal = None if self.gamma is None else self._goal(samples)
-        is_no_worse = not goal and not samples.logged and self._is_no_worse(samples)
-        relevant = compared_items(*self._goal(samples)) if is_no_worse else None
+        compared = None if samples.logged else self._comparison(samples)
+        relevant = compared_items(*self._goal(samples)) if compared and not goal else None
         queue = Queue(store, samples, goal, stored, relevant)
+        if compared and compared.takes_verdicts:
+            calibration, _ = goal or self._goal(samples)
+            everyone = samples.read_as(calibration.samples.kind)
+            full = np.flatnonzero(full_run(everyone, stand_in(calibration.rule).selector).mask)
+            queue.items.beside = np.repeat(full, samples.lengths)
         if or_lower:
             queue.allow_lower_target()
         if len(queue.items.looks.columns) == 1:
@@ -104,12 +114,14 @@ class Job:
         table = Table.of(as_frame(store, stored, self.file != self.store), score, None)
         return table.read_as(o.answer_of(self.table.answer)).samples(score)
 
-    def _is_no_worse(self, samples: Samples) -> bool:
+    def _comparison(self, samples: Samples) -> Requirement | None:
+        """The requirement, if it compares labelled items with the full run."""
         # Flags must be right, but labelling does not need a store's own rule to be known here.
         with suppress(*[] if o.as_flags(self.rule) else [Error]):
-            rule = o.only(self.rule.rules(samples, self.promise.among_answered))
-            return rule.requirement.against_full_run and rule.requirement.needs_labels
-        return False
+            requirement = o.only(self.rule.rules(samples, self.promise.among_answered)).requirement
+            if requirement.against_full_run and requirement.needs_labels:
+                return requirement
+        return None
 
     def _goal(self, samples: Samples) -> tuple[Calibration, Guarantee]:
         own, gamma = self.promise, USUAL_GAMMA if self.gamma is None else self.gamma

@@ -182,7 +182,8 @@ class RuleFlags:
         str | None,
         _name(
             "any (default), all, at-least:K, recall[:B], precision[:B] or sum; against the "
-            "full run, same (the default for vote and cascade) or no-worse."
+            "full run, same (the default for vote and cascade), no-worse, or as-good (each "
+            "label is a verdict that its item is not clearly worse than the full run's)."
         ),
     ] = None
 

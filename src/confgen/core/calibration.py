@@ -56,7 +56,8 @@ def calibrate(
         gamma: the target admissibility.
         select: a selector or its name. By default a run store's rule, or else `Prefix()`.
         require: a requirement's name, a function of the picked labels, or a `Judgement`.
-            By default a run store's, or else "any"; for a vote or a cascade, "same".
+            By default a run store's, or else "any"; for a vote or a cascade, "same". With
+            "as-good", each label is a verdict that its item is no worse than the full run's.
         monotone: "enforce", "average" or "assume", for admissibility that can fall as λ grows.
         floor: the least admissibility that is possible.
         confidence: promise `gamma` for this very policy with this probability, not on average.
@@ -109,16 +110,14 @@ class Calibration:
         if samples.logged and not trust_lengths:
             raise Error(LOGGED)
         check_labelled(samples.record, strata.names.get("cluster"), rule.requirement.needs_labels)
-        self.samples, self.strata, self.seed = samples, strata, seed
+        self.strata, self.seed = strata, seed
         # Some tasks end their sequences themselves, in calibration as in production.
         self.trust_lengths = trust_lengths or samples.record.own_lengths
         self.rule = replace(rule, selector=rule.selector.bound_to(samples, self.trust_lengths))
         self.rule.selector.check(samples)
-        if rule.requirement.against_full_run and samples.answers.max() < 0:
-            raise Error(
-                "No item has an answer, so all would be the same. Choose another kind of answer: "
-                "under [answer] in a task or, for a table, with --answer (answer=)."
-            )
+        self.samples = rule.requirement.prepared(
+            samples, setting_aside.stand_in(self.rule).selector
+        )
         # No test on the data can tell which short sequences were cut, so all may have been.
         short = samples.lengths < samples.budget
         self.cut = short & (rule.selector.stop_score is not None and not self.trust_lengths)

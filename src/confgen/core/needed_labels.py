@@ -18,6 +18,8 @@ from confgen.core.data import Array, Samples
 from confgen.core.fitting.setting_aside import MissingLabels, needs_fitting, stand_in
 from confgen.core.guarantees import AmongAnswered, Guarantee, first_true
 from confgen.core.rules import Rule, select_all
+from confgen.core.rules.full_run import AgainstFullRun
+from confgen.core.rules.selections import full_run
 from confgen.core.threshold import Solution
 from confgen.errors import Error, Unreachable
 
@@ -92,12 +94,12 @@ def highest_possible(calibration: Calibration, guarantee: Guarantee) -> Guarante
 
 
 def compared_items(calibration: Calibration, guarantee: Guarantee) -> Array:
-    """Mark what `no-worse` needs for any target: answers unlike the full run's, and that one."""
+    """Mark what any target needs: items unlike the full run's and, for `no-worse`, that one."""
     samples, rule = calibration.samples, stand_in(calibration.rule)
+    assert isinstance(rule.requirement, AgainstFullRun)
     curves, ends = calibration.reusable().curves(rule), np.full((1, len(samples)), np.inf)
-    full = select_all(samples, rule.selector, ends[0], curves.draws).mask
-    full_answers = np.repeat(samples.answers[_best_of_each(samples, full)], samples.lengths)
-    marked = ~full & ((samples.answers != full_answers) | (full_answers < 0))
+    full = full_run(samples, rule.selector).mask & (not rule.requirement.takes_verdicts)
+    marked = rule.requirement.unlike_full_run(samples, rule.selector)
     if needs_fitting(calibration.rule):
         marked[wanted(calibration.labelled(np.full(len(full), np.nan)), guarantee).items] = True
     else:
@@ -193,7 +195,7 @@ def _asked_at(curves: Curves, at: Array) -> Array:
     assert samples.labels is not None
     unknown = np.isnan(samples.labels)
     open_items = select_all(samples, selector, at, curves.draws).mask & unknown
-    if curves.rule.requirement.against_full_run:
+    if curves.rule.requirement.against_full_run and not curves.rule.requirement.takes_verdicts:
         # The full run's label comes first: if it is 0, nothing can be worse.
         in_full = np.where(np.isnan(at), at, np.inf)
         full = select_all(samples, selector, in_full, curves.draws).mask & unknown

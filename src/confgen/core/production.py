@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from confgen.answers.kinds import AnswerKind, Tally
+from confgen.answers.kinds import UNREAD, AnswerKind, Tally
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.core.data import Array, Block, Provenance, Samples, blocks
 from confgen.core.data.columns import Given, as_objects
@@ -206,7 +206,7 @@ class Growing:
         steps, outputs = range(len(self.scores)), None if self.outputs is None else [self.outputs]
         named = [score if isinstance(score, Mapping) else {} for score in self.scores]
         columns = {name: [[one.get(name) for one in named]] for name in max(named, key=len)}
-        if self.selector.compares:
+        if self.selector.compares and self.source.answer != AnswerKind(UNREAD):
             if outputs is None and "answer" not in columns:
                 raise Error(f"A {self.selector.name} compares answers. Give the outputs too.")
             columns = {"answer": [[*map(self._answer, steps)]]}

@@ -156,6 +156,10 @@ def _conditions(rule: Rule, source: Provenance) -> list[str | None]:
             f"The sample was enlarged {'once' if raised == 1 else f'{raised} times'} after "
             "labelling began. If the labels decided that, the risks of all the sizes add up."
         )
+    if rule.requirement.takes_verdicts:
+        unnamed = "the table, which does not name its judge"
+        parts.append(f"The verdicts come from {record.judged_by or unnamed}.")
+        return [*parts, staleness(record)]
     if (judge := record.judged_by) and rule.requirement.needs_labels:
         parts.append(f"The labels are as judged by {judge}.")
     if rule.requirement.against_full_run and source.answer and source.answer.kind != EXACT:

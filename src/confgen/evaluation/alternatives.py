@@ -71,7 +71,7 @@ def _results(trial: Trial, block: Block) -> Array:
         items = np.array([0 * full, full])
     ((_, admissible, _),) = trial.rule.requirement.bounds([Single(items * 0.0, 0, items)], block)
     unknown = np.full((block.steps, block.width), np.nan)
-    labelled = samples.labels is not None and trial.rule.requirement.against_full_run
+    labelled = trial.rule.requirement.accuracy_labels(samples) is not None
     return np.array([admissible, gather(block.labels if labelled else unknown, items)])
 
 

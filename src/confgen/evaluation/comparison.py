@@ -80,8 +80,8 @@ def summarise(
 
 
 def _knows_accuracy(trial: Trial) -> bool:
-    labels, against = trial.samples.labels, trial.rule.requirement.against_full_run
-    return against and labels is not None and not np.isnan(labels).any()
+    labels = trial.rule.requirement.accuracy_labels(trial.samples)
+    return labels is not None and not np.isnan(labels).any()
 
 
 def _figures(seen: Array) -> dict[str, float]:

@@ -16,9 +16,10 @@ from confgen.core.data import Samples
 from confgen.core.data.columns import Subset
 from confgen.core.policy import Policy
 from confgen.core.rules import select_all
+from confgen.core.rules.selections import full_run
 from confgen.evaluation import plots
 from confgen.evaluation.cells import cells
-from confgen.evaluation.savings import full_run, unit_of
+from confgen.evaluation.savings import unit_of
 from confgen.evaluation.study import Study
 from confgen.evaluation.trials import Trial
 from confgen.evaluation.verdict import verdict
@@ -105,7 +106,9 @@ def _examples(study: Study, policy: Policy) -> list[dict[str, Any]]:
     picks = select_all(
         few, policy.selector, thresholds[chosen], draws if draws is None else draws[chosen]
     )
-    full = full_run(few, policy.selector) if policy.rule.requirement.against_full_run else None
+    requirement = policy.rule.requirement
+    has_answers = requirement.against_full_run and not requirement.takes_verdicts
+    full = full_run(few, policy.selector) if has_answers else None
     shown = []
     for number, pick in enumerate(picks):
         first = few.offsets[number]

@@ -7,7 +7,8 @@ import numpy as np
 
 from confgen.core.data import Array, Samples
 from confgen.core.policy import Policy
-from confgen.core.rules import Cascade, Selections, Selector, select_all, spent
+from confgen.core.rules import Cascade, Selections, spent
+from confgen.core.rules.selections import full_run
 from confgen.core.wording import share
 from confgen.money import amount, ratio
 
@@ -36,7 +37,7 @@ class Savings:
         calls = mean(chosen.used), mean(in_full.cumsum()[samples.lengths - 1])
         own, whole = chosen.spent, spent(samples, in_full, everyone, at_once=True)
         agreement = accuracy = None
-        if policy.rule.requirement.against_full_run:
+        if policy.rule.requirement.against_full_run and not policy.rule.requirement.takes_verdicts:
             full = full_run(samples, selector).mask
             answered = ~chosen.abstained
             full &= np.repeat(answered, samples.lengths)
@@ -77,10 +78,6 @@ class Savings:
                 f"{share(self.accuracy[0])}, against {share(self.accuracy[1])} for the full run"
             )
         return facts
-
-
-def full_run(samples: Samples, selector: Selector) -> Selections:
-    return select_all(samples, selector, np.full(len(samples), np.inf), np.zeros(len(samples)))
 
 
 def unit_of(samples: Samples) -> str | None:

@@ -162,7 +162,11 @@ class Study:
             or samples.unscored
         ):
             return None
-        good, bad = samples.scores[samples.labels >= 0.5], samples.scores[samples.labels < 0.5]
+        scores, labels = samples.scores, samples.labels
+        if (requirement := self.trial.rule.requirement).takes_verdicts:
+            judged = requirement.labels_read(samples, stand_in(self.trial.rule).selector)
+            scores, labels = scores[judged], labels[judged]
+        good, bad = scores[labels >= 0.5], scores[labels < 0.5]
         return (good, bad) if len(good) and len(bad) else None
 
     @cached_property

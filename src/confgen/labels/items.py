@@ -53,9 +53,16 @@ class Items:
         self.stored = stored
         frame = Frame(stored.data, stored.numbers, "the store", record=record)
         self.looks = looks(frame, stored.data["step"])
+        self.beside: Array | None = None
+        """If raters compare: for each item, the row of its example's full run."""
 
     def shown(self, items: Sequence[int] | Array) -> pl.DataFrame:
-        return self.looks.drop("id")[np.asarray(items, int)]
+        rows = np.asarray(items, int)
+        shown = self.looks.drop("id")[rows]
+        if self.beside is None or "output" not in shown.columns:
+            return shown
+        full_run = self.looks["output"].gather(self.beside[rows]).alias("full_run")
+        return shown.insert_column(shown.width - 1, full_run)
 
     def keys(self, items: Sequence[int] | Array) -> pl.Series:
         """In a form that no spreadsheet takes for a number, a date or a formula."""

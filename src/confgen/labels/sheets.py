@@ -21,7 +21,9 @@ def export_open(queue: Queue, path: Path, rater: str | None = None) -> str | Non
         sheet = pl.DataFrame([queue.items.keys(items), empty, *queue.items.shown(items)])
         writing.write(sheet, path, for_people=True)
         count = f"{len(items):,} item{'s' * (len(items) > 1)}"
-        return f"Wrote {count} to {path}. Fill in its `label` column with yes or no."
+        said = f"Wrote {count} to {path}. Fill in its `label` column with yes or no."
+        compares = "full_run" in sheet.columns
+        return said + " Say no only where `output` is clearly worse than `full_run`." * compares
     waits = f"Wrote no sheet: {rater} has labelled all that is open, and waits for other raters."
     return waits if len(queue.open_items()) else None
 

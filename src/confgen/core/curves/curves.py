@@ -58,8 +58,8 @@ class Curves:
     @cached_property
     def accuracies(self) -> OutcomeTable | None:
         """The label of what is returned, where that is known and the requirement does not say."""
-        labels = self.samples.labels
-        if not self.rule.requirement.against_full_run or labels is None or np.isnan(labels).any():
+        labels = self.rule.requirement.accuracy_labels(self.samples)
+        if labels is None or np.isnan(labels).any():
             return None
         return replace(
             self, rule=Rule(self.rule.selector, AnyOf()), cut=None, reusable=False

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from confgen.answers.kinds import EXACT, AnswerKind
+from confgen.answers.kinds import EXACT, UNREAD, AnswerKind
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.core.data.columns import Array, Columns, Given, Subset, as_numbers, as_objects, flatten
 from confgen.core.data.frames import of_tables
@@ -166,6 +166,16 @@ class Samples:
             return np.asarray(whole.answers[items])
         return first_answers(self.columns, self.lengths, self.kind)
 
+    @cached_property
+    def replies(self) -> Array:
+        """As `answers`, but for whole outputs, to the letter. Without outputs, it is `answers`."""
+        if self._taken_from:
+            whole, items = self._taken_from
+            return np.asarray(whole.replies[items])
+        if not self.columns.has("output"):
+            return self.answers
+        return first_answers(self.columns, self.lengths, AnswerKind(EXACT))
+
     @property
     def budget(self) -> int:
         """The length of the longest sequence."""
@@ -285,7 +295,8 @@ class Samples:
         if kind == self.kind and kind.source == self.kind.source:
             return self
         other = copy.copy(self)
-        vars(other).pop("answers", None)
+        for cached in ("answers", "replies"):
+            vars(other).pop(cached, None)
         other.kind, other._taken_from = kind, None
         return other
 
@@ -370,7 +381,14 @@ def kind_of(answer: Any, *, in_column: bool) -> AnswerKind:
     return AnswerKind.of(answer).from_column() if in_column else AnswerKind.of(answer)
 
 
+def steps_of(lengths: Array) -> Array:
+    """Each item's place in its example."""
+    return np.asarray(np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths))
+
+
 def first_answers(columns: Columns, lengths: Array, kind: AnswerKind) -> Array:
+    if kind.kind == UNREAD:
+        return steps_of(lengths)
     if not columns.has(kind.source):
         raise Error(
             f"This rule compares the items' answers, which takes their {kind.source!r}, and none "

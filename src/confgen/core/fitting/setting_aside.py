@@ -54,8 +54,12 @@ def fit(
     samples: Samples, aside: Array, rule: Rule, rng: np.random.Generator
 ) -> Callable[[float], Rule]:
     """Fit on the examples in `aside` alone, and return the rule to calibrate for each γ."""
-    missing = np.repeat(aside & rule.requirement.needs_labels, samples.lengths)
-    if (missing := missing if samples.labels is None else missing & np.isnan(samples.labels)).any():
+    missing = np.repeat(aside, samples.lengths)
+    if samples.labels is not None:
+        missing &= np.isnan(samples.labels)
+    if missing.any():
+        missing &= rule.requirement.labels_read(samples, stand_in(rule).selector)
+    if missing.any():
         error = MissingLabels(
             f"`{rule.selector}` needs every label of the examples that it sets aside for fitting, "
             f"and that of {samples.name_item(int(missing.argmax()))} is missing. To have `collect` "

@@ -184,6 +184,10 @@ class Cascade(Selector):
         return self.exhausted == "abstain"
 
     @property
+    def votes(self) -> bool:
+        return any(span.end - span.start > 1 for span in self.spans)
+
+    @property
     def full_run(self) -> str:
         last = self.spans[-1]
         return f"the {'answer' if last.end - last.start == 1 else 'vote'} of {last.name!r}"

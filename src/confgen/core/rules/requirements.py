@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from confgen.core.data import Array, Block, scan
+from confgen.core.data import Array, Block, Samples, scan
 from confgen.core.rules.segments import Segment
 from confgen.core.rules.selectors import Selector
 from confgen.errors import Error
@@ -30,6 +30,8 @@ class Requirement(ABC):
     reads_unpicked: ClassVar[bool] = False
     against_full_run: ClassVar[bool] = False
     """Whether it is 1 at λ = ∞ by definition, so that it has no ceiling."""
+    takes_verdicts: ClassVar[bool] = False
+    """Whether a label compares its item with the full run's, in place of saying if it is right."""
     empty_succeeds: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = True
     vectorised: ClassVar[bool] = True
@@ -48,6 +50,18 @@ class Requirement(ABC):
                 "An abstention counts as admissible, which has no meaning for the requirement "
                 f"`{self.name}`. Use at-least:K, or exhausted='keep'."
             )
+
+    def prepared(self, samples: Samples, selector: Selector) -> Samples:
+        """The examples as it reads them. Refuses those on which it has no meaning."""
+        return samples
+
+    def labels_read(self, samples: Samples, selector: Selector) -> Array:
+        """A mask that holds every item whose label it may read."""
+        return np.full(len(samples.scores), self.needs_labels)
+
+    def accuracy_labels(self, samples: Samples) -> Array | None:
+        """The labels, if they say which items are right and the admissibility does not."""
+        return samples.labels if self.against_full_run and not self.takes_verdicts else None
 
     def subject(self, selector: Selector) -> tuple[str, str]:
         """What is promised: as an event, for 0/1 admissibility, and as a quantity.

@@ -130,3 +130,8 @@ def select_all(
         picked[samples.offsets[examples] + np.arange(block.steps)[:, None]] = mask
     paid = spent_in_rounds(samples, selector, np.arange(len(samples)), used, thresholds, draws)
     return Selections(samples, picked, used, abstained, paid)
+
+
+def full_run(samples: Samples, selector: Selector) -> Selections:
+    """What the selector returns at λ = ∞."""
+    return select_all(samples, selector, np.full(len(samples), np.inf), np.zeros(len(samples)))

@@ -108,6 +108,11 @@ class Selector(ABC):
         return self.compares or (self.stop_score is not None and self.stop_score.compares_answers)
 
     @property
+    def votes(self) -> bool:
+        """Whether it counts equal answers, and so cannot do without any."""
+        return False
+
+    @property
     def full_run(self) -> str:
         """What it returns at λ = ∞, in words."""
         return "the last of all the items" if self.keeps_last else "the best of all the items"

@@ -151,6 +151,10 @@ class Vote(Stopping):
         return Lead(None if self.abstains else self.budget)
 
     @property
+    def votes(self) -> bool:
+        return True
+
+    @property
     def full_run(self) -> str:
         return f"the vote of all {self.budget or 'the'} items"
 

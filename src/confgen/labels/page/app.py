@@ -20,6 +20,7 @@ from confgen.labels.page.views import Views
 from confgen.labels.queue import Queue
 
 USUAL_QUESTION = "Is this answer right?"
+COMPARING = "Is this reply about as good as the one to compare with, or better?"
 QUESTIONS = {
     "claims": "Is this claim true?",
     "clarify": "Is it clear by now what the user wants?",
@@ -46,6 +47,7 @@ def labelling_app(
 ) -> FastAPI:
     """Build the page's app. It handles one request at a time, so the queue needs no lock."""
     app = new_app()
+    question = question or (None if queue.items.beside is None else COMPARING)
     question = question or QUESTIONS.get(queue.samples.record.kind or "", USUAL_QUESTION)
     add_page(app, "confgen.labels.page", "page")
 

@@ -1,7 +1,7 @@
 // Text from the run only ever becomes text nodes. Tags and attributes are the server's own.
 "use strict";
 const $ = (id) => document.getElementById(id);
-const TITLES = { history: "Earlier turns", input: "Input", reference: "Reference", output: "To judge" };
+const TITLES = { history: "Earlier turns", input: "Input", reference: "Reference", full_run: "To compare with", output: "To judge" };
 const MATHML = "http://www.w3.org/1998/Math/MathML";
 const TIME_TO_SEE = 350; // ms; a click that comes sooner was meant for the item before
 const PATIENCE = 1000; // ms before the page says that it waits for the server
