@@ -15,6 +15,8 @@ from confgen.tables import cells
 from confgen.tables.frames import Frame, find, fold, require
 from confgen.tables.sources import open_frame
 from confgen.task.base import BaseTask, Fields
+from confgen.task.settings import Prompt
+from confgen.task.task import Task
 from confgen.task.templates import column
 
 _RESERVED = ("step", "score", "admissible", "output", *POLICY_COLUMNS)
@@ -28,7 +30,7 @@ def read_inputs(source: Any, task: BaseTask, *, judged: bool) -> Iterator[tuple[
     seen: Counter[str] = Counter()
     for where, id, given in _rows(source, task):
         try:
-            fields = normalized(given, task)
+            fields = normalized(given, task, is_row=True)
             prompt = digest(task.depends_on(fields))
             if isinstance(fields["input"], str) and not fields["input"].strip():
                 raise Error("The input is empty.")
@@ -76,10 +78,11 @@ def _rows(source: Any, task: BaseTask) -> Iterator[tuple[str, str | None, dict[s
         yield frame.where(row), None if ids is None else ids[row], dict(fields)
 
 
-def normalized(given: Fields, task: BaseTask) -> dict[str, Any]:
+def normalized(given: Fields, task: BaseTask, *, is_row: bool = False) -> dict[str, Any]:
     """Return an input as a task sees it, the same in `collect` and `run`.
 
     Names are in lower case with underscores, and get a prefix if an item's own would hide them.
+    Only in a file's row can a text stand for a list of messages: a client's text stays text.
     """
     check_depth(dict(given), "The input")
     named = {fold(name): value for name, value in given.items() if fold(name) != "id"}
@@ -91,4 +94,25 @@ def normalized(given: Fields, task: BaseTask) -> dict[str, Any]:
     fields = {
         f"input_{name}" if name in _RESERVED else name: value for name, value in named.items()
     }
+    if isinstance(task, Task) and (is_row or not isinstance(fields.get("input"), str)):
+        fields = _with_conversation(fields, task.template)
     return fields | {"input": task.input_of(fields)}
+
+
+def _with_conversation(fields: dict[str, Any], template: Prompt) -> dict[str, Any]:
+    """Move a list of messages from `input` to `messages`, or refuse to send it as one message."""
+    given = fields.get("input")
+    is_list = isinstance(given, list | tuple) or (isinstance(given, str) and '"role"' in given)
+    is_sent = not fields.get("messages") if template.passthrough else "input" in template.columns
+    if not (is_list and is_sent):
+        return fields
+    try:
+        messages = Prompt(passthrough=True).messages({"messages": given})
+    except Error:
+        return fields
+    if not template.passthrough:
+        raise Error(
+            "The input is a list of messages. To send it as the conversation, set passthrough = "
+            "true under [prompt]. To quote it in a prompt, give its column another name."
+        )
+    return {name: fields[name] for name in fields if name != "input"} | {"messages": messages}
