@@ -61,7 +61,7 @@ def test_the_local_task_file_runs_as_its_comment_says(needs, cli, tmp_path):
     )
     assert len(last.stdout.splitlines()) <= 1
     assert " call" in last.stderr
-    assert "abstains on" in (tmp_path / "one.json").read_text("utf-8")
+    assert "gave no answer to" in (tmp_path / "one.json").read_text("utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

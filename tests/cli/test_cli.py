@@ -104,7 +104,7 @@ def test_inputs_are_never_overwritten(cli, answers, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        (["--gamma", 0.99], 3, "lower γ to 0.9"),
+        (["--gamma", 0.99], 3, "lower gamma to 0.9"),
         (["--gamma", 0.9, "--score", "logprob"], 2, "'score', 'admissible'"),
         (
             ["--gamma", 0.9, "--select", "filter", "--accumulate", "sum"],

@@ -100,7 +100,7 @@ def test_the_sentence_holds_as_it_is_printed(select, n, stages):
         at, draws = np.full(8000, policy.threshold), rng.random(8000)
         picked = select_all(policy.as_calibrated(fresh), policy.selector, at, draws).mask
         true.append(np.mean(fresh.labels[picked] != 0))
-        said = re.search(r"clearly worse than the full run's.*? at least ([\d.]+)%", policy.promise)
+        said = re.search(r"clearly worse than the .*? at least ([\d.]+)%", policy.promise)
         levels.append(float(said[1]) / 100)
     assert "The verdicts come from the table" in policy.promise
     assert 0.9 - 0.009 < np.mean(true) < 0.945

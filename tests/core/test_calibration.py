@@ -19,7 +19,9 @@ def test_too_few_examples_says_how_many():
 
 
 def test_poor_generations_say_the_highest_gamma():
-    with pytest.raises(confgen.Unreachable, match=r"not good enough.*lower γ to 0\.6,") as caught:
+    with pytest.raises(
+        confgen.Unreachable, match=r"not good enough.*lower gamma to 0\.6,"
+    ) as caught:
         calibrate(Samples([[1]] * 99, [[1]] * 60 + [[0]] * 39), 0.7)
     assert caught.value.examples_needed is None
 
@@ -146,5 +148,5 @@ def test_the_level_is_null_where_nothing_proves_it():
 def test_an_abstaining_promise_states_its_abstention_rate():
     policy = calibrate(DATA, 0.9, select=confgen.First(exhausted="abstain"))
     assert "a wrong answer is shown for at most 13% of new examples" in policy.promise
-    assert "makes that at most 10%" in policy.promise
-    assert f"abstains on {policy.apply(DATA).abstained.mean():.1%}" in policy.promise
+    assert "Your target of at most 10% is met on average" in policy.promise
+    assert f"gave no answer to {policy.apply(DATA).abstained.mean():.1%}" in policy.promise

@@ -198,15 +198,16 @@ def test_the_sentence_holds_as_it_is_printed(simulate, select, n, require):
         assert fresh.labels[own].mean() >= fresh.labels[full].mean() - (1 - kept.mean()) - 1e-9
         true.append(kept.mean())
         said = re.match(
-            r"With 95% confidence, the answer returned is .*the full run's for at least ([\d.]+)%",
+            r"With 95% confidence, the answer returned is (?:the same as|no worse than) the .*? "
+            r"for at least ([\d.]+)%",
             policy.promise,
         )
         levels.append(float(said[1]) / 100)
     assert (
-        "On average over calibration sets, calibrating this way makes that at least 90%"
+        "Your target of at least 90% is met on average over many calibrations; this one"
         in policy.promise
     )
-    assert "ceiling" not in policy.promise
+    assert "best possible" not in policy.promise
     assert 0.9 - 0.009 < np.mean(true) < 0.945
     assert np.mean(np.less(true, levels)) <= 0.09
 

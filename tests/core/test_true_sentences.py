@@ -11,6 +11,7 @@ from cases import achieved, fake_task, numbers, questions
 
 import confgen
 from confgen import Auto, First, Prefix, Samples, calibrate
+from confgen.core.wording import paragraphs
 from confgen.evaluation.study import Study
 from confgen.evaluation.verdict import verdict
 from confgen.formats.store import Store
@@ -60,7 +61,7 @@ def test_all_policies_of_one_kind_get_one_wording_whose_level_holds(ceiling):
             low, high = policy.cutoffs[0].ceiling_interval
             covered.append(low <= ceiling <= high)
     (wording,) = wordings
-    assert "where the ceiling is well above the target" in wording
+    assert "if the best possible success rate is well above #%" in wording
     assert false <= 60
     assert np.sum(np.logical_not(covered)) <= 50
 
@@ -254,7 +255,7 @@ def test_sentences_say_what_counts_as_a_success(tmp_path):
     data = Samples(*questions(np.random.default_rng(0), 500))
     policy = calibrate(data, 0.9, select="filter", require="all")
     shown = (policy.apply(data).sizes > 0).mean()
-    assert policy.promise.startswith(f"It picks something for {shown:.1%}")
+    assert f"returned something for {shown:.1%}" in paragraphs(policy.promise)[0]
     assert "An empty output counts as a success" in policy.promise
     assert (
         "nothing to recall counts" in calibrate(data, 0.9, select="cover", require="recall").promise
@@ -271,9 +272,59 @@ def test_sentences_say_what_counts_as_a_success(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"confidence": 0.9},
+        {"group": "side"},
+        {"cluster": "pair"},
+        {"weight": "ratio"},
+        {"select": ABSTAINING},
+        {"select": ABSTAINING, "among_answered": True, "max_abstain": 0.9},
+        {"select": "filter", "require": "precision"},
+        {"select": "vote"},
+        {"select": "vote", "require": "no-worse"},
+        {"require": "sum"},
+    ],
+    ids=str,
+)
+def test_a_promise_opens_with_two_plain_sentences(options):
+    rng = np.random.default_rng(0)
+    data = Samples(
+        *questions(rng, 600),
+        answers=rng.choice(["a", "b"], (600, 6)).tolist(),
+        columns={"side": ["l", "r"] * 300, "pair": np.arange(600) // 2, "ratio": np.ones(600)},
+    )
+    promise = calibrate(data, 0.6, **options).promise
+    opening, conditions = paragraphs(promise)
+    assert len(re.findall(r"\.(?: |$)", opening)) == 2
+    assert conditions.startswith("The promise holds only if")
+    assert not re.search("ceiling|level|process|admissib|abst|[γλ]", promise)
+
+
+def test_a_shortfall_in_ratings_is_printed_as_what_it_is_and_holds():
+    rng, false = np.random.default_rng(0), 0
+
+    def rated(n):
+        answers = rng.integers(0, 3, (n, 5))
+        labels = np.take_along_axis(rng.random((n, 3)), answers, 1)
+        return Samples(rng.random((n, 5)), labels, answers=answers.astype(str).tolist())
+
+    fresh = rated(5000)
+    scores, labels = fresh.scores.reshape(-1, 5), fresh.labels.reshape(-1, 5)
+    full = labels[np.arange(5000), scores.argmax(axis=1)]
+    for _ in range(100):
+        policy = calibrate(rated(200), 0.95, select="first", require="no-worse")
+        most = float(re.search(r"is rated at most ([\d.]+) below the highest", policy.promise)[1])
+        false += np.maximum(full - fresh.labels[policy.apply(fresh).picked], 0).mean() > most
+    assert false <= 5
+
+
 def test_a_policy_that_hardly_answers_says_so_first():
     data = Samples([[1]] * 4 + [[0]] * 1996, [[1]] * 4 + [[0]] * 1996)
-    assert calibrate(data, 0.9, select=ABSTAINING).promise.startswith("It answers 0.2% ")
+    opening, _ = paragraphs(calibrate(data, 0.9, select=ABSTAINING).promise)
+    assert "answered 0.2%, and gave no answer to 99.8%" in opening
     found = verdict_on(confgen.evaluate(data, 0.9, select=ABSTAINING, splits=5))
     assert not found.holds
     assert found.headline.startswith("Only 0.")

@@ -137,7 +137,7 @@ def test_the_report_is_self_contained_and_shows_markup_as_text(browser, tmp_path
     assert page.locator("td.text").first.inner_text() == MARKUP
     assert "is within reach" in page.locator(".verdict").inner_text()
     assert page.locator("figure > svg").count() == 7
-    assert "Admissibility can fall as λ grows" in page.locator("h2").all_inner_texts()
+    assert "A stricter threshold can do worse" in page.locator("h2").all_inner_texts()
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 

@@ -88,7 +88,9 @@ def test_the_sentence_holds_for_a_file_that_is_sorted_from_easy_to_hard(confiden
         shares.append(np.mean(out.values("output")[out.numbers("picked") == 1] == "yes"))
         saved.append(figures["cost_saved"] / figures["full_cost"])
         assert figures["cost"] == pytest.approx(out.numbers("cost").sum())
-    printed = re.search(r"full run's for at least ([\d.]+)% of these 120 rows", figures["promise"])
+    printed = re.search(
+        r"the same as the .*? for at least ([\d.]+)% of these 120 rows", figures["promise"]
+    )
     assert np.mean(saved) > 0.3
     if confidence:
         assert (figures["promise"][:19], printed[1]) == ("With 90% confidence", "85")
@@ -97,7 +99,7 @@ def test_the_sentence_holds_for_a_file_that_is_sorted_from_easy_to_hard(confiden
         assert figures["promise"].startswith("With 95% confidence")
         assert np.mean(np.less(shares, float(printed[1]) / 100)) < 0.05 + 2 * 0.031
         assert (
-            "On average over the choice of the rows that ran in full, it is at least 85%"
+            "Your target of at least 85% is met on average over the random choice of the rows"
             in (figures["promise"])
         )
         assert 0.85 - 0.02 < np.mean(shares) < 0.88

@@ -24,18 +24,18 @@ def audit(
     id: o.Id = None,
     level: Annotated[
         float | None,
-        Option(metavar="P", help="The level to hold. [default: the policy's 95% level]"),
+        Option(metavar="P", help="The rate to hold. [default: the one that the policy promises]"),
     ] = None,
     false_alarm: Annotated[
         float, Option(metavar="P", help="The chance of ever raising a false alarm.")
     ] = 0.05,
     json: o.Json = False,
 ) -> None:
-    """Check labelled production results for a fall in admissibility.
+    """Check labelled production results for a fall below the promised rate.
 
     FILE holds a random sample of the traffic, never complaints, with the oldest example first: its
     items with scores and labels, or one row an example with just a label. Run it again whenever
-    the file has grown. The exit status is 4 once admissibility has fallen below the level.
+    the file has grown. The exit status is 4 once the rate has fallen below the promised one.
     """
     from confgen.tables.results import read_results
 
@@ -68,11 +68,11 @@ def _describe(watch: "Watch", units: str) -> str:
     if watch.alarm_at is None:
         return (
             f"No alarm{where}. The rate is {watch.admissibility:.3f} over {watch.n:,} "
-            f"{units}, against the level of {level:.3f}. The evidence of a fall stands at "
+            f"{units}, against the promised {level:.3f}. The evidence of a fall stands at "
             f"{watch.evidence:.0%}; the alarm is at 100%."
         )
     return (
-        f"ALARM{where}, at example {watch.alarm_at!r}: the rate has fallen below the level of "
+        f"ALARM{where}, at example {watch.alarm_at!r}: the rate has fallen below the promised "
         f"{level:.3f}. Since about example {watch.since!r} it is "
         f"{watch.admissibility_since:.3f}. Find what changed, and calibrate again on fresh "
         "examples."
@@ -82,13 +82,13 @@ def _describe(watch: "Watch", units: str) -> str:
 def plan(
     gamma: o.Gamma,
     tolerance: Annotated[
-        float, Option(metavar="D", help="How far below γ one policy may fall.")
+        float, Option(metavar="D", help="How far below the target one policy may fall.")
     ] = 0.02,
     confidence: Annotated[
         float, Option(metavar="P", help="The chance that it falls no further.")
     ] = 0.95,
     fractions: Annotated[
-        bool, Option("--fractions", help="Admissibility can lie between 0 and 1.")
+        bool, Option("--fractions", help="An example can succeed in part, between 0 and 1.")
     ] = False,
     json: o.Json = False,
 ) -> None:
@@ -98,8 +98,8 @@ def plan(
         as_json({"n": n, "gamma": gamma, "tolerance": tolerance, "confidence": confidence})
         return
     paragraph(
-        f"{n:,} examples. With that many or more, a policy calibrated for γ = {gamma:g} has a "
-        f"rate of at least {gamma - tolerance:.6g}, with {confidence * 100:g}% "
+        f"{n:,} examples. With that many or more, a policy calibrated for a target of {gamma:g} "
+        f"has a rate of at least {gamma - tolerance:.6g}, with {confidence * 100:g}% "
         "confidence. Count them for each group, count clusters as one, and add those that auto "
         "sets aside."
     )

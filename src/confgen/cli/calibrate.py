@@ -9,7 +9,7 @@ import confgen
 from confgen.cli import options as o
 from confgen.cli.hints import after_calibrating
 from confgen.cli.label import minding_labels
-from confgen.cli.printing import as_json, facts, paragraph, say
+from confgen.cli.printing import as_json, facts, paragraph, say, show_promise
 from confgen.cli.waiting import waiting
 from confgen.files import check_output
 
@@ -64,7 +64,7 @@ def calibrate(
     with waiting("summing up"):
         rows = summary.facts_of(policy, samples, promise.seed)
         cheaper = samples and summary.cheaper_with_auto(policy, samples, promise)
-    paragraph(policy.promise)
+    show_promise(policy.promise)
     say()
     facts(rows)
     say()

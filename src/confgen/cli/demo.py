@@ -29,6 +29,7 @@ def demo(
 ) -> None:
     """See the whole idea on one screen."""
     from confgen import demo as recorded
+    from confgen.core.wording import paragraphs
 
     if save:
         if save.exists():
@@ -43,7 +44,7 @@ def demo(
         f"{count - len(shown.held_out)} of them, with no labels, confgen learns when to trust the "
         "small one, and promises:"
     )
-    paragraph(shown.policy.promise, "  ")
+    paragraph(paragraphs(shown.policy.promise)[0], "  ")
     _questions(shown)
     _costs(shown)
     command = _command()

@@ -92,7 +92,7 @@ class Job:
                 found = Outcome("The labels are saved, but give no promise", [str(error)], export)
         found.paragraphs.extend(_agreements(queue))
         if self.gamma is not None:
-            say(f"No further label can move the threshold for γ = {self.gamma:g}.")
+            say(f"No further label can move the threshold for the target of {self.gamma:g}.")
         say(f"\n{found.headline}:")
         for text in found.paragraphs:
             paragraph(text, "  ")

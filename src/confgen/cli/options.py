@@ -56,10 +56,11 @@ PolicyOrTask = Annotated[
     Argument(metavar="POLICY|TASK", help="A policy; or with --gamma, a task to calibrate itself."),
 ]
 OwnGamma = Annotated[
-    float | None, _share("For a task: how often the answer is to be the full run's.")
+    float | None,
+    _share("For a task: the target, how often the answer must be the same as the full run's."),
 ]
 OwnConfidence = Annotated[
-    float | None, _share("For a task: promise γ with this probability, not on average.")
+    float | None, _share("For a task: promise the target with this confidence, not on average.")
 ]
 MinReadable = Annotated[
     float, Option(min=0, max=1, metavar="P", help="Stop if fewer of the first replies can be read.")
@@ -99,7 +100,9 @@ def is_task(
     return is_toml
 
 
-Gamma = Annotated[float, _share("How often the promise is to hold, such as 0.9.")]
+Gamma = Annotated[
+    float, _share("The target: the share of examples that must succeed, such as 0.9.")
+]
 Label = Annotated[str | None, _column("The label column. [default: admissible]")]
 Id = Annotated[str | None, _column("The column that names the example. [default: id]", "--id")]
 Columns = Annotated[
@@ -226,13 +229,16 @@ class RuleFlags:
 class PromiseFlags:
     confidence: Annotated[
         float | None,
-        _share("Promise γ for this very policy with this probability, not on average."),
+        _share("Promise the target for this very policy with this confidence, not on average."),
     ] = None
     guarantee: Annotated[
         str | None, _name("The kind of promise. [default: what the other flags imply]")
     ] = None
     trust_lengths: Annotated[
-        bool, Option("--trust-lengths", help="Production ends sequences where these end.")
+        bool,
+        Option(
+            "--trust-lengths", help="Short examples ended by themselves, as they do in production."
+        ),
     ] = False
     seed: Annotated[int, Option(min=0, metavar="N", help="Seeds the random splits and draws.")] = 0
 
@@ -240,21 +246,23 @@ class PromiseFlags:
 @dataclass(frozen=True)
 class CalibrationFlags(PromiseFlags):
     monotone: Annotated[
-        str, _name("If admissibility can fall as λ grows: enforce (default), average or assume.")
+        str, _name("If a stricter threshold can do worse: enforce (default), average or assume.")
     ] = "enforce"
     floor: Annotated[
-        float, Option(metavar="A", help="The least admissibility that is possible.")
+        float, Option(metavar="A", help="The lowest value that the requirement can have.")
     ] = 0
-    group: Annotated[str | None, _column("Promise γ within each group of this column.")] = None
+    group: Annotated[
+        str | None, _column("Promise the target within each group of this column.")
+    ] = None
     cluster: Annotated[str | None, _column("Examples that share a value here are related.")] = None
-    weight: Annotated[str | None, _column("Likelihood ratios of production to these examples.")] = (
-        None
-    )
+    weight: Annotated[
+        str | None, _column("How many times more common each example is in production.")
+    ] = None
     among_answered: Annotated[
-        bool, Option("--among-answered", help="Promise γ of the outputs that are shown.")
+        bool, Option("--among-answered", help="Promise the target for the outputs that are shown.")
     ] = False
     max_abstain: Annotated[
-        float | None, _share("With --among-answered: cap the abstention rate.")
+        float | None, _share("With --among-answered: the largest share that may get no answer.")
     ] = None
 
 

@@ -27,6 +27,17 @@ def paragraph(text: str, indent: str = "") -> None:
     say(textwrap.fill(text, width, initial_indent=indent, subsequent_indent=indent))
 
 
+def show_promise(promise: str, indent: str = "") -> None:
+    """Print a promise, with its conditions in a paragraph of their own."""
+    from confgen.core.wording import paragraphs
+
+    opening, *conditions = paragraphs(promise)
+    paragraph(opening, indent)
+    for text in conditions:
+        say()
+        paragraph(text, indent)
+
+
 def facts(rows: Mapping[str, object]) -> None:
     width = max(map(len, rows))
     for name, value in rows.items():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from confgen.cli.printing import as_json, complain, facts, paragraph, say
+from confgen.cli.printing import as_json, complain, facts, paragraph, say, show_promise
 from confgen.errors import CallFailed
 from confgen.money import amount, ratio
 
@@ -65,7 +65,7 @@ def _savings(figures: dict[str, Any]) -> None:
     if reached := figures["reached"].items():
         lines["stages reached"] = ", ".join(f"{name} {share(n / rows)}" for name, n in reached)
     say()
-    paragraph(figures["promise"])
+    show_promise(figures["promise"])
     say()
     facts(lines)
     say()

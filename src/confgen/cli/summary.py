@@ -23,15 +23,18 @@ def facts_of(policy: Policy, samples: Samples | None, seed: int) -> dict[str, st
     rows = {"rule": str(policy.rule)}
     if policy.selector.reads_scores:
         rows["score"] = policy.columns.score
+    units = "clusters" if policy.columns.cluster else "examples"
     for cutoff in policy.cutoffs:
         at = cutoff.threshold
         meaning = _meaning(policy.selector, at) if isinstance(at, float) else "by weight"
         if cutoff.group is None:
             rows["threshold"] = meaning
         else:
-            level = "" if cutoff.level is None else f", 95% level {stated_level(cutoff.level):.3f}"
-            rows[f"threshold, {cutoff.group}"] = f"{meaning} (n = {cutoff.n:,}{level})"
-    rows["calibrated on"] = f"{policy.n:,} {'clusters' if policy.columns.cluster else 'examples'}"
+            level = ""
+            if cutoff.level is not None:
+                level = f"; at least {stated_level(cutoff.level):.3f} with 95% confidence"
+            rows[f"threshold, {cutoff.group}"] = f"{meaning} ({cutoff.n:,} {units}{level})"
+    rows["calibrated on"] = f"{policy.n:,} {units}"
     if samples is None:
         return rows
     used = samples.sampled() if policy.rule.requirement.needs_labels else samples

@@ -30,15 +30,15 @@ def explain(
     lacks_labels = solution.sums.best is not None
     solution = replace(solution, sums=solution.sums.best or solution.sums)
     guarantee, sums, crossing = solution.guarantee, solution.sums, solution.crossing
-    head = f"γ = {float(guarantee.gamma):g} cannot be reached{within(group)}"
+    head = f"The target of {float(guarantee.gamma):g} cannot be reached{within(group)}"
     # With weights, γ is within reach in a useful sense if an example of mean weight is answered.
     usual = replace(solution, guarantee=Average(gamma=guarantee.gamma))
     highest = _highest_gamma(usual if guarantee.takes_weights else solution)
     units = "clusters" if clusters else "examples"
 
     def error(why: str, ways: str, needed: int | None = None) -> Unreachable:
-        lower = f"lower γ to {highest:g}, the highest within reach; " if highest else ""
-        lower = "lower γ, and label for that; " if highest and lacks_labels else lower
+        lower = f"lower gamma to {highest:g}, the highest within reach; " if highest else ""
+        lower = "lower gamma, and label for that; " if highest and lacks_labels else lower
         return Unreachable(f"{head}{why}. Ways out: {lower}{ways}.", needed, highest)
 
     if sums.bounded and (fewest := _fewest(solution, sums.top)) and fewest > sums.n:
@@ -91,7 +91,11 @@ def blaming_cuts(rule: Rule, count: int, budget: int) -> Iterator[None]:
     except Unreachable as error:
         if not count or not rule.minds_cuts:
             raise
-        best = f"No γ above {error.highest_gamma:g} is within reach." if error.highest_gamma else ""
+        best = (
+            f"No target above {error.highest_gamma:g} is within reach."
+            if error.highest_gamma
+            else ""
+        )
         raise Unreachable(
             f"The target cannot be reached: {count:,} sequences are shorter than the budget of "
             f"{budget} items, the length of the longest. They may have been cut short by their "

@@ -1,5 +1,8 @@
 """A policy's promise in plain words. Users repeat them, so they claim only what is proved.
 
+A promise opens with two sentences that can stand alone: what holds, and what happens to the other
+examples. Its conditions follow.
+
 The wording follows from the kind of policy, never from a test on its labels: passing such a test
 would pick out the lucky calibration sets, whose policies fall short.
 """
@@ -24,18 +27,22 @@ _WORDS = {
     None: "item/items/good/a bad item",
 }
 """By the kind of task: an item, several, a label of 1, and an item with a label of 0."""
+_CONDITIONS = "The promise holds only "
 
 
 def sentence(
     rule: Rule, guarantee: Guarantee, cutoffs: Sequence[Cutoff], source: Provenance
 ) -> str:
     claim = _claim(rule, guarantee, cutoffs, source)
-    parts = [_answered(rule, guarantee, abstention_rate(cutoffs)), *guarantee.sentences(claim)]
+    lead, *details = guarantee.sentences(claim)
+    others = _other_examples(rule, guarantee, claim, abstention_rate(cutoffs))
+    scope = "if new clusters are like these" if source.columns.cluster else guarantee.scope
+    parts = [lead, others, f"{_CONDITIONS}{scope}.", *details]
     # Among the answers, the ceiling would be read off the last example to be answered.
     if claim.has_ceiling and not guarantee.answers_only:
         parts.append(_ceiling(claim, min(cutoffs, key=lambda cutoff: cutoff.ceiling)))
     if claim.counts_abstention:
-        parts.append("An abstention counts as a success, so the answers given can fare worse.")
+        parts.append("Giving no answer counts as a success, so the answers given can fare worse.")
     empties_count = rule.selector.may_be_empty and not guarantee.answers_only
     parts += rule.requirement.notes(rule.selector, empties_count)
     if any(cutoff.threshold == math.inf for cutoff in cutoffs):
@@ -46,10 +53,16 @@ def sentence(
         parts.append("Each cluster counts equally, whatever its size.")
     if claim.level is None and rule.monotone != "enforce":
         parts.append(
-            "This rests on the rate rising with the threshold in expectation, which the data "
+            "It assumes that a stricter threshold does better on average, which the data "
             "cannot confirm."
         )
     return " ".join(filter(None, [*parts, *_conditions(rule, source)]))
+
+
+def paragraphs(promise: str) -> list[str]:
+    """Split a promise into its two opening sentences and its conditions."""
+    opening, start, conditions = promise.partition(_CONDITIONS)
+    return [opening.rstrip(), start + conditions] if start else [promise]
 
 
 def lowest_level(cutoffs: Sequence[Cutoff]) -> float | None:
@@ -100,25 +113,37 @@ def _claim(
     )
 
 
-def _answered(rule: Rule, guarantee: Guarantee, silent: float) -> str:
-    """First, since a policy that returns nothing keeps a promise that counts that as a success."""
-    if rule.selector.abstains or guarantee.takes_weights:
-        some, none = "answers", "abstains on"
-    elif silent or rule.selector.may_be_empty:
-        some, none = "picks something for", "nothing for"
-    else:
-        return ""
-    return (
-        f"It {some} {share(1 - silent)} of the calibration examples, and {none} "
-        f"{share(silent)}{guarantee.cap}."
-    )
+def _other_examples(rule: Rule, guarantee: Guarantee, claim: Claim, silent: float) -> str:
+    """Word the second sentence: what the first one leaves out.
+
+    How often nothing is returned comes before all else, since a policy that never answers keeps a
+    promise that counts that as a success.
+    """
+    abstains = rule.selector.abstains or guarantee.takes_weights
+    rates = ""
+    if abstains or silent or rule.selector.may_be_empty:
+        some, none = "answered", "gave no answer to"
+        if not abstains:
+            some, none = "returned something for", "nothing for"
+        rates = f"in calibration the policy {some} {share(1 - silent)}, and {none} {share(silent)}"
+    if claim.level is None and not guarantee.has_margin:
+        return f"Nothing is proved for this one policy, which may do worse{rates and '; '}{rates}."
+    if claim.counts_abstention:
+        return f"That counts all examples, answered or not: {rates}."
+    if rates and rule.requirement.empty_succeeds and not guarantee.answers_only:
+        return f"That includes the examples that get nothing back: {rates}."
+    if rates:
+        return f"Some examples may get nothing back: {rates}{guarantee.cap}."
+    if claim.event is None:
+        return "That is an average, and a single example may do much worse."
+    return f"The rest may {rule.requirement.otherwise}, and confgen cannot tell which ones do."
 
 
 def _ceiling(claim: Claim, lowest: Cutoff) -> str:
     figure = share if claim.event else "{:.3f}".format
     where = "" if lowest.group is None else f" in the lowest group, {lowest.group!r}"
     text = (
-        "The labels put the ceiling (the rate at the strictest threshold) at "
+        f"The labels put the {claim.best} (at the strictest threshold) at "
         f"{figure(lowest.ceiling)}{where}"
     )
     if lowest.ceiling_interval is None:

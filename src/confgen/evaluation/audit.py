@@ -79,7 +79,7 @@ def audit(
     if is_table(samples):
         samples, as_shown = read_results(samples, policy, None, None)
     if level is None and policy.level is None:
-        raise Error("This policy states no 95% level to audit. Give one with --level (level=).")
+        raise Error("This policy promises no rate of its own. Give one with --level (level=).")
     if as_shown:
         provenance.check_same_source(policy.record, samples.record, "score")
     else:
@@ -100,7 +100,7 @@ def audit(
     for group, members in strata.groups.items():
         stated = policy.cutoff_for(group).level if level is None else level
         assert stated is not None
-        check_share((stated - floor) / (1 - floor), "The level")
+        check_share((stated - floor) / (1 - floor), "The rate to hold (level)")
         kept = members[counted[members]]
         stream = values[kept]
         if strata.clusters is not None:
@@ -145,7 +145,7 @@ def _watch(
 
 def _as_shown(samples: Samples) -> tuple[Array, Array]:
     if samples.labels is None or samples.budget > 1:
-        raise Error("Results without scores need one row for each example, with its admissibility.")
+        raise Error("Results without scores need one row for each example, with its label.")
     abstained = np.zeros(len(samples), bool)
     if samples.columns.has("abstained"):
         abstained = samples.columns.numbers("abstained") == 1
@@ -154,7 +154,7 @@ def _as_shown(samples: Samples) -> tuple[Array, Array]:
 
 def _replayed(policy: Policy, samples: Samples) -> tuple[Array, Array]:
     if not policy.selector.selects:
-        raise Error("This policy cannot select. Give one row an example, with its admissibility.")
+        raise Error("This policy cannot select. Give one row an example, with its label.")
     strata, examples = policy.strata_of(samples), np.arange(len(samples))
     thresholds, limit = policy.thresholds_in(strata), limit_of(policy.selector, policy.provenance)
     draws = draws_for(

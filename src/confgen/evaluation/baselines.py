@@ -10,6 +10,12 @@ from confgen.core.rules import First, Prefix, Selector, Stopping, Vote
 from confgen.core.rules.segments import Nested, Segment, Single, from_minus_infinity
 
 FIXED, MIX = "fixed k", "random mix of k"
+_SHOWN = {FIXED: "fixed number of items", MIX: "mix of two numbers"}
+
+
+def shown(name: str) -> str:
+    """Return a rule's name as people read it. Results keep the short names as keys."""
+    return _SHOWN.get(name, name)
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,19 @@
 
 import polars as pl
 
+from confgen.evaluation.baselines import shown
 from confgen.money import amount
 
 _SHOWN = {
-    "gamma": ("γ", "{:g}"),
+    "gamma": ("target", "{:g}"),
     "admissibility": ("achieved", "{:.3f}"),
     "spread": ("5–95% of splits", "{}"),
     "accuracy": ("accuracy", "{:.3f}"),
     "calls": ("generated", "{:.2f}"),
     "cost": ("cost per 1,000", "{}"),
-    "size": ("size", "{:.2f}"),
-    "abstention": ("abstention", "{:.1%}"),
-    "unreachable": ("unreachable", "{:.1%}"),
+    "size": ("returned", "{:.2f}"),
+    "abstention": ("no answer", "{:.1%}"),
+    "unreachable": ("no policy", "{:.1%}"),
 }
 
 
@@ -29,7 +30,7 @@ def cells(table: pl.DataFrame, lead: str) -> list[list[str]]:
         figures = (
             "–" if row[name] is None else _SHOWN[name][1].format(row[name]) for name in names
         )
-        lines.append([str(row[lead]), *figures])
+        lines.append([shown(row[lead]) if lead == "rule" else str(row[lead]), *figures])
     return lines
 
 
@@ -38,7 +39,7 @@ def text_table(table: pl.DataFrame, lead: str) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text, previous = [], None
     for name, *figures in lines:
-        shown = ("" if name == previous else name).ljust(widths[0])
-        text.append("  ".join([shown, *map(str.rjust, figures, widths[1:])]))
+        first = ("" if name == previous else name).ljust(widths[0])
+        text.append("  ".join([first, *map(str.rjust, figures, widths[1:])]))
         previous = name
     return "\n".join(text)

@@ -13,6 +13,7 @@ from matplotlib.ticker import PercentFormatter
 
 from confgen.core.policy import Policy
 from confgen.errors import Error, check_choice
+from confgen.evaluation import baselines
 from confgen.evaluation.alternatives import FULL, MIX
 from confgen.evaluation.comparison import OVERALL
 from confgen.evaluation.study import Study
@@ -64,7 +65,7 @@ def _rules(study: Study) -> Iterator[tuple[pl.DataFrame, dict[str, Any]]]:
             style["linestyle"] = next(dashes)
         rows = comparison.table.filter(rule=name)
         if not rows["calls"].is_null().all():
-            yield rows, style | {"label": name}
+            yield rows, style | {"label": baselines.shown(name)}
 
 
 def _line(axes: Axes, rows: pl.DataFrame, column: str, style: dict[str, Any]) -> None:
@@ -73,7 +74,7 @@ def _line(axes: Axes, rows: pl.DataFrame, column: str, style: dict[str, Any]) ->
     partly = rows.filter(pl.col("unreachable") > 0)
     hollow = {"color": style["color"], "markerfacecolor": "white", "markersize": 6, "zorder": 4}
     axes.plot(partly["gamma"], partly[column], "o", **hollow)
-    axes.set_xlabel("target γ")
+    axes.set_xlabel("target")
 
 
 def _diagonal(axes: Axes, study: Study) -> None:
@@ -149,17 +150,17 @@ def _curve(axes: Axes, study: Study) -> None:
     axes.axhline(study.gamma, color="black", linewidth=0.8, label=f"target {study.gamma:g}")
     if not (study.guarantee.answers_only or study.trial.rule.requirement.against_full_run):
         ceiling = study.sums.ceiling
-        axes.axhline(ceiling, color=GREY, linestyle=":", label=f"ceiling {ceiling:.3f}")
+        axes.axhline(ceiling, color=GREY, linestyle=":", label=f"best possible {ceiling:.3f}")
     for number, threshold in enumerate(thresholds):
         label = f"threshold {threshold:.5g}" if len(thresholds) == 1 else "each group's threshold"
         shown = None if number else label
         axes.axvline(np.clip(threshold, left, right), color=COLOURS[1], linestyle="--", label=shown)
-    axes.set(xlabel="λ (more cautious to the right)", ylabel="mean rate")
+    axes.set(xlabel="threshold (more cautious to the right)", ylabel="mean rate")
 
 
 def _scores(axes: Axes, study: Study) -> None:
     if study.scores is None:
-        raise Error("Scores can be compared only if some items are admissible and some are not.")
+        raise Error("Scores can be compared only if some items are good and some are not.")
     everything = np.concatenate(study.scores).astype(float)
     low, high = np.quantile(everything, [0.005, 0.995])
     edges = np.histogram_bin_edges([], min(30, 2 * len(np.unique(everything))), (low, high))

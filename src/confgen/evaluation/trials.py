@@ -191,7 +191,7 @@ class Trial:
         if high <= floor:
             with blaming_cuts(rule, int(self.calibration.cut.sum()), self.samples.budget):
                 raise Unreachable(
-                    "no example is admissible at any threshold, so no target is within reach."
+                    "no example succeeds at any threshold, so no target is within reach."
                 )
         scale = 10.0 ** math.floor(math.log10((high - low) / 12))
         step = next(size * scale for size in (1, 2, 5, 10) if (high - low) / (size * scale) <= 14)

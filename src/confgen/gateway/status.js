@@ -169,12 +169,12 @@ function processTable({ processes, totals, gamma }) {
   const removed = totals.requests - processes.reduce((sum, process) => sum + process.requests, 0);
   const amounts = Object.entries(totals.money).map(([currency, own]) => [currency, own.cost, own.full_cost]);
   return processes.length > 0 && section("processes",
-    element("table", { "aria-label": "Processes" },
-      head(["Process", "State", "Requests", ...["Agreement", "Spent", "Full cost", "Saved"].map((name) => [name, div("(estimate)")])]),
+    element("table", { "aria-label": "Applications" },
+      head(["Application", "State", "Requests", ...["Agreement", "Spent", "Full cost", "Saved"].map((name) => [name, div("(estimate)")])]),
       listed.map((process) => processRows(process, gamma)),
       element("tfoot", {}, row({}, "Total", "", count(totals.requests), "", ...moneyCells(amounts, totals.unpriced)))),
     p(small("Money is estimated from tokens and prices. The full cost is that of the full run on every request.",
-      removed > 0 && ` The total includes ${some(removed, "request")} of processes that have been removed.`)));
+      removed > 0 && ` The total includes ${some(removed, "request")} of applications that have been removed.`)));
 }
 
 // The whole gateway
@@ -204,7 +204,7 @@ function forecastCard({ forecast, gamma }) {
   const saving = (share) => (share >= 0.005 ? percent(share, 0) : share > -0.005 ? "nothing" : `costs ${percent(-share, 0)} more`);
   return forecast && section("forecast", h2("What it would save without --shadow"),
     forecast.savings.length === 0 ? p("There are too few examples for a forecast yet.") : [
-      table(["Agreement promised (γ)", "Saved (estimate)"], forecast.savings.map((own) =>
+      table(["Target (--gamma)", "Saved (estimate)"], forecast.savings.map((own) =>
         [[`${own.gamma}`, own.gamma === gamma && b(" (your setting)")], saving(own.saving)])),
       p(small(`The share of the full run's cost saved over the next ${count(forecast.requests)} requests, from ${some(forecast.examples, "example")}.`)),
     ]);
@@ -226,7 +226,7 @@ function cards({ cap, totals, relayed, replicas, events }) {
     reasons.length > 0 && section("relayed", h2("Relayed, outside the promise"),
       table(["Reason", "Requests"], reasons.map(([reason, requests]) => [reason, count(requests)]))),
     replicas.length > 1 && section("replicas", h2(some(replicas.length, "replica")),
-      table(["Name", "γ", "Last seen"], replicas.map(({ name, gamma, shadow, seen }) =>
+      table(["Name", "Target", "Last seen"], replicas.map(({ name, gamma, shadow, seen }) =>
         [[name, shadow && " (shadow)"], `${gamma}`, new Date(1000 * seen).toLocaleTimeString()]))),
     events.length > 0 && section("events", h2("Events"), ul([...events].reverse().map(({ time, reason }) =>
       element("li", { "data-key": time }, element("time", {}, moment(time)), reason)))));

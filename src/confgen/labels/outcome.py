@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from confgen.core.calibration import Calibration
 from confgen.core.guarantees import Guarantee
 from confgen.core.needed_labels import highest_possible
+from confgen.core.wording import paragraphs
 from confgen.errors import Error, Unreachable
 
 _CHOSEN_AFTERWARDS = (
@@ -35,7 +36,7 @@ def outcome(
     gamma = float(guarantee.gamma)
     try:
         promise = calibration.policy(guarantee).promise
-        return Outcome("The labels support this promise", [promise], save(gamma))
+        return Outcome("The labels support this promise", paragraphs(promise), save(gamma))
     except Unreachable as error:
         target = "A target of" if is_chosen else "No --gamma was given, and the usual"
         headline, reason = f"{target} {gamma:g} is out of reach", str(error)
@@ -48,6 +49,8 @@ def outcome(
     try:
         promise, gamma = calibration.policy(lower).promise, float(lower.gamma)
     except Error:
-        return Outcome(headline, [reason, "More labels may support a lower γ."], can_go_on=True)
+        return Outcome(
+            headline, [reason, "More labels may support a lower target."], can_go_on=True
+        )
     headline += f". The highest within reach is {gamma:g}"
-    return Outcome(headline, [promise, _CHOSEN_AFTERWARDS], save(gamma))
+    return Outcome(headline, [*paragraphs(promise), _CHOSEN_AFTERWARDS], save(gamma))

@@ -75,7 +75,7 @@ class AmongAnswered(Confidence):
     def threshold(self, sums: Sums) -> float | None:
         assert self.candidates is not None
         if not sums.bounded:
-            raise Error("among_answered needs admissibilities of at most 1.")
+            raise Error("among_answered needs a requirement whose values are at most 1.")
         tests = np.column_stack([self.candidates.at, self._p_values(sums), self._risks(sums)])
         certified, carried = None, 0.0
         for threshold, value, own in tests[::-1].tolist():

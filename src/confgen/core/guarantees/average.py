@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from confgen.core.curves import Sums
-from confgen.core.guarantees.claim import Claim
+from confgen.core.guarantees.bounds import LEVEL_CONFIDENCE
+from confgen.core.guarantees.claim import Claim, explain_confidence
 from confgen.core.guarantees.guarantee import Guarantee, Threshold
+from confgen.core.rules import percent
 
 
 @dataclass(frozen=True)
@@ -20,14 +22,15 @@ class Average(Guarantee):
 
     def sentences(self, claim: Claim) -> list[str]:
         gamma = float(self.gamma)
-        where = " where the ceiling is well above the target," * claim.has_ceiling
-        average = f"On average over calibration sets,{where}"
+        where = ""
+        if claim.has_ceiling:
+            figure = percent(gamma) if claim.event else f"{gamma:.10g}"
+            where = f", if the {claim.best} is well above {figure}"
         if claim.level is None:
-            return [
-                "No level is proved for this policy itself.",
-                f"{average} calibrating this way means that {claim.at(gamma)}.",
-            ]
+            return [f"On average over many calibrations, {claim.at(gamma)}{where}."]
         return [
             f"With 95% confidence, {claim.at(claim.level, 'any one')}.",
-            f"{average} calibrating this way makes that {claim.amount(gamma)}.",
+            explain_confidence(LEVEL_CONFIDENCE),
+            f"Your target of {claim.amount(gamma)} is met on average over many calibrations"
+            f"{where}; this one may fall short of it.",
         ]

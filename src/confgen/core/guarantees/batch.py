@@ -12,7 +12,7 @@ from fractions import Fraction
 
 from confgen.core.curves import Sums
 from confgen.core.guarantees.bounds import LEVEL_CONFIDENCE, first_true
-from confgen.core.guarantees.claim import Claim, stated_level
+from confgen.core.guarantees.claim import Claim, explain_confidence, stated_level
 from confgen.core.guarantees.guarantee import Guarantee, Threshold
 from confgen.core.rules import percent
 
@@ -26,7 +26,7 @@ class OfBatch(Guarantee):
     """The rows that do not run in full."""
     confidence: float | None = None
 
-    name = "batch"
+    name, scope = "batch", "for these rows, and not for new ones"
 
     def misses(self, n: int) -> int:
         """The most among n sampled rows; −1 if even none would not do."""
@@ -63,11 +63,17 @@ class OfBatch(Guarantee):
 
     def sentences(self, claim: Claim) -> list[str]:
         gamma, rows = percent(float(self.gamma)), f"of these {self.rows:,} rows"
-        sure = f"With {percent(self.confidence or LEVEL_CONFIDENCE)} confidence"
+        confidence = self.confidence or LEVEL_CONFIDENCE
+        sure, meaning = (
+            f"With {percent(confidence)} confidence",
+            explain_confidence(confidence, "runs"),
+        )
         if self.confidence is not None:
-            return [f"{sure}, {claim.event} for at least {gamma} {rows}."]
+            return [f"{sure}, {claim.event} for at least {gamma} {rows}.", meaning]
         level = percent(stated_level(self.level_of_rows(self.rows - self.rest)))
         return [
             f"{sure}, {claim.event} for at least {level} {rows}.",
-            f"On average over the choice of the rows that ran in full, it is at least {gamma}.",
+            meaning,
+            f"Your target of at least {gamma} is met on average over the random choice of the rows "
+            "that ran in full; this run may fall short of it.",
         ]

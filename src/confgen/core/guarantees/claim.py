@@ -20,10 +20,22 @@ class Claim:
     failure: str | None = None
     """The one item that makes the event fail, if one does."""
 
+    @property
+    def is_shortfall(self) -> bool:
+        """Whether `quantity` is a clause with a place for what admissibility lacks of 1."""
+        return "$amount" in self.quantity
+
+    @property
+    def best(self) -> str:
+        """The ceiling's name for users."""
+        return f"best possible {'average' if self.event is None else 'success rate'}"
+
     def at(self, rate: float, each: str = "every") -> str:
         """Such as "the answer returned is right for at least 90% of new examples"."""
         amount = self.amount(rate)
         cases = self.cases + (f" in {each} group of {self.group!r}" if self.group else "")
+        if self.event is None and self.is_shortfall:
+            return f"{self.quantity.replace('$amount', amount)}, on average over {cases}"
         if self.event is None:
             return f"{self.quantity} averages {amount} over {cases}"
         if not self.counts_abstention:
@@ -36,12 +48,20 @@ class Claim:
 
     def amount(self, rate: float) -> str:
         if self.event is None:
-            return f"at least {rate:.10g}"
+            return f"at most {1 - rate:.10g}" if self.is_shortfall else f"at least {rate:.10g}"
         return (
             f"at most {percent(1 - rate)}"
             if self.counts_abstention
             else f"at least {percent(rate)}"
         )
+
+
+def explain_confidence(confidence: float, tries: str = "calibrations") -> str:
+    """Say what a confidence means, to someone who knows no statistics."""
+    return (
+        f"{percent(confidence)} confidence means that at most {percent(1 - confidence)} of {tries} "
+        "promise too much."
+    )
 
 
 def stated_level(level: float) -> float:

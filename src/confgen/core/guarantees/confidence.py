@@ -23,7 +23,7 @@ from confgen.core.curves import StepFunctions
 from confgen.core.curves.sums import ONE, Sums, is_zero_or_one
 from confgen.core.data import Array, Strata
 from confgen.core.guarantees.bounds import LEVEL_CONFIDENCE, check_share, first_true, p_value
-from confgen.core.guarantees.claim import Claim
+from confgen.core.guarantees.claim import Claim, explain_confidence
 from confgen.core.guarantees.guarantee import Guarantee
 from confgen.core.rules import Rule, percent
 from confgen.errors import Error
@@ -60,7 +60,9 @@ class Confidence(Guarantee):
 
     def needed(self, sums: Sums) -> Fraction:
         if not sums.bounded:
-            raise Error(f"A promise with {self.name} needs admissibilities of at most 1.")
+            raise Error(
+                f"A promise with {self.name} needs a requirement whose values are at most 1."
+            )
         total = _convincing_total(sums.n, self.mean(sums), self.risk, sums.binary)
         return sums.n * sums.floor + total * (1 - sums.floor)
 
@@ -100,7 +102,10 @@ class Confidence(Guarantee):
         return float(sums.floor) + float(1 - sums.floor) * share
 
     def sentences(self, claim: Claim) -> list[str]:
-        return [f"With {percent(self.confidence)} confidence, {claim.at(float(self.gamma))}."]
+        return [
+            f"With {percent(self.confidence)} confidence, {claim.at(float(self.gamma))}.",
+            explain_confidence(self.confidence),
+        ]
 
     def _bets(self, sums: Sums) -> bool:
         return sums.bounded and not self.clustered and bool(sums.floor or not sums.zero_or_one)

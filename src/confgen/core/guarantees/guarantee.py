@@ -61,6 +61,8 @@ class Guarantee(ABC):
     """Whether the promise leaves out the examples that get nothing back."""
     has_margin: ClassVar[bool] = False
     """Whether γ holds for the policy itself, not only on average."""
+    scope: ClassVar[str] = "if new examples are like the calibration examples"
+    """To follow "The promise holds only"."""
 
     @abstractmethod
     def needed(self, sums: Sums) -> Fraction:
@@ -71,7 +73,8 @@ class Guarantee(ABC):
         """The least cautious threshold that keeps the promise, if there is one."""
 
     @abstractmethod
-    def sentences(self, claim: Claim) -> list[str]: ...
+    def sentences(self, claim: Claim) -> list[str]:
+        """Word what holds, in one sentence that can stand alone, and then any details."""
 
     def checked(self, rule: Rule, strata: Strata) -> Self:
         """Itself, for these strata. Refuses a γ that makes no sense, and what has no proof."""
@@ -103,7 +106,7 @@ class Guarantee(ABC):
         return {}
 
     def objection(self, sums: Sums, threshold: Threshold) -> tuple[str, str] | None:
-        """Why a threshold is still refused, to follow "γ cannot be reached", and the ways out."""
+        """Why a threshold is still refused, to follow "cannot be reached", and the ways out."""
         return None
 
     @property

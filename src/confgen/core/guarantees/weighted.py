@@ -18,6 +18,7 @@ class Weighted(Average):
     weights: Array = field(default_factory=lambda: np.ones(1), compare=False, repr=False)
 
     name, takes_weights = "weights", True
+    scope = "if that traffic differs from the calibration examples just as the weights say"
 
     def checked(self, rule: Rule, strata: Strata) -> Self:
         if strata.weights is None:
@@ -34,7 +35,7 @@ class Weighted(Average):
 
     def threshold(self, sums: Sums) -> ByWeight | None:
         if not sums.bounded:
-            raise Error("A promise with weights needs admissibilities of at most 1.")
+            raise Error("A promise with weights needs a requirement whose values are at most 1.")
         # The sums are of weights over their mean, which add up to n.
         curve = sums.admissibility
         mass = (curve.total + sums.examples) / ONE / float(self.gamma - sums.floor)

@@ -20,6 +20,7 @@ from confgen.errors import Error
 class AgainstFullRun(Requirement):
     event: ClassVar[str]
     reads_unpicked = against_full_run = True
+    otherwise = "get a worse answer"
 
     @abstractmethod
     def different(self, segment: Segment, last: Segment, block: Block) -> tuple[Array, Array]:
@@ -66,24 +67,26 @@ class AgainstFullRun(Requirement):
             )
 
     def subject(self, selector: Selector) -> tuple[str, str]:
-        return self.event, "1 minus what the label falls short of the full run's"
+        full = selector.full_run
+        return f"{self.event} {full}", f"the answer returned is rated $amount below {full}"
 
     def notes(self, selector: Selector, empties_count: bool) -> list[str]:
         return [
             f"The full run is {selector.full_run}, and may itself be wrong. Accuracy falls below "
-            "the full run's by at most the share of the other cases."
+            "the full run's by no more than this promise allows."
         ]
 
 
 class Same(AgainstFullRun):
-    name, needs_labels, event = "same", False, "the answer returned is the full run's"
+    name, needs_labels, event = "same", False, "the answer returned is the same as"
+    otherwise = "get a different answer"
 
     def different(self, segment: Segment, last: Segment, block: Block) -> tuple[Array, Array]:
         return (nothing := np.zeros(1)), nothing
 
 
 class NoWorse(AgainstFullRun):
-    name, falls, event = "no-worse", True, "the answer returned is no worse than the full run's"
+    name, falls, event = "no-worse", True, "the answer returned is no worse than"
 
     def different(self, segment: Segment, last: Segment, block: Block) -> tuple[Array, Array]:
         def kept(own: Array, full: Array) -> Array:
@@ -100,7 +103,7 @@ class AsGood(AgainstFullRun):
     """
 
     name, falls, takes_verdicts = "as-good", True, True
-    event = "the judge does not find the reply returned clearly worse than the full run's"
+    event = "the judge does not find the reply returned clearly worse than"
 
     def compared(self, samples: Samples) -> Array:
         return samples.replies
@@ -138,7 +141,8 @@ class AsGood(AgainstFullRun):
         return self.unlike_full_run(samples, selector)
 
     def subject(self, selector: Selector) -> tuple[str, str]:
-        return self.event, "the judge's verdict on the reply returned, beside the full run's,"
+        event, _ = super().subject(selector)
+        return event, f"the judge's verdict on the reply returned, beside {selector.full_run},"
 
     def notes(self, selector: Selector, empties_count: bool) -> list[str]:
         return [

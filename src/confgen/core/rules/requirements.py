@@ -35,6 +35,8 @@ class Requirement(ABC):
     empty_succeeds: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = True
     vectorised: ClassVar[bool] = True
+    otherwise: ClassVar[str] = "go wrong"
+    """What the examples that fail it may do, in a promise's words."""
 
     @property
     @abstractmethod
@@ -47,7 +49,7 @@ class Requirement(ABC):
         """Refuse a selector with which it has no meaning."""
         if selector.abstains and self.top == np.inf:
             raise Error(
-                "An abstention counts as admissible, which has no meaning for the requirement "
+                "An abstention counts as a success, which has no meaning for the requirement "
                 f"`{self.name}`. Use at-least:K, or exhausted='keep'."
             )
 
@@ -66,7 +68,8 @@ class Requirement(ABC):
     def subject(self, selector: Selector) -> tuple[str, str]:
         """What is promised: as an event, for 0/1 admissibility, and as a quantity.
 
-        $item, $items and $good stand for the task's own words.
+        $item, $items and $good stand for the task's own words. A quantity that has $amount is a
+        clause about how far admissibility falls short of 1.
         """
         name = f"the requirement {self.name!r}" if selector.selects else "the measured requirement"
         return f"the selection meets {name}", f"the value of {name}"

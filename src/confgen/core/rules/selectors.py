@@ -115,7 +115,7 @@ class Selector(ABC):
     @property
     def full_run(self) -> str:
         """What it returns at λ = ∞, in words."""
-        return "the last of all the items" if self.keeps_last else "the best of all the items"
+        return f"the {'last' if self.keeps_last else 'highest-scored'} of all the items"
 
     def bound_to(self, samples: Samples, trust_lengths: bool) -> Self:
         """Itself, with what it must know of how sequences are laid out. It sees no label."""
