@@ -32,8 +32,8 @@ def cases(draw, select, labels=LABELS):
     lists = (st.lists(st.sampled_from(one), min_size=size, max_size=size) for one in values)
     examples = draw(st.lists(st.tuples(*lists), min_size=1, max_size=8))
     outputs, scores, verdicts = zip(*examples, strict=True)
-    for own, given in zip(scores, verdicts, strict=True):
-        given[1 if select == "cascade" else own.index(max(own))] = 1
+    for own, passed in zip(scores, verdicts, strict=True):
+        passed[1 if select == "cascade" else own.index(max(own))] = 1
     if any(map(any, outputs)) and draw(st.booleans()):
         return examples, Samples(scores, verdicts, outputs=outputs)
     return [(list("wxyz")[:size], *one[1:]) for one in examples], Samples(scores, verdicts)
