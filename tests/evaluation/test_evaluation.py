@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from cases import questions
+from polars.testing import assert_frame_equal
 
 import confgen
 from confgen import First, Samples
+from confgen.evaluation.trials import Trial
 
 SCORES, LABELS = questions(np.random.default_rng(0), 450)
 COLUMNS = {
@@ -186,3 +188,18 @@ def test_the_cost_is_drawn_as_the_tables_give_it(tmp_path):
     assert not axes.yaxis.get_offset_text().get_text()
     result.report(tmp_path / "r.html")
     assert "scored by" not in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_a_report_runs_no_split_twice_and_changes_no_result(tmp_path, monkeypatch):
+    samples = confgen.Samples(*questions(np.random.default_rng(0), 200))
+    plain, runs, run = confgen.evaluate(samples, 0.8, splits=5), [], Trial.run_on_share
+
+    def counted(trial, guarantees, kept):
+        runs.append((trial.rule, kept))
+        return run(trial, guarantees, kept)
+
+    monkeypatch.setattr(Trial, "run_on_share", counted)
+    result = confgen.evaluate(samples, 0.8, splits=5, for_report=True)
+    result.report(tmp_path / "r.html")
+    assert len(runs) == len(set(runs))
+    assert_frame_equal(result.table, plain.table)

@@ -1,6 +1,6 @@
 """`confgen evaluate`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -86,17 +86,20 @@ def evaluate(
             report_by=report_by,
             order_by=order_by,
             cost=rule.cost,
+            for_report=bool(report),
             **vars(promise),
         )
         study = Study(result.comparison, gamma[0] if gamma else None)
         if report:
             result.report(report, study.gamma)
         names = result.comparison.compared
-        leading = [
-            replace(study, asked=study.gamma, rule=one)
-            for one in names[:: len(names) // len(files)]
-        ]
-        verdicts = {one.name: verdict(one) for one in [study, *leading[1:]] if not json}
+        firsts = () if json else names[:: len(names) // len(files)]  # Each file's first rule.
+        verdicts = {
+            name: verdict(
+                study if name == study.name else Study(result.comparison, study.gamma, name)
+            )
+            for name in firsts
+        }
     if json:
         rows = {"results": result.table.to_dicts(), "by_group": result.by_group.to_dicts()}
         if result.in_order is not None:

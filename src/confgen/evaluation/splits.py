@@ -47,6 +47,7 @@ def evaluate(
     report_by: Column | None = None,
     order_by: Column | None = None,
     cost: str | None = None,
+    for_report: bool = False,
 ) -> Evaluation:
     """Calibrate on one part of the examples and test on the rest, many times over.
 
@@ -70,6 +71,7 @@ def evaluate(
         order_by: also calibrate on the earlier examples, by this column of numbers or ISO dates,
             and test on the latest. Random splits cannot show drift.
         cost: the column of the items' costs; by default `cost`, if there is one.
+        for_report: also measure the targets that `report` plots, which spares it a second pass.
     """
     check_share(test_share, "test_share")
     if splits is not None and not 2 <= splits <= MOST_SPLITS:
@@ -123,6 +125,10 @@ def evaluate(
     for name, selector in ({} if title else baselines(main.rule.selector)).items():
         baseline = main.with_rule(replace(usual, selector=selector))
         trials.setdefault(name, replace(baseline, at_once=True))
+    if for_report:
+        plotted = main.swept(guarantees)
+        for trial in trials.values():
+            trial.run(plotted)
     comparison = Comparison(trials, compared, guarantees)
     return Evaluation(comparison, comparison.table)
 

@@ -56,14 +56,8 @@ class Study:
 
     def swept(self) -> Study:
         """The same study, on an evaluation that has its target and enough others to plot."""
-        old = self.comparison.guarantees
-        guarantees = {*old, self.guarantee}
-        if len(old) < 5:
-            guarantees |= set(map(self._at, self.trial.reachable(self.guarantee)))
-        if len(guarantees) == len(old):
-            return self
-        ordered = sorted(guarantees, key=lambda guarantee: guarantee.gamma)
-        return Study(replace(self.comparison, guarantees=ordered), self.gamma)
+        guarantees = self.trial.swept(list({*self.comparison.guarantees, self.guarantee}))
+        return Study(replace(self.comparison, guarantees=guarantees), self.gamma)
 
     @cached_property
     def rows(self) -> pl.DataFrame:
@@ -188,7 +182,13 @@ class Study:
         trial = replace(self.trial, plan=plan)
         whole = plan.unit_count - plan.tested_count
         counts = {max(1, round(whole * kept)): kept for kept in _KEPT}
-        runs = {str(count): trial.run([self.guarantee], kept) for count, kept in counts.items()}
+        runs = {}
+        for count, kept in counts.items():
+            if kept == 1 and not plan.is_large:  # These are the first of the evaluation's splits.
+                made, results = self.trial.run([self.guarantee])
+                runs[str(count)] = made[: plan.splits], results[: plan.splits]
+            else:
+                runs[str(count)] = trial.run_on_share([self.guarantee], kept)
         return self._overall(runs).rename({"rule": "n"})
 
     def levels(self) -> dict[int, float]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from confgen.core.fitting.setting_aside import needs_fitting, stand_in
 from confgen.core.guarantees import Guarantee, for_weights
 from confgen.core.rules import Rule, spent_in_rounds
 from confgen.core.unreachable import blaming_cuts
-from confgen.errors import Error, Unreachable
+from confgen.errors import Error, Unreachable, typed
 from confgen.tracking import tracked
 
 MEASURES = ("admissibility", "calls", "size", "abstention", "cost", "accuracy")
@@ -93,6 +93,7 @@ class Trial:
     plan: Plan
     at_once: bool = False
     """Whether it knows its number of items beforehand, and so draws them in one request."""
+    _done: dict[Guarantee, tuple[Array, Array]] = field(default_factory=dict, init=False)
 
     @property
     def samples(self) -> Samples:
@@ -102,19 +103,28 @@ class Trial:
     def rule(self) -> Rule:
         return self.calibration.rule
 
-    @property
+    @cached_property
     def in_order(self) -> Trial:
         return replace(self, plan=replace(self.plan, splits=1, in_order=True))
 
     def with_rule(self, rule: Rule) -> Trial:
+        if rule == self.rule:
+            return self
         return replace(self, calibration=self.calibration.reusable(rule))
 
-    def run(self, guarantees: Sequence[Guarantee], kept: float = 1.0) -> tuple[Array, Array]:
+    def run(self, guarantees: Sequence[Guarantee]) -> tuple[Array, Array]:
         """Whether a policy was made, by [split, γ], and the results on the test examples.
 
-        Those are by [split, γ, reported set, measure]. Only the share `kept` of the calibration
-        examples is used.
+        Those are by [split, γ, reported set, measure]. No guarantee is run twice.
         """
+        if new := [one for one in guarantees if one not in self._done]:
+            made, results = self.run_on_share(new, 1.0)
+            self._done.update({one: (made[:, k], results[:, k]) for k, one in enumerate(new)})
+        made, results = map(np.stack, zip(*map(self._done.__getitem__, guarantees), strict=True))
+        return made.T, results.swapaxes(0, 1)
+
+    def run_on_share(self, guarantees: Sequence[Guarantee], kept: float) -> tuple[Array, Array]:
+        """`run`, with only the share `kept` of the calibration examples."""
         plan = self.plan
         made = np.zeros((plan.splits, len(guarantees)), bool)
         results = np.empty((*made.shape, len(plan.reported), len(MEASURES)))
@@ -174,6 +184,12 @@ class Trial:
         )
         joined = Outcomes(*map(np.concatenate, zip(*outcomes, strict=True)))
         return test, made, Tested(joined, *map(np.concatenate, others))
+
+    def swept(self, guarantees: Sequence[Guarantee]) -> list[Guarantee]:
+        """Those guarantees and, if they are too few to plot, others across the reachable range."""
+        more = self.reachable(guarantees[0]) if len(guarantees) < 5 else []
+        others = (replace(guarantees[0], gamma=typed(one, "gamma")) for one in more)
+        return sorted({*guarantees, *others}, key=lambda guarantee: guarantee.gamma)
 
     def reachable(self, guarantee: Guarantee) -> list[float]:
         """Round targets from what the least cautious λ gives to a little under the ceiling."""
