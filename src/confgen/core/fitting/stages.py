@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from confgen.core.data import Array, Block, Samples
+from confgen.core.data import Array, Block, Samples, scan
 from confgen.core.fitting.features import Scale
 from confgen.core.fitting.regression import logistic
 from confgen.core.rules import Cascade, Rule, Single, spent
@@ -23,6 +23,8 @@ _HANDICAPS = (0.0, 0.7, 1.4)
 _WORTH = 0.02
 """A further stage must lower the log of the cost by this much."""
 _MOST = 4
+_QUANTILES = np.linspace(0, 1, 40)
+_NEAR = np.array([-0.015, 0, 0.015])
 
 
 def stand_in(rule: Rule) -> Rule:
@@ -70,12 +72,13 @@ class _Search:
             [spent(block.samples, mask, block.examples, at_once=True) for mask in masks]
         )
         self.weights, self.frontier = cache(self._weights), cache(self._frontier)
+        self.stage = cache(self._stage)
 
     def best(self, gamma: float) -> tuple[StageSpan, ...]:
         def price(chosen: tuple[int, ...], handicap: float) -> float:
             reached, cost = self.frontier(chosen, handicap if len(chosen) > 1 else 0)
-            near = np.interp(gamma + np.array([-0.015, 0, 0.015]), reached, cost)
-            return float(np.log(near + 1e-300).mean()) + _WORTH * len(chosen)
+            near = np.interp(gamma + _NEAR, reached, cost)
+            return float(np.log(near + 1e-300).sum()) / len(near) + _WORTH * len(chosen)
 
         best: tuple[float, tuple[int, ...], float] = (price((), 0), (), 0)
         for _ in range(_MOST):
@@ -109,21 +112,29 @@ class _Search:
         ones = np.ones(self.block.width)
         return logistic(self._design(places), self.admissible[places[-1]], ones, _RIDGE)
 
+    def _stage(self, places: tuple[int, ...], handicap: float) -> tuple[Array, Array]:
+        """The stop score of the last of these stages, and its admissibility if it stops there."""
+        *earlier, own = (self.spans[place] for place in places)
+        spans = (*earlier, replace(own, weights=self.weights(places), handicap=handicap))
+        results = [self.results[place] for place in places]
+        values = Sureness(spans, self.abstains).value(results, self.block.draws)
+        # Half the model's chance, so that a few lucky examples do not decide.
+        chance = -np.expm1(-np.maximum(values + handicap, 0))
+        return values, (self.admissible[places[-1]] + chance) / 2
+
     def _frontier(self, chosen: tuple[int, ...], handicap: float) -> tuple[Array, Array]:
         """The mean admissibility and cost as the threshold rises."""
-        places, spans = [*chosen, len(self.spans) - 1], self._fitted(chosen, handicap)
-        sureness, results = Sureness(spans, self.abstains), [self.results[k] for k in places]
+        places = [*chosen, len(self.spans) - 1]
         values = np.full((len(places), self.block.width), np.inf)
         admissible = self.admissible[places]
         for k in range(len(chosen)):
-            values[k] = sureness.value(results[: k + 1], self.block.draws)
-            # Half the model's chance, so that a few lucky examples do not decide.
-            chance = -np.expm1(-np.maximum(values[k] + spans[k].handicap, 0))
-            admissible[k] = (admissible[k] + chance) / 2
-        thresholds = np.quantile(np.append(values[np.isfinite(values)], 0), np.linspace(0, 1, 40))
-        stops = (values > np.append(-np.inf, thresholds)[:, None, None]).argmax(axis=1)
-        reached, cost = (
-            np.take_along_axis(one, stops, 0).mean(axis=1)
-            for one in (admissible, self.costs[places].cumsum(axis=0))
-        )
+            values[k], admissible[k] = self.stage(chosen[: k + 1], handicap * (k < len(chosen) - 1))
+        ordered = np.sort(np.append(values[np.isfinite(values)], 0))
+        # As np.quantile, which takes longer than all the rest.
+        thresholds = np.interp(_QUANTILES * (len(ordered) - 1), np.arange(len(ordered)), ordered)
+        passed = scan(np.maximum, values)[:-1, None] <= np.append(-np.inf, thresholds)[:, None]
+        stops = passed.sum(axis=0, dtype=np.int8)
+        at = stops.astype(np.intp) * self.block.width + np.arange(self.block.width)
+        costs = self.costs[places].cumsum(axis=0)
+        reached, cost = (one.take(at).mean(axis=1) for one in (admissible, costs))
         return np.maximum.accumulate(reached), cost

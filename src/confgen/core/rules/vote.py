@@ -33,6 +33,8 @@ class Standing(NamedTuple):
     @classmethod
     def along(cls, votes: Array) -> Self:
         """After each row of a block's votes."""
+        if len(votes) == 1:  # As in most stages of a cascade.
+            return cls(np.where(votes < 0, _NOBODY, _VOTE), np.full(votes.shape, _NOBODY))
         counts, firsts = repeats(votes)
         own = np.where(votes < 0, _NOBODY, counts * _VOTE - firsts)
         first = scan(np.maximum, own)
