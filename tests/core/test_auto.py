@@ -1,5 +1,7 @@
 """`auto`: cheaper than the simple rules, lazy, and unable to leak into the promise."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from cases import achieved, questions
@@ -7,7 +9,12 @@ from scipy.special import expit
 
 import confgen
 from confgen import Auto, Prefix, Samples, calibrate
+from confgen.core.data import blocks
+from confgen.core.fitting.auto import _Fit
+from confgen.core.fitting.model import Fitted
 from confgen.core.fitting.setting_aside import fitting_part
+from confgen.core.rules import RuleSpec
+from confgen.core.rules.stop_scores import Seen
 
 AUTO = Prefix("auto")
 SCORES, LABELS = questions(np.random.default_rng(0), 600, items=8)
@@ -185,3 +192,24 @@ def test_auto_serves_first_and_other_requirements():
 def test_the_fitting_part_needs_its_labels():
     with pytest.raises(confgen.Error, match="needs every label"):
         calibrate(Samples(SCORES, np.where(np.arange(8) == 7, np.nan, LABELS)), 0.7, select=AUTO)
+
+
+@pytest.mark.parametrize("kind", ["gain", "item", "max", "sum", "count"])
+def test_the_newest_item_alone_gives_the_stop_score_of_the_whole_sequence(kind):
+    rng = np.random.default_rng(0)
+    columns = {"other": rng.integers(0, 3, SCORES.shape), "cost": rng.random(SCORES.shape) + 0.1}
+    outputs = rng.choice(["a", "b", "c", None], SCORES.shape)
+    part = Samples(SCORES, DATA.labels.reshape(SCORES.shape), outputs=outputs, columns=columns)
+    request = Auto(["other"], answers=True, cost="cost")
+    fitting = _Fit(part, RuleSpec(accumulate=request).build(), request, 8, rng.random(len(part)))
+    gain = fitting._gain_model(Fitted("count", 8, fitting.features))
+    fitted = replace(gain, kind=kind, item=fitting.item_weights)
+    (block,) = blocks(part.take(slice(20)), fitting.draws)
+    for example, expected in enumerate(fitted.along(block).T):
+        seen = Seen(fitting.draws[example], columns={"other": [], "cost": []})
+        for step in range(8):
+            seen.scores.append(SCORES[example, step])
+            seen.votes.append(block.votes[step, example])
+            for name, values in columns.items():
+                seen.columns[name].append(values[example, step])
+            assert fitted.latest(seen) == expected[step]

@@ -256,7 +256,7 @@ def test_a_growing_cascade_has_the_peak_of_its_block():
     for key in range(60):
         growing = policy.start(key=key)
         growing.add((answers[key, 0], scores[key, 0]))
-        assert growing.peak() == policy.selector.stop_score.peaks(growing._block())[-1, 0]
+        assert growing.peak() == policy.selector.stop_score.peaks(growing._seen.block())[-1, 0]
 
 
 def test_the_full_run_may_be_the_only_policy(tmp_path):

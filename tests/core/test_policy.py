@@ -159,7 +159,7 @@ def test_a_long_run_stops_where_select_does_without_starting_over(accumulate, mo
     policy = confgen.calibrate(
         confgen.Samples(scores, labels), 0.5, select=confgen.Prefix(accumulate)
     )
-    monkeypatch.setattr("confgen.core.production.Growing._block", None)
+    monkeypatch.setattr("confgen.core.rules.stop_scores.Seen.block", None)
     for key, row in enumerate(scores.tolist()):
         pairs = iter(enumerate(row))
         assert (

@@ -10,9 +10,8 @@ import numpy as np
 
 from confgen.answers.kinds import UNREAD, AnswerKind, Tally
 from confgen.answers.replies import LOWEST_LOGPROB
-from confgen.core.data import Array, Block, Provenance, Samples, blocks
-from confgen.core.data.columns import Given, as_objects
-from confgen.core.rules import Cascade, Selection, Selections, Selector, select_all
+from confgen.core.data import Array, Provenance, Samples, blocks
+from confgen.core.rules import Selection, Selections, Selector, select_all
 from confgen.core.rules.stop_scores import OfAnswers, Seen
 from confgen.errors import Error
 
@@ -80,7 +79,6 @@ class Growing:
         self.scores: list[Score] = []
         self.outputs: list[Any] | None = []
         self._seen, self._tally = Seen(0 if draws is None else float(draws[0])), Tally()
-        self._columns: dict[str, list[Any]] = {}
         self.wanted = self._next_steps()
 
     def holding(self, scores: Iterable[Any], outputs: Iterable[Any] | None) -> Self:
@@ -122,10 +120,7 @@ class Growing:
         stop_score, limit = self.selector.stop_score, limit_of(self.selector, self.source)
         if stop_score is None or len(self.scores) == limit:
             return math.inf
-        seen, selector = self._caught_up(), self.selector
-        if isinstance(selector, Cascade) and len(self.scores) <= selector.spans[-1].start:
-            return selector.stop_score.peak(seen)
-        return float(stop_score.peaks(self._block())[-1, 0])
+        return stop_score.peak(self._caught_up())
 
     def finish(self) -> Selection:
         if not self.scores:
@@ -133,9 +128,9 @@ class Growing:
             if self.selector.stop_score and not abstains:
                 raise _ended_early("The sequence", 0, self.source)
             return Selection((), 0, abstains, None if self.outputs is None else ())
-        # A gateway's client waits for this, and arrays would take ten times as long.
-        if isinstance(self.selector, Cascade) and not (self.wanted or self.selector.abstains):
-            item, used = self.selector.stopped_on(self._caught_up())
+        has_stopped = not (self.wanted or math.isnan(self.threshold))
+        if has_stopped and (found := self.selector.stopped_on(self._caught_up())):
+            item, used = found
             return Selection((item,), used, False, (self._output(item),))
         thresholds = np.array([self.threshold])
         return selected(self._samples(), self.selector, self.source, thresholds, self.draws)[0]
@@ -150,21 +145,9 @@ class Growing:
             return range(steps.start, min(steps.stop, limit))
         if self.threshold == math.inf:
             return range(count, limit)
-        if (
-            stop_score
-            and count
-            and stop_score.latest(self._caught_up(), self._block) > self.threshold
-        ):
+        if stop_score and count and stop_score.latest(self._caught_up()) > self.threshold:
             return range(0)
         return range(count, count + 1)
-
-    def _block(self) -> Block:
-        """The sequence so far, from what has been read of it already."""
-        seen = self._seen
-        columns = {name: as_objects(values) for name, values in self._columns.items()}
-        samples = Samples.from_flat(np.array(seen.scores), None, np.array([len(seen.scores)]))
-        samples.columns, vars(samples)["answers"] = Given(columns), np.array(seen.votes)
-        return Block(samples, np.zeros(1, int), len(seen.scores), self.draws)
 
     def _caught_up(self) -> Seen:
         seen, kind = self._seen, self.source.answer or AnswerKind()
@@ -174,8 +157,10 @@ class Growing:
                 read = kind.given(said) if kind.needs_column else kind.answer(said)
                 seen.votes.append(self._tally.add(read))
             named = own if isinstance(own := self.scores[step], Mapping) else {}
-            for name in {*named, *self._columns}:
-                self._columns.setdefault(name, [None] * step).append(named.get(name))
+            for name in named.keys() - seen.columns.keys():
+                seen.columns[name] = [None] * step
+            for name, values in seen.columns.items():
+                values.append(named.get(name))
             try:
                 score = float(self._score(step))
             except (TypeError, ValueError):

@@ -4,8 +4,9 @@ All arithmetic runs on blocks, so nothing is padded to the longest example, and 
 production is a block of one column that takes the same code path as calibration.
 """
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +31,23 @@ class Block:
     @property
     def width(self) -> int:
         return len(self.examples)
+
+    @property
+    def positions(self) -> Array:
+        """Each row's step, as a column."""
+        return np.arange(self.steps)[:, None]
+
+    def running(self, name: str, operation: np.ufunc, rows: Array) -> Array:
+        """Accumulate down the rows. `name` tells this quantity from the others."""
+        return scan(operation, rows)
+
+    def counted(self, name: str, rows: Array) -> Array:
+        """For each row, how often its value has come so far in its column."""
+        return repeats(rows)[0]
+
+    def is_new(self, name: str, rows: Array) -> Array:
+        """Where `counted` is 1."""
+        return first_copies(rows)
 
     @cached_property
     def scores(self) -> Array:
@@ -57,7 +75,7 @@ class Block:
     @cached_property
     def answers(self) -> Array:
         """Numbers that are equal exactly where the answers are. No answer equals only itself."""
-        return np.where(self.votes < 0, np.arange(self.steps)[:, None], self.votes)
+        return np.where(self.votes < 0, self.positions, self.votes)
 
     @cached_property
     def votes(self) -> Array:
@@ -102,8 +120,35 @@ class Block:
         """Raise an error that names the first item at which `bad` is true, if there is one."""
         if bad.any():
             column, step = np.argwhere(bad.T)[0]
-            item = self.samples.offsets[self.examples[column]] + step
-            raise Error(f"In these data, {self.samples.name_item(item)} {problem}.")
+            item, example = self.positions[step, 0] + 1, self.samples.name(self.examples[column])
+            raise Error(f"In these data, item {item} of {example} {problem}.")
+
+
+@dataclass(frozen=True)
+class Newest(Block):
+    """Only the latest item of one growing sequence, so that each item takes the same time.
+
+    `carried` stands for the earlier ones: what each running quantity was after the item before.
+    """
+
+    step: int = 0
+    carried: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def positions(self) -> Array:
+        return np.array([[self.step]])
+
+    def running(self, name: str, operation: np.ufunc, rows: Array) -> Array:
+        self.carried[name] = total = operation(self.carried[name], rows) if self.step else rows
+        return total
+
+    def counted(self, name: str, rows: Array) -> Array:
+        counts, value = self.carried.setdefault(name, Counter()), rows.item()
+        counts[value] += 1
+        return np.array([[counts[value]]])
+
+    def is_new(self, name: str, rows: Array) -> Array:
+        return np.asarray(self.counted(name, rows) == 1)
 
 
 def blocks(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from confgen.core.data import Array, Block, first_copies, repeats, scan
+from confgen.core.data import Array, Block
 
 Numbers = tuple[float, ...]
 
@@ -41,20 +41,24 @@ class Features:
 
     def summaries(self, block: Block) -> list[Array]:
         """Those of the sequence so far, then as many of the latest item as `latest_count` says."""
-        count = np.arange(1.0, block.steps + 1)[:, None]
+        count = block.positions + 1.0
         so_far, latest = [], []
         values = [block.scores, *map(block.numbers, self.columns)]
-        for raw, scale in zip(values, self.scales, strict=True):
+        for k, (raw, scale) in enumerate(zip(values, self.scales, strict=True)):
             ranks = scale(raw)
-            # Equal scores are usually equal answers, so this sees repeats without the text.
-            novel = scan(np.add, first_copies(raw) * 1.0) / count
-            so_far += [scan(np.maximum, ranks), scan(np.add, ranks) / count]
-            so_far += [scan(np.minimum, ranks), novel]
+            so_far += [
+                block.running(f"highest {k}", np.maximum, ranks),
+                block.running(f"sum {k}", np.add, ranks) / count,
+                block.running(f"lowest {k}", np.minimum, ranks),
+                # Equal scores are usually equal answers, so this sees repeats without the text.
+                block.running(f"novel {k}", np.add, block.is_new(f"seen {k}", raw) * 1.0) / count,
+            ]
             latest.append(ranks)
         if self.answers:
-            copies = repeats(block.answers)[0] * 1.0
-            once, twice = (scan(np.add, (copies == k) * 1.0) for k in (1, 2))
-            so_far += [once / count, (once - twice) / count, scan(np.maximum, copies) / count]
+            copies = block.counted("answers", block.answers) * 1.0
+            once, twice = (block.running(f"copy {k}", np.add, (copies == k) * 1.0) for k in (1, 2))
+            most = block.running("most copies", np.maximum, copies)
+            so_far += [once / count, (once - twice) / count, most / count]
             latest += [copies / count, (copies > 1) * 1.0]
         return so_far + latest
 
@@ -64,9 +68,9 @@ class Features:
 
     def terms(self, block: Block, *, latest: bool) -> list[Array]:
         """The regressors: a constant, two of the step, and each summary with its square."""
-        count = np.arange(1.0, block.steps + 1)[:, None]
+        count = block.positions + 1.0
         scaled = [
-            np.clip((summary - centre) / spread, -4, 4)
+            ((summary - centre) / spread).clip(-4, 4)
             for summary, centre, spread in zip(
                 self.summaries(block), self.centres, self.spreads, strict=True
             )

@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import TypeAdapter
 from scipy.special import expit, log_expit
 
-from confgen.core.data import Array, Block, Samples, blocks, scan
+from confgen.core.data import Array, Block, Samples, blocks
 from confgen.core.fitting.features import Features, Numbers, Scale, linear
 from confgen.core.rules import StopScore
+from confgen.core.rules.stop_scores import Seen
 from confgen.errors import Error
 
 _RESOLUTION = 1e4
@@ -29,11 +30,11 @@ class Cost:
         return np.log(costs)
 
     def excess(self, block: Block) -> Array:
-        steps = np.arange(block.steps)[:, None]
-        return np.asarray(scan(np.add, self.logs(block) - self.at(steps)) / (steps + 1))
+        total = block.running("excess", np.add, self.logs(block) - self.at(block.positions))
+        return np.asarray(total / (block.positions + 1))
 
     def of_next(self, block: Block) -> Array:
-        return self.at(np.arange(1, block.steps + 1)[:, None]) + self.slope * self.excess(block)
+        return self.at(block.positions + 1) + self.slope * self.excess(block)
 
     def at(self, steps: Array) -> Array:
         return np.asarray(np.take(self.usual, steps, mode="clip"))
@@ -88,8 +89,11 @@ class Fitted(StopScore):
         return dict(TypeAdapter(Fitted).dump_python(self, mode="json", exclude_defaults=True))
 
     def along(self, block: Block) -> Array:
-        order = (np.arange(block.steps)[:, None] + block.draws) / (self.budget + 1)
+        order = (block.positions + block.draws) / (self.budget + 1)
         return np.asarray(np.rint(self._value(block) * _RESOLUTION) + order)
+
+    def latest(self, seen: Seen) -> float:
+        return float(self.along(seen.newest())[0, 0])
 
     def kept(self, block: Block) -> Array | None:
         if not self.prune_below:
@@ -109,7 +113,8 @@ class Fitted(StopScore):
             case "count":
                 return np.zeros(block.scores.shape)
             case _:
-                running = scan(np.maximum if self.kind == "max" else np.add, block.scores)
+                operation = np.maximum if self.kind == "max" else np.add
+                running = block.running(self.kind, operation, block.scores)
                 return self.scale(running) if self.scale else running
 
     def _item_odds(self, block: Block) -> Array:

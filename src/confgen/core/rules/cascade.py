@@ -110,7 +110,8 @@ class Sureness(OfAnswers):
         return range(last.start + steps.start, last.start + steps.stop)
 
     def peak(self, seen: Seen) -> float:
-        """Return what `peaks` ends in, for a sequence that has not reached the last stage."""
+        if len(seen.votes) > self.spans[-1].start:
+            return super().peak(seen)
         done = [span.result_so_far(seen) for span in self.doubted if span.end <= len(seen.votes)]
         values = (float(self.value(done[: k + 1], seen.draw)) for k in range(len(done)))
         return max(values, default=-np.inf)
@@ -221,8 +222,10 @@ class Cascade(Selector):
             mask |= span.mask(steps)
         return mask
 
-    def stopped_on(self, seen: Seen) -> tuple[int, int]:
-        """Return the item picked and the items used, as `path` would, where a sequence stopped."""
+    def stopped_on(self, seen: Seen) -> tuple[int, int] | None:
+        # A gateway's client waits for this, and arrays would take ten times as long.
+        if self.abstains:
+            return None
         count = len(seen.votes)
         begun = [span for span in self.spans if span.start < count]
         used = sum(min(span.end, count) - span.start for span in begun)

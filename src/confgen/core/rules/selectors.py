@@ -20,7 +20,7 @@ from confgen.core.rules.segments import (
     from_minus_infinity,
     stretches,
 )
-from confgen.core.rules.stop_scores import OwnStopScore, Running, StopScore
+from confgen.core.rules.stop_scores import OwnStopScore, Running, Seen, StopScore
 from confgen.errors import Error, check_choice
 from confgen.functions import function_name
 
@@ -133,6 +133,10 @@ class Selector(ABC):
     def generates(self, steps: int, in_full: bool = False) -> Array:
         """A mask of the steps that it may generate, or that a full run without it does."""
         return np.ones(steps, bool)
+
+    def stopped_on(self, seen: Seen) -> tuple[int, int] | None:
+        """The item picked and the items used where one sequence stopped, if it has a short cut."""
+        return None
 
     def segments(self, block: Block, at: float | None = None) -> Iterator[Segment]:
         """The path of exactly what production returns."""

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from confgen.core.data import Array, Block, scan
+from confgen.core.data import Array, Block, Samples, scan
+from confgen.core.data.blocks import Newest
+from confgen.core.data.columns import Given, as_objects
 from confgen.core.rules.segments import from_minus_infinity
 from confgen.errors import Error, check_choice
 from confgen.functions import function_name
@@ -25,8 +27,23 @@ class Seen:
     draw: float
     votes: list[int] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
-    carried: float = 0.0
-    """What a running stop score keeps from one item to the next."""
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+    carried: dict[str, Any] = field(default_factory=dict)
+    """What a stop score keeps from one item to the next."""
+
+    def block(self) -> Block:
+        return Block(self._samples(0), np.zeros(1, int), len(self.scores), np.array([self.draw]))
+
+    def newest(self) -> Newest:
+        step, draws = len(self.scores) - 1, np.array([self.draw])
+        return Newest(self._samples(step), np.zeros(1, int), 1, draws, step, self.carried)
+
+    def _samples(self, start: int) -> Samples:
+        columns = Given({name: as_objects(own[start:]) for name, own in self.columns.items()})
+        scores = np.array(self.scores[start:])
+        samples = Samples.from_flat(scores, None, np.array([len(scores)]), columns=columns)
+        samples.answers = np.array(self.votes[start:])
+        return samples
 
 
 class StopScore(ABC):
@@ -59,12 +76,16 @@ class StopScore(ABC):
         """Whether each example has stopped by its last item."""
         return np.asarray(self.peaks(block)[-1] > thresholds)
 
-    def latest(self, seen: Seen, block: Callable[[], Block]) -> float:
+    def latest(self, seen: Seen) -> float:
         """Its value after the newest item of one sequence that has not stopped before.
 
-        It is asked once after each item. `block()` is the sequence so far.
+        It is asked once after each item.
         """
-        return float(self.along(block())[-1, 0])
+        return float(self.along(seen.block())[-1, 0])
+
+    def peak(self, seen: Seen) -> float:
+        """Its highest value so far in one sequence."""
+        return float(self.peaks(seen.block())[-1, 0])
 
     def joins(self, block: Block, thresholds: Array) -> Iterable[Array | bool]:
         """For each step, whether production draws its item in one round with the one before.
@@ -138,28 +159,27 @@ class Running(StopScore):
     def peaks(self, block: Block) -> Array:
         return self.along(block) if self.kind == "max" else super().peaks(block)
 
-    def latest(self, seen: Seen, block: Callable[[], Block]) -> float:
-        """In constant time, by the very operations of `along`."""
-        score, count = seen.scores[-1], len(seen.scores)
+    def latest(self, seen: Seen) -> float:
+        """By the very operations of `along`, on plain floats: arrays take ten times as long."""
+        score, count, before = seen.scores[-1], len(seen.scores), seen.carried.get(self.kind)
         match self.kind, self.parameter:
             case "max", _:
                 return score
             case "sum" | "mean", None:
-                seen.carried += score
-                return seen.carried / (count if self.kind == "mean" else 1)
+                total = seen.carried[self.kind] = score + (before or 0)
+                return total / (count if self.kind == "mean" else 1)
             case "mean", int(window):
                 return float(reduce(add, seen.scores[: -window - 1 : -1]) / min(count, window))
             case "ema", float(weight):
-                seen.carried = (
-                    seen.carried + weight * (score - seen.carried) if count > 1 else score
-                )
-                return seen.carried
+                smooth = score if before is None else before + weight * (score - before)
+                seen.carried[self.kind] = smooth
+                return smooth
             case "max-mix", _:
                 return float(with_ties_broken(np.array(score), count - seen.draw))
             case "record", _:
-                if count > 1 and score <= seen.carried:
+                if before is not None and score <= before:
                     return -np.inf
-                seen.carried = score
+                seen.carried[self.kind] = score
                 return float(with_ties_broken(np.array(score), count - seen.draw))
             case _:
                 return count - (seen.draw if self.kind == "mix" else 0)
@@ -247,9 +267,9 @@ class OwnStopScore(StopScore):
         block.refuse(np.isnan(values), f"gets NaN from the accumulator {self.name}")
         return values
 
-    def latest(self, seen: Seen, block: Callable[[], Block]) -> float:
+    def latest(self, seen: Seen) -> float:
         value = float(self.function(list(seen.scores)))
-        return super().latest(seen, block) if np.isnan(value) else value  # That refuses it.
+        return super().latest(seen) if np.isnan(value) else value  # That refuses it.
 
     def described(self) -> Any:
         return {"function": self.name}
