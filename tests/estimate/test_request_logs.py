@@ -250,3 +250,40 @@ def test_a_missing_or_empty_file_is_named(name, tmp_path):
         with pytest.raises(confgen.Error, match=name):
             read(tmp_path / name)
         (tmp_path / name).touch()
+
+
+@pytest.mark.parametrize("cost", [float("nan"), float("inf"), "n/a", None])
+def test_a_cost_that_is_no_number_is_unknown(cost, tmp_path):
+    rows = [{"input": "Hi", "output": output, "cost": cost} for output in ("A", float("nan"))]
+    (found,), _ = read(written(tmp_path / "a.jsonl", rows))
+    assert found.cost is None
+
+
+def test_numbers_and_dates_as_spreadsheets_write_them(tmp_path):
+    text = "input,output,cost,date,tokens_in\nHi,A,$0.25,2025/01/01,1200\n"
+    (found,), _ = read(written(tmp_path / "a.csv", text))
+    assert (found.cost, found.time) == (0.25, 1735689600)
+    with pytest.raises(confgen.Error, match="thousands separators"):
+        read(written(tmp_path / "a.csv", text.replace("1200", "1.200")))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"input": {"0": "Hi", "1": "Ho"}, "output": {"0": "A", "1": "B"}},
+        {"columns": ["input", "output"], "index": [0, 1], "data": [["Hi", "A"], ["Ho", "B"]]},
+    ],
+)
+def test_json_as_pandas_writes_it(table, tmp_path):
+    assert [one.reply.text for one in read(written(tmp_path / "a.json", [table]))[0]] == ["A", "B"]
+
+
+def test_the_items_of_a_response_are_read_as_the_gateway_reads_them(tmp_path):
+    items = [TALK[0], {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]}]
+    row = lines("langfuse_blob.jsonl")[0] | {"input": json.dumps(items)}
+    assert read(written(tmp_path / "a.jsonl", [row]))[0][0].messages == TALK
+
+
+def test_named_columns_bear_only_on_the_tables_among_the_logs(tmp_path):
+    found, _ = read("otel.jsonl", written(tmp_path / "a.csv", "input,said\nHi,A\n"), output="said")
+    assert (len(found), found[-1].reply.text) == (len(CHATS) + 1, "A")

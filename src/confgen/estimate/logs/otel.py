@@ -23,8 +23,8 @@ _ADVICE = (
 
 def spans(export: Json) -> Iterator[Json]:
     for resource in export["resourceSpans"]:
-        for scope in resource.get("scopeSpans", ()):
-            yield from scope.get("spans", ())
+        for scope in resource.get("scopeSpans") or ():
+            yield from scope.get("spans") or ()
 
 
 def read(span: Json) -> LoggedRequest:

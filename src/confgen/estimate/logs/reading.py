@@ -78,15 +78,15 @@ def _read(log: Iterable[Readable]) -> Iterator[LoggedRequest | Skip]:
 
 
 def _readable(path: Path, columns: Mapping[str, str], batches: batch.Batches) -> Iterator[Readable]:
-    table, is_table = Table(path, columns), "input" in columns or "output" in columns
+    table = Table(path, columns)
     for file in _files(path):
         folder = file.resolve().parent
         for record in records(file, table.names, table.numbers):
-            if is_table or not isinstance(record, dict):
+            if not isinstance(record, dict):
                 yield table.read, record
             elif "call_type" in record and "startTime" in record:
                 yield litellm.read, record
-            elif "resourceSpans" in record:
+            elif isinstance(record.get("resourceSpans"), list):
                 yield from ((otel.read, span) for span in otel.spans(record))
             elif "attributes" in record and ("context" in record or "spanId" in record):
                 yield otel.read, record

@@ -36,7 +36,10 @@ def records(path: Path, names: Collection[str], numbers: Collection[str]) -> Ite
                     yield from _unwrapped(value, names)
                 return
             for frame in _frames(file, path, kind, names):
-                own = (name for name in frame.data.columns if fold(name) in numbers)
+                own = [name for name in frame.data.columns if fold(name) in numbers]
+                texts = (frame.data[k] for k in own if frame.data[k].dtype == pl.String)
+                bare = frame.data.with_columns(one.str.strip_prefix("$") for one in texts)
+                frame = frame if frame.stored_numbers else replace(frame, data=bare)
                 read = (pl.Series(k, cells.numbers(frame, k), nan_to_null=True) for k in own)
                 yield from frame.data.with_columns(read).iter_rows(named=True)
     except (OSError, EOFError, zlib.error, UnicodeError, pl.exceptions.PolarsError) as error:

@@ -1,6 +1,7 @@
 """A logged request and its reply, read as the gateway would have read them."""
 
 import json
+import math
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -55,8 +56,7 @@ def logged(
         raise Skip(UNREADABLE)
     if not (reply.text or reply.tool_calls) and reply.ended == "stop":
         raise Skip(NO_CONTENT, advice)
-    cost = None if cost in (None, "") else float(cost)
-    settings = wire.settings(body)
+    settings, cost = wire.settings(body), number(cost)
     return LoggedRequest(messages, settings, reply, cost, seconds(time), wire.why_once(body))
 
 
@@ -72,6 +72,11 @@ def is_conversation(value: Any) -> bool:
     return bool(turns) and all(isinstance(turn, dict) and "role" in turn for turn in turns)
 
 
+def _is_responses_item(turn: Json) -> bool:
+    parts = content if isinstance(content := turn.get("content"), list) else ()
+    return "role" not in turn or any(part["type"].endswith("put_text") for part in parts)
+
+
 def body_of(given: Any) -> Json:
     """Make a request from what was logged for it: a body, a list of messages, or a text."""
     match value := parsed(given):
@@ -80,7 +85,7 @@ def body_of(given: Any) -> Json:
         case {"input": str()} if "model" in value or "tools" in value:
             return dict(value)
         case [{"role": _}, *_]:
-            return {"messages" if is_conversation(value) else "input": value}
+            return {"input" if any(map(_is_responses_item, value)) else "messages": value}
     text = text_of(given)
     return {"messages": [{"role": "user", "content": text}] if text.strip() else []}
 
@@ -118,20 +123,27 @@ def parsed(cell: Any) -> Any:
     return cell
 
 
+def number(cell: Any) -> float | None:
+    """Read a cost or a count. What is no finite number is unknown."""
+    try:
+        return found if math.isfinite(found := float(cell)) else None
+    except (ValueError, TypeError):
+        return None
+
+
 def text_of(cell: Any) -> str:
-    if cell is None or isinstance(cell, str):
-        return cell or ""
+    if isinstance(cell, str):
+        return cell
+    if cell is None or cell != cell:  # pandas writes NaN for an empty cell.
+        return ""
     return json.dumps(cell, ensure_ascii=False, default=str)
 
 
 def seconds(time: Any) -> float | None:
     """Read an ISO 8601 time, in UTC if it names no zone, or one since 1970 in s, ms, µs or ns."""
-    try:
-        count = float(time or 0)
-    except (ValueError, TypeError):
-        try:
-            moment = datetime.fromisoformat(str(time).strip())
-        except ValueError:
-            return None
+    if count := number(time):
+        return next((count / k for k in (1, 1e3, 1e6, 1e9) if 1e9 < count / k < 1e10), None)
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(str(time).strip().replace("/", "-"))
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return next((count / unit for unit in (1, 1e3, 1e6, 1e9) if 1e9 < count / unit < 1e10), None)
+    return None

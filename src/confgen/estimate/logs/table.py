@@ -46,7 +46,13 @@ class Table:
         if model := request.text_of(get("model")).strip():
             body["model"], completion["model"] = model, completion.get("model") or model
         if not completion.get("usage"):
-            completion["usage"] = request.usage_of(get("tokens_in"), get("tokens_out"))
+            counts = [request.number(get(role)) or 0 for role in ("tokens_in", "tokens_out")]
+            if part := next((count for count in counts if count % 1), None):
+                raise Error(
+                    f"{self._path} has a count of {part} tokens. Write whole numbers, with no "
+                    "thousands separators."
+                )
+            completion["usage"] = request.usage_of(*counts)
         advice = f"Each row needs a text in {roles['input']!r} and in {roles['output']!r}."
         found = request.logged(body, completion, get("cost"), get("time"), advice)
         if get("time") and found.time is None and not self._has_warned:
