@@ -11,9 +11,9 @@ import numpy as np
 
 from confgen.core import wording
 from confgen.core.data import Array, Column, Samples, Strata, TaskRecord, key_text
+from confgen.core.data.answers import answer_counts
 from confgen.core.data.frames import is_table, of_tables
 from confgen.core.data.provenance import ColumnNames, Provenance, check_same_source
-from confgen.core.data.samples import answer_counts
 from confgen.core.guarantees import ByWeight, Guarantee, for_weights, keywords_of
 from confgen.core.production import Growing, Score, draws_for, selected
 from confgen.core.rules import Rule, Selection, Selections, Selector

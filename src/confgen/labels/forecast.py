@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from confgen.core.calibration import Calibration
 from confgen.core.data import Array, Samples, Strata
-from confgen.core.data.samples import answer_counts
+from confgen.core.data.answers import answer_counts
 from confgen.core.fitting import setting_aside
 from confgen.core.guarantees import Guarantee, stated_level
 from confgen.core.needed_labels import can_spare, wanted

@@ -92,7 +92,7 @@ def _copy(table: Table, samples: Samples, label: str | None) -> pl.DataFrame:
     own = {table.id_name, label and find(frame, label)}
     data = frame.data.drop(n for n in frame.data.columns if n in own or fold(n) in _NOT_CARRIED)
     ids = pl.Series("id", table.ids.tolist(), pl.String).gather(owners)
-    step = pl.Series("step", np.arange(len(owners)) - samples.offsets[owners])
+    step = pl.Series("step", samples.steps)
     data = pl.DataFrame([ids, step, *data])
     if not samples.unscored and not find(frame, "score"):
         data = data.with_columns(score=samples.scores)

@@ -9,6 +9,7 @@ import numpy as np
 from confgen.answers import judges, overlap, references
 from confgen.answers.kinds import AnswerKind
 from confgen.core.data import Array
+from confgen.core.data.columns import starts_of
 from confgen.errors import Error
 
 NAMES = ("agreement", *judges.NAMES)
@@ -46,8 +47,7 @@ def refuse_unreadable(answers: Iterable[Any], items: Array, kind: object) -> Non
 
 def refuse_references_as_answers(answers: Array, outputs: Array, lengths: Array) -> None:
     """Many data sets call the right answer `answer`. Taken for the model's, it is always right."""
-    starts = np.cumsum(lengths) - lengths
-    if (lengths > 1).sum() < _EXAMPLES or (answers != np.repeat(answers[starts], lengths)).any():
+    if (lengths > 1).sum() < _EXAMPLES or (answers != answers[starts_of(lengths)]).any():
         return
     read, some = AnswerKind().read, np.linspace(0, len(answers) - 1, 200, dtype=int)
     said = ((read(outputs[row]), references.as_text(answers[row])) for row in some)

@@ -13,8 +13,9 @@ import polars as pl
 from confgen.answers.judges import ByReference
 from confgen.answers.kinds import PASS_IT, AnswerKind
 from confgen.core.data import POLICY_COLUMNS, TaskRecord
-from confgen.core.data.columns import Array, as_objects
-from confgen.core.data.samples import Samples, answer_counts, first_answers, floored, kind_of
+from confgen.core.data.answers import answer_counts, first_answers, kind_of
+from confgen.core.data.columns import Array, as_objects, steps_of
+from confgen.core.data.samples import Samples, floored
 from confgen.errors import Error
 from confgen.files import reading_as
 from confgen.tables import cells, derived
@@ -271,8 +272,7 @@ class Table:
             raise Error(f"{self.where(item)}: {name!r} is {shown}, but {expected}{others}.")
 
     def _check_steps(self, steps: Array) -> None:
-        starts = np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
-        position = np.arange(len(steps)) - starts
+        position = steps_of(self.lengths)
         expected = position + min(steps.min(), 1)
         if (wrong := steps != expected).any():
             item = int(wrong.argmax())

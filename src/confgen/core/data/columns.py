@@ -95,6 +95,16 @@ def flatten(nested: Any, what: str) -> tuple[Array, Array]:
     return np.fromiter(items, object, int(lengths.sum())), lengths
 
 
+def starts_of(lengths: Array) -> Array:
+    """For each item, where its example begins in the flat arrays."""
+    return np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+def steps_of(lengths: Array) -> Array:
+    """Each item's place in its example."""
+    return np.asarray(np.arange(lengths.sum()) - starts_of(lengths))
+
+
 def as_objects(values: Any) -> Array:
     return values if isinstance(values, np.ndarray) else np.fromiter(values, object)
 

@@ -10,9 +10,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from confgen.answers.kinds import EXACT, UNREAD, AnswerKind
+from confgen.answers.kinds import EXACT, AnswerKind
 from confgen.answers.replies import LOWEST_LOGPROB
-from confgen.core.data.columns import Array, Columns, Given, Subset, as_numbers, as_objects, flatten
+from confgen.core.data.answers import first_answers, kind_of
+from confgen.core.data.columns import (
+    Array,
+    Columns,
+    Given,
+    Subset,
+    as_numbers,
+    as_objects,
+    flatten,
+    steps_of,
+)
+from confgen.core.data.costs import check_costs, shared_costs
 from confgen.core.data.frames import of_tables
 from confgen.core.data.record import TaskRecord
 from confgen.errors import Error
@@ -22,9 +33,6 @@ POLICY_COLUMNS = ("picked", "used", "abstained")
 
 SAMPLED = "in_label_sample"
 """The column that marks the examples which were drawn for labelling, and so alone calibrate."""
-
-PROMPT_COST = "prompt_cost"
-"""The column with the part of `cost` that a stage's samples pay only once in one request."""
 
 Column = str | Sequence[Any] | Array
 """A column's name, or its values: one for each example."""
@@ -63,6 +71,8 @@ class Samples:
     shared_costs: Array | None = None
     """What each item saves by being drawn in one request with the item before it, if any does."""
     _taken_from: tuple[Samples, Array] | None = None
+    _read: dict[tuple[AnswerKind, str], Array]
+    """The answers of each kind. Copies share it, since reading them can take longest of all."""
 
     def __init__(
         self,
@@ -97,7 +107,7 @@ class Samples:
         if answers is not None:
             given["answer"] = as_objects(self._align(answers, "answers"))
         self.columns, self.kind = Given(given), kind_of(answer, in_column=answers is not None)
-        self.names, self.record = {}, TaskRecord()
+        self.names, self.record, self._read = {}, TaskRecord(), {}
         self.check()
 
     @classmethod
@@ -115,7 +125,7 @@ class Samples:
         """Wrap arrays that are flat already, without checking them."""
         self = cls.__new__(cls)
         self.scores, self.labels, self.lengths, self.ids = scores, labels, lengths, ids
-        self.columns, self.names = columns or Given({}), names or {}
+        self.columns, self.names, self._read = columns or Given({}), names or {}, {}
         self.record, self.kind = record or TaskRecord(), kind or AnswerKind()
         return self
 
@@ -164,7 +174,7 @@ class Samples:
         if self._taken_from:
             whole, items = self._taken_from
             return np.asarray(whole.answers[items])
-        return first_answers(self.columns, self.lengths, self.kind)
+        return self._answers_as(self.kind)
 
     @cached_property
     def replies(self) -> Array:
@@ -172,9 +182,17 @@ class Samples:
         if self._taken_from:
             whole, items = self._taken_from
             return np.asarray(whole.replies[items])
-        if not self.columns.has("output"):
-            return self.answers
-        return first_answers(self.columns, self.lengths, AnswerKind(EXACT))
+        return self._answers_as(AnswerKind(EXACT)) if self.columns.has("output") else self.answers
+
+    def _answers_as(self, kind: AnswerKind) -> Array:
+        if (key := (kind, kind.source)) not in self._read:
+            self._read[key] = first_answers(self.columns, self.lengths, kind)
+        return self._read[key]
+
+    @property
+    def steps(self) -> Array:
+        """Each item's place in its example."""
+        return steps_of(self.lengths)
 
     @property
     def budget(self) -> int:
@@ -312,13 +330,10 @@ class Samples:
         """The same examples with that column as their costs; by default `cost`, if it is whole."""
         column = name or "cost"
         try:
-            costs = self.columns.numbers(column)
-            if len(bad := np.flatnonzero(~(np.isfinite(costs) & (costs >= 0)))):
-                raise Error(
-                    f"The {column!r} of {self.name_item(bad[0])} is {costs[bad[0]]}; a cost must "
-                    "be a finite number, 0 or more."
-                )
-            shared = self._shared(costs) if column.casefold() == "cost" else None
+            check_costs(costs := self.columns.numbers(column), column, self.name_item)
+            shared = None
+            if column.casefold() == "cost":
+                shared = shared_costs(costs, self.columns, self.offsets[:-1], self.name_item)
         except Error as error:
             if name:
                 raise
@@ -328,20 +343,6 @@ class Samples:
         other = copy.copy(self)
         other.names, other.shared_costs = {**self.names, "cost": column}, shared
         return other
-
-    def _shared(self, costs: Array) -> Array | None:
-        if not self.columns.has(PROMPT_COST):
-            return None
-        shared = np.nan_to_num(self.columns.numbers(PROMPT_COST).astype(float))
-        if len(bad := np.flatnonzero((shared < 0) | (shared > costs * (1 + 1e-9)))):
-            raise Error(
-                f"The {PROMPT_COST!r} of {self.name_item(bad[0])} is {shared[bad[0]]}; it is a "
-                f"part of the item's cost, so it must be from 0 to {costs[bad[0]]}."
-            )
-        shared[self.offsets[:-1]] = 0
-        for stages in map(self.columns.values, filter(self.columns.has, ("stage", "model"))):
-            shared[1:][stages[1:] != stages[:-1]] = 0
-        return shared if shared.any() else None
 
     @property
     def costs(self) -> Array | None:
@@ -372,46 +373,6 @@ def floored(scores: Array) -> Array:
     if not len(scores) or scores.min() != -np.inf:
         return scores
     return np.where(scores == -np.inf, LOWEST_LOGPROB, scores)
-
-
-def kind_of(answer: Any, *, in_column: bool) -> AnswerKind:
-    """The kind that was asked for. By default, text in outputs, and a column as it stands."""
-    if answer is None:
-        return AnswerKind(EXACT, in_column=True) if in_column else AnswerKind()
-    return AnswerKind.of(answer).from_column() if in_column else AnswerKind.of(answer)
-
-
-def steps_of(lengths: Array) -> Array:
-    """Each item's place in its example."""
-    return np.asarray(np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths))
-
-
-def first_answers(columns: Columns, lengths: Array, kind: AnswerKind) -> Array:
-    if kind.kind == UNREAD:
-        return steps_of(lengths)
-    if not columns.has(kind.source):
-        raise Error(
-            f"This rule compares the items' answers, which takes their {kind.source!r}, and none "
-            "was given."
-        )
-    cells = columns.values(kind.source).tolist()
-    if (keys := kind.keys(cells)) is None:
-        return np.fromiter(kind.firsts(cells, lengths.tolist()), np.int64)
-    codes, starts = np.array(keys), np.repeat(np.cumsum(lengths) - lengths, lengths)
-    classes = starts * (codes.max() + 2) + codes
-    _, firsts, own = np.unique(classes, return_index=True, return_inverse=True)
-    return np.where(codes < 0, -1, firsts[own] - starts)
-
-
-def answer_counts(firsts: Array, lengths: Array) -> tuple[Array, Array]:
-    """How many of its example's items have each item's answer: so far, and in all; else 0."""
-    classes = np.where(firsts < 0, -1, firsts + np.repeat(np.cumsum(lengths) - lengths, lengths))
-    order = np.argsort(classes, kind="stable")
-    _, starts, sizes = np.unique(classes[order], return_index=True, return_counts=True)
-    so_far, in_all = np.empty((2, len(order)))
-    so_far[order] = np.arange(1, len(order) + 1) - np.repeat(starts, sizes)
-    in_all[order] = np.repeat(sizes, sizes)
-    return so_far * (firsts >= 0), in_all * (firsts >= 0)
 
 
 def key_text(value: object) -> str:

@@ -20,7 +20,7 @@ def spent(
     """
     if (costs := samples.costs) is None:
         return None
-    steps = np.arange(len(costs)) - np.repeat(samples.offsets[:-1], samples.lengths)
+    steps = samples.steps
     if at_once and samples.shared_costs is not None:
         costs = costs - samples.shared_costs * np.append(False, generated)[steps]
     paid, starts = np.append(0, np.cumsum(costs * generated[steps])), samples.offsets[examples]

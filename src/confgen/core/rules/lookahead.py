@@ -7,8 +7,9 @@ answer any better than their own sampling noise allows. One that does has seen t
 import numpy as np
 
 from confgen.answers.kinds import AnswerKind
+from confgen.core.data.answers import first_answers
 from confgen.core.data.columns import Array
-from confgen.core.data.samples import Samples, first_answers
+from confgen.core.data.samples import Samples
 from confgen.core.rules.selectors import Selector
 from confgen.core.rules.stop_scores import Auto
 from confgen.errors import Error

@@ -161,10 +161,8 @@ class Vote(Stopping):
         return f"the vote of all {self.budget or 'the'} items"
 
     def bound_to(self, samples: Samples, trust_lengths: bool) -> Self:
-        steps = np.arange(len(samples.answers)) - np.repeat(samples.offsets[:-1], samples.lengths)
-        agree = np.logical_or.reduceat(
-            (samples.answers >= 0) & (samples.answers < steps), samples.offsets[:-1]
-        )
+        is_repeat = (samples.answers >= 0) & (samples.answers < samples.steps)
+        agree = np.logical_or.reduceat(is_repeat, samples.offsets[:-1])
         if len(samples) >= 20 and samples.budget > 2 and agree.mean() < 0.1:
             raise Error(
                 f"In {1 - agree.mean():.0%} of the examples no two items have the same answer, "
