@@ -46,6 +46,10 @@ class Unreachable(Error):
         self.highest_gamma = highest_gamma
 
 
+class NoLabels(Error):
+    """The table lacks the usual column of labels."""
+
+
 class CallFailed(Error):
     """A call to a model failed, even after its retries. Nothing was made up in its place.
 

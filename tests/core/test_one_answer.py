@@ -473,3 +473,9 @@ def test_costs_that_cannot_be_read_are_not_left_out_in_silence(cost, cause):
     table = [{"answer": ["a", "a"], "score": [1, 0], "cost": [cost, "0.1"]}] * 30
     with pytest.warns(UserWarning, match=f"Costs are left out.*'cost'.*{cause}"):
         calibrate(confgen.read(table), 0.9, select="cascade")
+
+
+def test_a_cascade_abstains_on_a_weight_that_no_threshold_serves():
+    data = stages(np.random.default_rng(0), 100)
+    policy = calibrate(data, 0.9, select="cascade", weight=np.ones(100))
+    assert policy.select([1, 0], ["a", "b"], weight=1e6).abstained

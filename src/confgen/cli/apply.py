@@ -41,7 +41,7 @@ def apply(
 ) -> None:
     """Pick items from scored examples with a policy."""
     from confgen.tables.table import Table
-    from confgen.tables.writing import for_spreadsheets, picked_rows, write
+    from confgen.tables.writing import applied_to, for_spreadsheets, write
 
     if not file.is_dir():
         check_output(output, "table", policy_file, file, references)
@@ -62,9 +62,8 @@ def apply(
         with waiting("picking"):
             score, columns = policy.columns.score, o.pairs(column)
             table = Table.open(file, score, id, references=references, columns=columns)
-            samples = table.read_as(policy.provenance.answer).samples(score, labelled=False)
-            chosen = policy.apply(samples, keys=samples.ids if key_by_id else None)
-            rows, counts = picked_rows(table, chosen), chosen.counts()
+            chosen, rows = applied_to(policy, table, key_by_id)
+            counts = chosen.counts()
             if output:
                 write(rows, output, typed=table.frame.typed)
     if json:

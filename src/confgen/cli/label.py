@@ -13,6 +13,7 @@ from confgen.cli import options as o
 from confgen.cli.hints import command
 from confgen.cli.printing import page_link, paragraph, say
 from confgen.cli.waiting import waiting
+from confgen.errors import NoLabels
 
 if TYPE_CHECKING:
     from confgen.core.rules import Rule
@@ -146,7 +147,7 @@ def minding_labels(file: Path, rules: "list[Rule]") -> Iterator[None]:
     except confgen.Error as error:
         if labelled and store.exists():
             raise type(error)(f"{error} {advice}") from None
-        if labelled and str(error).startswith("There is no column 'admissible'"):
+        if labelled and isinstance(error, NoLabels):
             start = command("label", file, "--gamma", 0.9, "--examples", 150)
             raise confgen.Error(f"{error} To label some examples: {start}") from None
         raise

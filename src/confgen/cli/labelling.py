@@ -16,10 +16,9 @@ from confgen.core.data.provenance import check_labelled
 from confgen.core.fitting.setting_aside import stand_in
 from confgen.core.guarantees import Guarantee, guarantee_of
 from confgen.core.needed_labels import compared_items
-from confgen.core.rules import RuleSpec
 from confgen.core.rules.requirements import Requirement
 from confgen.core.rules.selections import full_run
-from confgen.errors import Error
+from confgen.errors import Error, typed
 from confgen.formats.store import Store
 from confgen.labels import agreement
 from confgen.labels.forecast import forecast
@@ -127,13 +126,10 @@ class Job:
         own, gamma = self.promise, USUAL_GAMMA if self.gamma is None else self.gamma
         kind = own.confidence, own.among_answered, own.max_abstain, own.guarantee, bool(own.weight)
         guarantee = guarantee_of(gamma, *kind)
-        selector = o.only(self.rule.rules(samples, guarantee.answers_only)).selector
-        spec = RuleSpec(require=self.rule.require, monotone=own.monotone, floor=own.floor)
-        samples, rule = RuleSpec(select=selector, **spec).applied_to(
-            samples, guarantee.answers_only
-        )
+        rule = o.only(self.rule.rules(samples, guarantee.answers_only))
+        rule = replace(rule, monotone=own.monotone, floor=typed(own.floor, "floor"))
+        samples = rule.examples_of(samples).costed_by(self.rule.cost)
         strata = Strata.of(samples, own.group, own.cluster, own.weight)
-        samples = samples.costed_by(self.rule.cost)
         return Calibration(samples, rule, strata, own.seed, own.trust_lengths), guarantee
 
     def _calibrate_command(self, gamma: float) -> str:

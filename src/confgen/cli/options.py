@@ -226,7 +226,7 @@ class RuleFlags:
 
 
 @dataclass(frozen=True)
-class PromiseFlags:
+class CalibrationFlags:
     confidence: Annotated[
         float | None,
         _share("Promise the target for this very policy with this confidence, not on average."),
@@ -241,10 +241,6 @@ class PromiseFlags:
         ),
     ] = False
     seed: Annotated[int, Option(min=0, metavar="N", help="Seeds the random splits and draws.")] = 0
-
-
-@dataclass(frozen=True)
-class CalibrationFlags(PromiseFlags):
     monotone: Annotated[
         str, _name("If a stricter threshold can do worse: enforce (default), average or assume.")
     ] = "enforce"

@@ -37,7 +37,7 @@ def facts_of(policy: Policy, samples: Samples | None, seed: int) -> dict[str, st
     rows["calibrated on"] = f"{policy.n:,} {units}"
     if samples is None:
         return rows
-    used = samples.sampled() if policy.rule.requirement.needs_labels else samples
+    used = policy.rule.examples_of(samples)
     if policy.n < len(used) and not policy.columns.cluster:
         rows["calibrated on"] += f"; {len(used) - policy.n:,} others were set aside"
     if len(used) < len(samples):

@@ -27,7 +27,7 @@ from confgen.errors import Error
 from confgen.files import PathLike
 from confgen.tables.shards import PART, Layout
 from confgen.tables.table import Table
-from confgen.tables.writing import picked_rows
+from confgen.tables.writing import applied_to
 
 
 @dataclass(frozen=True)
@@ -191,8 +191,6 @@ def _reduce(
 def _pick(
     policy: Policy, key_by_id: bool, folder: Path, layout: Layout, part: pl.DataFrame
 ) -> Counter[str]:
-    table = layout.table(part, policy.columns.score).read_as(policy.provenance.answer)
-    samples = table.samples(policy.columns.score, labelled=False)
-    chosen = policy.apply(samples, keys=samples.ids if key_by_id else None)
-    picked_rows(table, chosen).write_parquet(folder / f"part-{part[PART][0]:05}.parquet")
+    chosen, rows = applied_to(policy, layout.table(part, policy.columns.score), key_by_id)
+    rows.write_parquet(folder / f"part-{part[PART][0]:05}.parquet")
     return Counter(chosen.counts())

@@ -52,7 +52,7 @@ class Queue:
         asked = np.ones(count, bool)
         if samples.logged:
             asked = samples.columns.numbers("picked") == 1
-        elif samples.columns.has(SAMPLED) and (not goal or goal[0].rule.requirement.needs_labels):
+        elif samples.columns.has(SAMPLED) and (not goal or len(goal[0].samples) < len(samples)):
             asked = samples.columns.numbers(SAMPLED) == 1
         self.members = stored.first[asked] if relevant is None else stored.first[asked][relevant]
         """For each item that may be asked about, its first copy."""

@@ -10,7 +10,7 @@ from confgen.core.policy import Policy
 from confgen.errors import check_choice
 from confgen.tables.frames import fold, series
 from confgen.tables.table import Table, read
-from confgen.tables.writing import picked_rows
+from confgen.tables.writing import applied_to
 
 __all__ = ["applied", "read", "to_frame"]
 _LIBRARIES = ("polars", "pandas", "pyarrow")
@@ -18,11 +18,9 @@ _LIBRARIES = ("polars", "pandas", "pyarrow")
 
 def applied(policy: Policy, given: Any, **options: Column | None) -> Any:
     """The rows that `confgen apply` would write, as the same kind of frame."""
-    score = policy.columns.score
-    table = Table.open(given, score, policy.columns.other_id)
-    samples = table.read_as(policy.provenance.answer).samples(score, labelled=False)
-    chosen = policy.apply(samples, **options)
-    rows, library = picked_rows(table, chosen), type(given).__module__.partition(".")[0]
+    table = Table.open(given, policy.columns.score, policy.columns.other_id)
+    chosen, rows = applied_to(policy, table, False, **options)
+    library = type(given).__module__.partition(".")[0]
     if library != "pandas":
         return rows.lazy() if isinstance(given, pl.LazyFrame) else _converted(rows, library)
     own, result = given.iloc[table.frame.rows[chosen.shown] - 1], _converted(rows, library)
@@ -50,7 +48,7 @@ def to_frame(samples: Samples, library: str) -> Any:
         if samples.ids is None
         else series("id", samples.ids.tolist()).gather(owners)
     )
-    columns = {"id": ids, "step": pl.Series(np.arange(len(owners)) - samples.offsets[owners])}
+    columns = {"id": ids, "step": pl.Series(samples.steps)}
     columns |= {} if samples.unscored else {"score": pl.Series(samples.scores)}
     if samples.labels is not None:
         columns["admissible"] = pl.Series(samples.labels.astype(float), nan_to_null=True)

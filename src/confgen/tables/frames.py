@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from confgen.core.data import BLANK_RECORD, Array, TaskRecord, key_text
-from confgen.errors import Error
+from confgen.errors import Error, NoLabels
 
 _PLAIN = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
 Typed = Mapping[tuple[str, str], tuple[float, str]]
@@ -55,7 +55,7 @@ def find(frame: Frame, name: str) -> str | None:
 
 def require(frame: Frame, name: str) -> str:
     if (column := find(frame, name)) is None:
-        raise Error(lacking(frame, name))
+        raise (NoLabels if name == "admissible" else Error)(lacking(frame, name))
     return column
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import pickle
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -94,7 +94,7 @@ class Layout:
         """One part as a table. Its rows have lost their places, so errors name the step instead."""
         frame = Frame(data.drop(PART), np.arange(0), str(self.folder), "step")
         steps = data[require(frame, "step")].to_numpy()
-        return Table.of(Frame(frame.data, steps, frame.source, frame.unit), score, self.id)
+        return Table.of(replace(frame, rows=steps), score, self.id)
 
     def parts_on_disk(self, scratch: Path) -> Iterator[pl.DataFrame]:
         """Read the shards once, a slice at a time, and then yield each part."""

@@ -179,10 +179,8 @@ def _from_records(records: Sequence[Any], rows: Any, source: str, unit: str) -> 
 
 def _unpacked(record: Mapping[str, Any]) -> Mapping[str, Any]:
     """A list of items such as `[{"score": …}, …]` becomes one list for each of their fields."""
-    nested = [name for name, value in record.items() if name == "items" and _holds_records(value)]
-    if not nested:
+    if not _holds_records(items := record.get("items", ())):
         return record
-    items = record["items"]
     fields = dict.fromkeys(name for item in items for name in item)
     lists = {name: [item.get(name) for item in items] for name in fields}
     return lists | {name: value for name, value in record.items() if name != "items"}

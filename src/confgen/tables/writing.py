@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from confgen.core.data import POLICY_COLUMNS
+from confgen.core.policy import Policy
 from confgen.core.rules import Selections
 from confgen.errors import Error
 from confgen.files import TABLE_FORMATS, PathLike, check_output, replacing
@@ -21,13 +22,20 @@ from confgen.tables.table import STANDARD, Table
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
 
 
-def picked_rows(table: Table, selections: Selections) -> pl.DataFrame:
-    """The picked rows of `table`. An example with none keeps one row, with just its id."""
-    starts = selections.samples.offsets[:-1]
-    examples = np.repeat(np.arange(len(starts)), table.lengths)
+def applied_to(
+    policy: Policy, table: Table, key_by_id: bool = False, **options: Any
+) -> tuple[Selections, pl.DataFrame]:
+    """What the policy picks, and those rows. An example with none keeps one, with just its id."""
+    samples = table.read_as(policy.provenance.answer).samples(policy.columns.score, labelled=False)
+    selections = policy.apply(samples, **({"keys": samples.ids} if key_by_id else {}), **options)
+    return selections, _picked_rows(table, selections)
+
+
+def _picked_rows(table: Table, selections: Selections) -> pl.DataFrame:
+    examples = np.repeat(np.arange(len(selections)), table.lengths)
     data = table.frame.data
     if find(table.frame, "step") is None:
-        data = data.with_columns(step=np.arange(len(data)) - starts[examples])
+        data = data.with_columns(step=selections.samples.steps)
     shown = selections.shown
     added: dict[str, Any] = {
         "picked": selections.mask[shown],

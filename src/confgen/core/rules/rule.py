@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
+from confgen.core.data import Samples
 from confgen.core.rules.requirements import Requirement
 from confgen.core.rules.selectors import Selector
 from confgen.errors import check_choice
@@ -41,6 +42,10 @@ class Rule:
         selector = self.selector
         harmless = self.only_gains and not selector.abstains and not selector.may_be_empty
         return selector.stop_score is not None and not harmless
+
+    def examples_of(self, samples: Samples) -> Samples:
+        """Those that calibrate: if it needs labels, only the ones that were drawn for labelling."""
+        return samples.sampled() if self.requirement.needs_labels else samples
 
     def described(self) -> dict[str, Any]:
         """The fields of its `RuleSpec`, as a policy file holds them."""

@@ -72,7 +72,7 @@ class RuleSpec(dict[str, Any]):
                 "or confgen.Samples(scores, labels) for arrays."
             )
         rule = self.over(RuleSpec(**given.record.rule)).build(declining)
-        return given.sampled() if rule.requirement.needs_labels else given, rule
+        return rule.examples_of(given), rule
 
 
 def _requirement(require: Any) -> Requirement:
