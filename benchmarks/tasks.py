@@ -1,60 +1,67 @@
-"""The table and the plot on each page of docs/tasks/."""
+"""The tables on the pages of docs/tasks/. `python benchmarks/tasks.py NAME` makes one page's."""
 
 import contextlib
 import copy
-import runpy
 import sys
 
 import clariq
 import numpy as np
 from matplotlib.figure import Figure
+from run import write_in
 from sklearn import datasets
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 from tables import ROOT, STORES, markdown, public
 
 import confgen
 from confgen import First, Prefix
 from confgen.evaluation.baselines import FIXED, MIX
-from confgen.evaluation.cells import cells
-from confgen.evaluation.comparison import Comparison
-from confgen.evaluation.results import Evaluation
 from confgen.tasks.agents import Retrying
 from confgen.tasks.forest import PrunedForestClassifier, forest_samples
-from confgen.tasks.images import open_image
+from confgen.tasks.images import Unmemorized, dissimilar_to, open_image
 from confgen.tasks.passages import by_rank
 
-IMAGES = ROOT / "docs" / "images"
 sys.path.append(str(ROOT / "examples"))
+USUAL_BASELINES = {"fixed number": FIXED, "random mix": MIX}
 
 
-def compared(rules, gammas, splits, **shared):
-    """Rules that each have their own samples and options, and the first one's baselines.
-
-    All of them meet the same splits.
-    """
-    trials, baselines = {}, None
+def compared(rules, gammas, baselines=USUAL_BASELINES, **shared):
+    """Evaluate each rule, and the first one's baselines, on the same splits: a row a target."""
+    results, beside = {}, {}
     for name, (samples, options) in rules.items():
-        one = confgen.evaluate(samples, gammas, splits=splits, **shared | options).comparison
-        gammas = [float(guarantee.gamma) for guarantee in one.guarantees]
-        trials[name] = one.main
-        baselines = baselines or {key: one.trials[key] for key in (FIXED, MIX) if key in one.trials}
-    comparison = Comparison(trials | baselines, tuple(rules), one.guarantees)
-    return Evaluation(comparison, comparison.table)
+        comparison = confgen.evaluate(samples, gammas, splits=2000, **shared | options).comparison
+        results[name] = comparison.table.filter(rule=comparison.compared[0]).to_dicts()
+        beside = beside or {
+            shown: comparison.table.filter(rule=rule).to_dicts()
+            for shown, rule in baselines.items()
+        }
+    return results | beside
 
 
-def tabled(rules, gammas, **shared):
-    return markdown(cells(compared(rules, gammas, 2000, **shared).table, "rule"))
+def tabled(parts, cost="calls", less=0):
+    """Write results, by the name of their part, as the cost and then the rate achieved."""
+
+    def cell(row):
+        if row[cost] is None:
+            return "no policy"
+        notes = [f"{row['admissibility']:.1%}"]
+        notes += [f"{row['abstention']:.0%} empty"] * (row["abstention"] >= 0.005)
+        notes += [f"{row['unreachable']:.0%} no policy"] * (row["unreachable"] >= 0.005)
+        return f"{row[cost] - less:.2f} ({'; '.join(notes)})"
+
+    lines = []
+    for part, results in parts.items():
+        for own, *others in zip(*results.values(), strict=True):
+            spread = "–" if own["low"] is None else f"{own['low']:.0%} to {own['high']:.0%}"
+            lines.append(
+                [f"{part} {own['gamma']:.0%}".strip(), cell(own), spread, *map(cell, others)]
+            )
+    name, *names = results
+    return markdown([["target", name, "its rate in 9 splits of 10", *names], *lines])
 
 
-def shown(name, rules, gammas, cost, **shared):
-    """Draws the plot, and returns the table for a few targets."""
-    sweep = compared(rules, None, 300, **shared)
-    sweep.plot("admissibility", cost).savefig(IMAGES / f"{name}.png", dpi=90)
-    samples = sweep.comparison.main.samples
-    auroc = roc_auc_score(samples.labels, samples.scores)
-    return f"{tabled(rules, gammas, **shared)}\n\nThe score's AUROC is {auroc:.2f}."
+def shown(rules, gammas, cost="calls", **shared):
+    return tabled({"": compared(rules, gammas, **shared)}, cost)
 
 
 def with_scores(samples, scores):
@@ -74,15 +81,16 @@ def mix_of_best(samples):
     return with_scores(samples, ranked(samples).scores + draws.repeat(samples.lengths))
 
 
-def example(name):
-    with contextlib.chdir(STORES):
-        return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
-
-
 def images():
-    made = example("images")
-    digits, runner = made["digits"], confgen.Runner(made["policy"], made["task"])
+    import digits
+
+    if not (folder := STORES / "digits-pipeline").exists():
+        digits.train().save_pretrained(folder)
+    judge = dissimilar_to(map(digits.picture, digits.REPEATED.values()), below=0.97)
+    task = Unmemorized(str(folder), judge, score_steps=2, **digits.OPTIONS)
+    confgen.collect(task, digits.prompts(200), STORES / "images.db")
     stored = confgen.read(STORES / "images.db")
+    runner = confgen.Runner(confgen.calibrate(stored, 0.8), task)
     plain = dict(
         zip(stored.per_example("input"), stored.columns.values("output")[::5], strict=True)
     )
@@ -100,23 +108,23 @@ def images():
         grid[:, 0], ("training\nimage", "plain\ngeneration", "policy's\nchoice"), strict=True
     ):
         axes.set_ylabel(label, fontsize=9)
-    figure.savefig(IMAGES / "memorized.png", dpi=90)
+    figure.savefig(ROOT / "docs" / "images" / "memorized.png", dpi=90)
     return {
-        "images": shown("images", {"first (default)": (stored, {})}, [0.6, 0.7, 0.8], "calls"),
-        "blind": blind(stored, made["task"]),
+        "images": shown({"default": (stored, {})}, [0.6, 0.7, 0.8]),
+        "blind": blind(stored, task),
     }
 
 
 def blind(samples, task):
-    """Against replacing words without a look at any score, which starts only one image."""
-    lines = [["rule", "γ", "achieved", "words replaced", "denoising steps"]]
+    """Compare with replacing words without a look at any score, which starts only one image."""
+    lines = [["target", "default: steps", "words replaced", "blind: steps", "words replaced"]]
     whole, words = task.options["num_inference_steps"], len(samples.per_example("input")[0].split())
     labels = samples.labels.reshape(len(samples), -1)
     # Enforcing would have the baseline overshoot, since one more word can bring a copy back.
     mixed = {"select": First("mix", "keep"), "monotone": "assume"}
-    rules = {"first (default)": ({}, task.score_steps), "k words, random mix": (mixed, 0)}
-    for name, (options, steps) in rules.items():
-        for gamma in (0.6, 0.7, 0.8):
+    for gamma in (0.6, 0.7, 0.8):
+        lines.append([f"{gamma:.0%}"])
+        for options, steps in (({}, task.score_steps), (mixed, 0)):
             seen = []
             for seed in range(500):
                 fit, test = train_test_split(
@@ -128,33 +136,40 @@ def blind(samples, task):
                 spent = whole + steps * picks.used + words * (picks.used > 1)
                 seen.append([labels[test, step].mean(), step.mean(), spent.mean()])
             good, replaced, spent = np.mean(seen, axis=0)
-            lines.append([name, gamma, f"{good:.3f}", f"{replaced:.2f}", f"{spent:.1f}"])
+            lines[-1] += [f"{spent:.1f} ({good:.1%})", f"{replaced:.2f}"]
     return markdown(lines)
 
 
 def clarify():
-    samples = clariq.scored()
-    said = [
-        sum(len(line.split()) - 1 for line in talk.split("\n")[::2])
-        for talk in samples.columns.values("input")
-    ]
-    labels = samples.labels.reshape(-1, 4)
+    samples = clariq.by_intents()
+    assessed = with_scores(samples, clariq.self_assessments(samples))
     rules = {
-        "sum (default)": (samples, {}),
-        "max": (samples, {"select": First("max", "keep")}),
-        "user's words": (with_scores(samples, said), {"select": First("max", "keep")}),
+        "`intents`": (samples, {}),
+        "`clarity`": (assessed, {"select": First("sum", "keep")}),
+        "`clarity` with `max`": (assessed, {}),
     }
-    table = shown("clarify", rules, [0.7, 0.8, 0.9], "calls", cluster="topic")
-    scores, turns = samples.scores.reshape(-1, 4), np.tile(range(4), len(samples))
-    within = ", ".join(f"{roc_auc_score(labels[:, at], scores[:, at]):.2f}" for at in range(3))
-    return (
-        f"{table} The turn's number alone has {roc_auc_score(samples.labels, turns):.2f}.\n"
-        f"Within each of the first three turns, the score has {within}."
-    )
+    gammas = [0.6, 0.7, 0.75, 0.8, 0.85, 0.9]
+    results = compared(rules, gammas, cluster="topic")
+    # Enforcing has the mix overshoot, since one more question can spoil a right choice.
+    lean = {"select": First("mix", "keep"), "monotone": "assume"}
+    results |= compared({"lean mix": (samples, lean)}, gammas, {}, cluster="topic")
+    steps = np.concatenate([np.arange(length) for length in samples.lengths])
+    right = ", ".join(f"{samples.labels[steps == step].mean():.0%}" for step in range(4))
+    several = {talk["id"] for talk in clariq.conversations() if len(talk["intents"]) > 1}
+    rest = samples.take([place for place, id in enumerate(samples.ids) if id in several])
+    rules = {"intents": (rest, {}), "lean": (rest, lean)}
+    harder = compared(rules, [0.85], {"mix": MIX}, cluster="topic")
+    own, least, mix = (f"{row['calls'] - 1:.2f}" for (row,) in harder.values())
+    return {
+        "clarify": f"{tabled({'': results}, less=1)}\n\nAfter 0 to 3 questions the choice is right "
+        f"in {right} of conversations. Without the {len(samples) - len(rest)}\nwhose list has one "
+        f"entry, 85% takes {own} questions, against {mix} for the random mix and {least} for the "
+        "lean one."
+    }
 
 
 def forest():
-    lines = [["data", "rule", "trees used", "at least 30 right", "accuracy", "unreachable"]]
+    header, lines = ["rule"], {}
     for name in ("digits", "breast_cancer"):
         inputs, classes = getattr(datasets, f"load_{name}")(return_X_y=True)
         seen = {}
@@ -170,17 +185,13 @@ def forest():
                 seen.setdefault(rule, []).append(
                     np.mean([picked.sum(axis=1), right >= 30, np.argmax(counts, 0) == y[100:]], 1)
                 )
+        header += [f"{name}: trees", "30 right", "accuracy"]
         for rule, rows in seen.items():
             trees, *shares = np.mean(rows, axis=0)
-            shares = (f"{share:.3f}" for share in shares)
-            lines.append([name, rule, f"{trees:.1f}", *shares, f"{100 - len(rows)}%"])
-        if name == "digits":
-            rules = {one: (forest_samples(whole, x, y, one), {}) for one in ("agreement", "leaf")}
-            gammas = np.arange(70, 96, 5) / 100
-            options = {"select": "top", "require": "at-least:30", "test_share": 8 / 9}
-            sweep = compared(rules, gammas, 200, **options)
-            sweep.plot("admissibility", "size").savefig(IMAGES / "forest.png", dpi=90)
-    return markdown(lines)
+            shares = (f"{share:.1%}" for share in shares)
+            refused = f" ({100 - len(rows)}% no policy)" * (len(rows) < 100)
+            lines.setdefault(rule, [rule]).extend([f"{trees:.1f}{refused}", *shares])
+    return {"forest": markdown([header, *lines.values()])}
 
 
 def picked_trees(whole, x, y):
@@ -188,54 +199,67 @@ def picked_trees(whole, x, y):
     for scorer in ("agreement", "leaf"):
         with contextlib.suppress(confgen.Unreachable):
             pruned = PrunedForestClassifier(whole, 30, 0.9, scorer).fit(x[:100], y[:100])
-            yield scorer, pruned.select_trees(x[100:])
+            yield f"`{scorer}`", pruned.select_trees(x[100:])
     with contextlib.suppress(confgen.Unreachable):
         samples = forest_samples(whole, x[:100], y[:100])
         policy = confgen.calibrate(samples, 0.9, select=Prefix("count"), require="at-least:30")
         picks = policy.apply(forest_samples(whole, x[100:], y[100:]))
-        yield FIXED, picks.picked.reshape(-1, 100)
+        yield "fixed number", picks.picked.reshape(-1, 100)
     yield "whole forest", np.ones((len(x) - 100, 100), bool)
 
 
 def agents():
-    found = {}
-    default = Retrying(str, max).rule.build().selector
-    for name, samples, gammas in (
-        ("tau-bench", public("taubench_airline_gpt4o", "neg_messages"), [0.45, 0.55]),
-        ("terminal-bench", public("terminalbench20_gpt55", "neg_seconds"), [0.8, 0.85]),
-    ):
-        rules = {"prefix (default)": (samples, {"select": default})}
-        if name == "tau-bench":
-            rules["first"] = samples, {"select": "first"}
-        found[name] = shown(name, rules, gammas, "calls")
-    found["one-attempt"] = tabled({"first": (samples, {"select": "first"})}, [0.75, 0.8, 0.85])
-    runs = public("whowhen_error_steps", "message_chars")
-    rules = {
-        "span": (runs, {"select": "span"}),
-        MIX: (runs, {"select": Prefix("mix"), "trust_lengths": True}),
+    default = {"select": Retrying(str, max).rule.build().selector}
+    airline = public("taubench_airline_gpt4o", "neg_messages")
+    terminal = public("terminalbench20_gpt55", "neg_seconds")
+    first, runs = {"select": "first"}, public("whowhen_error_steps", "message_chars")
+    spans = {
+        "`span`": (runs, {"select": "span"}),
+        "first steps, random mix": (runs, {"select": Prefix("mix"), "trust_lengths": True}),
     }
-    return found | {"errors": shown("errors", rules, [0.7, 0.8, 0.9], "size")}
+    parts = {
+        "tau-bench, some attempt:": (airline, default, [0.45, 0.55]),
+        "tau-bench, `first`:": (airline, first, [0.45, 0.55]),
+        "Terminal-Bench, some attempt:": (terminal, default, [0.8, 0.85]),
+        "Terminal-Bench, `first`:": (terminal, first, [0.75, 0.8, 0.85]),
+    }
+    results = {
+        part: compared({"by the score": (samples, options)}, gammas)
+        for part, (samples, options, gammas) in parts.items()
+    }
+    return {
+        "attempts": tabled(results),
+        "errors": shown(spans, [0.7, 0.8, 0.9], "size", baselines={"first steps, fixed": FIXED}),
+    }
 
 
 def claims():
     samples = public("claims_gpt4", "frequency")
-    rules = {"filter (default)": (samples, {}), "best k, random mix": (mix_of_best(samples), {})}
-    return {
-        "claims": shown("claims", rules, [0.7, 0.8, 0.85], "size", select="filter", require="all"),
-        "most-claims": tabled(rules, [0.8, 0.9], select="filter", require="precision:0.8"),
+    rules = {"default": (samples, {}), "best few": (mix_of_best(samples), {})}
+    shared = {"select": "filter", "baselines": {"first few": FIXED}}
+    results = {
+        "all true:": compared(rules, [0.7, 0.8, 0.85], require="all", **shared),
+        "`precision:0.8`:": compared(rules, [0.8, 0.9], require="precision:0.8", **shared),
     }
+    return {"claims": tabled(results, "size")}
 
 
 def passages():
     papers = public("summ_scitldr", "gemini20_flash_lite")
     rules = {
-        "cover, ranked (default)": (ranked(papers), {}),
-        "cover, by score": (papers, {}),
-        "best k, random mix": (mix_of_best(papers), {}),
+        "default": (ranked(papers), {}),
+        "`ranked=False`": (papers, {}),
+        "best few, random mix": (mix_of_best(papers), {}),
     }
-    return shown("summaries", rules, [0.7, 0.8, 0.9], "size", select="cover", require="recall")
+    shared = {"select": "cover", "require": "recall", "baselines": {"first few": FIXED}}
+    return {"summaries": shown(rules, [0.7, 0.8, 0.9], "size", **shared)}
 
 
 def sections(docs):
-    pages = {"summaries": passages(), "forest": forest(), "clarify": clarify()}
-    return agents() | claims() | images() | pages
+    return agents() | claims() | clarify() | forest() | images() | passages()
+
+
+if __name__ == "__main__":
+    for name, text in globals()[sys.argv[1]]().items():
+        print(f"{name}\n{text}\n")
+        write_in(name, text)

@@ -1,15 +1,15 @@
-"""Each task's example on real components, and the rules that are particular to each task."""
+"""The example on each task's page, and the rules that are particular to each task."""
 
 import asyncio
 import itertools
 import json
-import re
+import random
 import runpy
 import threading
 
 import numpy as np
 import pytest
-from conftest import ROOT, excerpt
+from conftest import ROOT, SMALL_MODEL, excerpt
 
 import confgen
 from confgen.completions import Reply
@@ -26,24 +26,42 @@ pytestmark = pytest.mark.filterwarnings(
 
 
 @pytest.fixture
-def example(tmp_path, monkeypatch, needs):
-    def run(name, *modules):
+def example(tmp_path, monkeypatch, needs, capsys):
+    """Run a page's example. Its last line must be what it prints last, unless that `varies`."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, *modules, varies=False, edit=str):
         needs(*modules)
-        monkeypatch.syspath_prepend(ROOT / "examples")
-        monkeypatch.chdir(tmp_path)
-        salts = itertools.count()
-        monkeypatch.setattr(
-            "secrets.token_hex", lambda _: f"{next(salts):x}"
-        )  # The same samples each time.
-        return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+        code = excerpt(f"docs/tasks/{name}.md")
+        (tmp_path / "page.py").write_text(edit(code), encoding="utf-8")
+        made = runpy.run_path("page.py")
+        assert varies or code.endswith(f"\n# {capsys.readouterr().out.splitlines()[-1]}\n")
+        return made
 
     return run
 
 
+@pytest.fixture
+def digits(needs, monkeypatch):
+    needs("diffusers", "sklearn")
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    import digits
+
+    return digits
+
+
 @pytest.mark.slow
-def test_images(example):
-    made = example("images", "diffusers", "sklearn")
-    task, judge, digits = made["task"], made["judge"], made["digits"]
+def test_images(example, digits, tmp_path):
+    digits.train().save_pretrained(tmp_path / "pipeline")
+    (tmp_path / "prompts.txt").write_text("\n".join(digits.prompts(200)))
+    (tmp_path / "training").mkdir()
+    for place in digits.REPEATED.values():
+        digits.picture(place).save(tmp_path / "training" / f"{place}.png")
+    # The tiny pipeline's latents are its pixels.
+    made = example(
+        "images", varies=True, edit=lambda code: code.replace("=2.0", '=2.0, output_type="latent"')
+    )
+    task, judge = made["task"], made["judge"]
     data = confgen.read("images.db")
     assert 0.3 < data.labels[::5].mean() < 0.7
     runner, steps = confgen.Runner(made["policy"], task), []
@@ -67,12 +85,23 @@ def test_images(example):
 
 
 @pytest.mark.model
-def test_clarifying_with_a_real_model(example, cli):
-    made = example("clarify", "transformers")
-    assert made["turn"].kind == "answer"
-    assert made["turn"].text
-    assert confgen.read("clarify.db").columns.values("input")[1].count("\n") >= 2
-    assert cli("chat", "clarify.json", input="I want a hat.\nRed.\n").stdout.count("bot> ") >= 2
+def test_choosing_an_intent_with_a_real_model(example):
+    turn = example("clarify", "transformers", "onnxruntime", varies=True)["turn"]
+    assert (turn.kind, turn.intent) == ("answer", "lost")
+    assert turn.text
+
+
+@pytest.mark.model
+def test_clarity_with_a_real_model_and_a_simulated_user(needs, cli, db):
+    needs("transformers")
+    model, sampling = {"provider": "transformers", "name": SMALL_MODEL}, {"max_tokens": 8}
+    task = Clarifier(model, user=lambda *_: "Red.", judge="given", budget=2, sampling=sampling)
+    confgen.collect(task, [{"input": "I want a hat.", "labels": [0, 1]}] * 5, db)
+    data = confgen.read(db)
+    assert data.columns.values("input")[1].endswith("\nUser: Red.")
+    assert data.scores.max() > 0
+    cli("calibrate", db, "--gamma", 0.8, "-o", "chat.json")
+    assert cli("chat", "chat.json", input="I want a hat.\nRed.\n").stdout.count("bot> ") == 2
 
 
 def clarifier(asked, exhausted):
@@ -156,15 +185,10 @@ def test_one_attempt_is_not_picked_without_a_scorer():
         Retrying(str, rule={"select": "first"})
 
 
-@pytest.mark.model
-def test_an_agent_with_a_real_model(example, needs):
-    needs("torch")
-    import torch
-
-    torch.manual_seed(0)
-    made = example("agent", "transformers")
-    assert np.mean(made["solved"]) > 0.3
-    assert all(one.calls == len(one.items) <= 4 for one in made["answers"])
+def test_retrying_beats_one_attempt(example):
+    answers = example("agents", varies=True)["answers"]
+    assert sum(answer.outputs == ("42",) for answer in answers) > 120
+    assert all(answer.calls == len(answer.items) <= 4 for answer in answers)
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
@@ -202,7 +226,8 @@ def test_forest(example):
     from sklearn.base import clone
     from sklearn.frozen import FrozenEstimator
 
-    forest, pruned, x, y = (made[name] for name in ("forest", "pruned", "x_test", "y_test"))
+    forest, pruned, x, y = made["forest"], made["pruned"], made["x"][1000:], made["y"][1000:]
+    held_out = made["x"][900:1000], made["y"][900:1000]
     picked = pruned.select_trees(x)
     right = (
         np.column_stack([tree.predict(x) for tree in forest.estimators_]) == y[:, None]
@@ -212,11 +237,9 @@ def test_forest(example):
     carried = (right.sum(axis=1) >= 30) & (picked.sum(axis=1) <= 59)
     assert carried.any()
     assert (pruned.predict(x) == y)[carried].all()
-    again = clone(pruned.set_params(estimator=FrozenEstimator(forest))).fit(
-        made["x_calibrate"], made["y_calibrate"]
-    )
+    again = clone(pruned.set_params(estimator=FrozenEstimator(forest))).fit(*held_out)
     assert again.policy_ == pruned.policy_
-    by_leaf = again.set_params(scorer="leaf").fit(made["x_calibrate"], made["y_calibrate"])
+    by_leaf = again.set_params(scorer="leaf").fit(*held_out)
     picked = by_leaf.select_trees(x)
     assert 30 < picked.sum(axis=1).mean() < 80
     with pytest.raises(confgen.Error, match="agreement"):
@@ -256,24 +279,14 @@ def test_claims_with_a_real_model(llama, tmp_path, monkeypatch, cli):
     assert answer["calls"] == 4
 
 
-def test_claims_that_other_samples_do_not_bear_out_are_dropped(tmp_path):
-    made_up = itertools.count()
-    task = Claims(
-        lambda _: f"Dr. Example lives in Paris. Code{next(made_up)} applies.",
-        judge=lambda _, claim: "Paris" in claim,
-        budget=3,
-    )
-    confgen.collect(task, ["Who?"] * 20, tmp_path / "run.db")
-    policy = confgen.calibrate(confgen.read(tmp_path / "run.db"), 0.9)
-    assert confgen.Runner(policy, task).run("Who?").outputs == ("Dr. Example lives in Paris.",)
+def test_claims_that_other_samples_do_not_bear_out_are_dropped(example, monkeypatch):
+    monkeypatch.setattr("random.randrange", random.Random(0).randrange)
+    example("claims")
 
 
 @pytest.mark.model
 def test_retrieval_with_a_real_model(example):
-    made = example("passages", "transformers")
-    assert "Penguins cannot fly." not in made["kept"].outputs
-    picks = made["policy"].apply(confgen.read("passages.db"))
-    assert picks.sizes.mean() < 3
+    example("passages", "transformers")
 
 
 def test_ranked_passages_are_the_best_few_whatever_their_scores(tmp_path):
@@ -310,19 +323,8 @@ def test_a_span_locates_an_error_even_among_repeated_steps(tmp_path):
     )
 
 
-@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/tasks/*.md")), ids=lambda page: page.stem)
-def test_the_code_on_a_tasks_page_is_from_its_example(page):
-    written = page.read_text("utf-8")
-    source = (ROOT / re.search(r"examples/\w+\.\w+", written)[0]).read_text("utf-8")
-    assert excerpt(page) in source
-
-
 @pytest.fixture
-def untrained(needs, monkeypatch):
-    needs("diffusers", "sklearn")
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    import digits
-
+def untrained(digits):
     from confgen.tasks.images import Unmemorized
 
     return lambda **options: Unmemorized(
