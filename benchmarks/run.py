@@ -1,6 +1,6 @@
 """Measures the figures in the docs and writes them in: `python benchmarks/run.py [NAME ...]`.
 
-A name is a module beside this one; by default, those behind docs/benchmarks.md are run. Each
+A name is a module beside this one; by default, the main ones behind docs/benchmarks.md. Each
 returns named sections, which replace the text between `<!-- NAME -->` and `<!-- /NAME -->`.
 """
 

@@ -14,7 +14,9 @@ from conftest import ROOT
 from confgen import demo
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-LIVE = ("answer-sets.md", "same-answer.md", "self-calibrating.md")
+LIVE = ("answer-sets.md", "gateway.md", "right-answer.md", "same-answer.md")
+EXACT = ("evaluating.md", "labelling.md", "promise.md")
+"""Pages whose `text` blocks are what their commands print, but for parts left out as […]."""
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -46,9 +48,16 @@ def test_examples_run(page, tmp_path, request, monkeypatch):
         cwd=tmp_path,
         env=os.environ | {"PATH": path},
         capture_output=True,
-        text=True,
+        encoding="utf-8",
     )
     assert done.returncode == 0, done.stdout + done.stderr
+    if page.name in EXACT:
+        shown = re.findall(
+            r"^```text\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+        )
+        assert shown
+        for part in "[…]".join(shown).split("[…]"):
+            assert " ".join(part.split()) in " ".join(done.stdout.split())
 
 
 @pytest.mark.model
@@ -76,7 +85,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_statisticians_page_quotes_the_source():
     _, *steps = re.split(
-        r"\]\(\.\./(src/.*?)\)", (ROOT / "docs" / "checking.md").read_text("utf-8")
+        r"\]\(\.\./\.\./(src/.*?)\)", (ROOT / "docs/maths/code.md").read_text("utf-8")
     )
     assert len(steps) == 2 * 6
     for path, text in zip(steps[::2], steps[1::2], strict=True):

@@ -216,6 +216,6 @@ def test_no_request_waits_for_a_store_that_is_locked(gateway, fake, tmp_path):
 def test_the_example_in_the_docs(fake, server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", fake.url)
     fake.script = scripted
-    (tmp_path / "task.toml").write_text(excerpt("docs/self-calibrating.md"))
+    (tmp_path / "task.toml").write_text(excerpt("docs/gateway.md"))
     address = server("serve", "task.toml", "--gamma", 0.98, "--store", "live.db")[1]
     assert chat(address, model="gpt-6-sol")[1]["choices"][0]["message"]["content"] == "It is Say 7"

@@ -13,6 +13,7 @@ import polars as pl
 import pytest
 
 import confgen
+from confgen.core.wording import paragraphs
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.slow
@@ -225,7 +226,7 @@ def test_the_main_path(join, start, cli):
     command = page.locator("#end pre").inner_text()
     assert next(line for line in process.stdout if "Next" in line) == f"Next: {command}\n"
     promise = json.loads(cli(*command.split()[1:], "--json").stdout)["promise"]
-    ana.sees(promise, "#end")
+    ana.sees("".join(paragraphs(promise)), "#end")
 
 
 def test_the_main_path_in_firefox(needs, start, labels, tmp_path):
@@ -333,7 +334,8 @@ def test_a_rater_goes_on_to_the_highest_target_within_reach(laptop, start, cli):
     ana.sees("chosen after seeing the labels", "#end")
     command = shlex.split(page.locator("#end pre").inner_text())
     assert command[3:5] == ["--gamma", "0.42"]  # Three right of six, over n + 1.
-    ana.sees(json.loads(cli(*command[1:], "--json").stdout)["promise"], "#end")
+    promise = json.loads(cli(*command[1:], "--json").stdout)["promise"]
+    ana.sees("".join(paragraphs(promise)), "#end")
 
 
 def test_the_command_to_go_on_is_printed_once_it_can_work(start, server):

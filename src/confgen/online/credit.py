@@ -1,4 +1,4 @@
-"""The budget of misses, on which the live promise rests. docs/self-calibrating.md has the proof.
+"""The budget of misses, on which the live promise rests. docs/maths/proofs.md has the proof.
 
 A miss is a request that stops early, and whose full run would have answered otherwise.
 """
