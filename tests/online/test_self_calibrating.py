@@ -381,7 +381,7 @@ THREE = {"stage": [{"model": pytest.fail}] * 3}
 @pytest.mark.parametrize(
     ("sections", "options", "message"),
     [
-        ({"rule": {"require": "any"}}, {}, "Only the requirement `same`"),
+        ({"rule": {"require": "any"}}, {}, "Only the requirements `same` and `as-good`"),
         ({"rule": {"select": "prefix"}}, {}, "returns one item"),
         ({"budget": 1}, {}, "nothing to save"),
         ({"model": None, **THREE}, {}, "each needs a `price`"),

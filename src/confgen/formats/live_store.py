@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from statistics import fmean
@@ -43,10 +43,16 @@ class FullRun:
     """Whether it is one of the plain random sample, which was drawn without a look at it."""
     first_cost: float | None = None
     """That of the first item without its scorer's calls."""
+    teaches: Mapping[str, Any] | None = None
+    """In a run with no items: a lesson for a student or a router."""
 
     @classmethod
-    def of(cls, items: Sequence[Item]) -> "FullRun":
+    def of(cls, items: Sequence[Item], labels: Mapping[int, float | None] = {}) -> "FullRun":
+        """Keep a run's numbers. An item that `labels` passes counts as the last one's answer."""
         answers = [item.columns.get("answer") for item in items]
+        if passed := [step for step, label in labels.items() if label == 1]:
+            last = answers[-1] or ""
+            answers = [last if step in passed else own for step, own in enumerate(answers)]
         prompt_costs = [item.columns.get("prompt_cost", 0) for item in items]
         return cls(
             [-1 if answer is None else answers.index(answer) for answer in answers],
@@ -75,6 +81,9 @@ class FullRun:
             [*self.costs, *[cost] * more],
             prompt_costs=[*prompt_costs, *[prompt_costs[-1]] * more],
         )
+
+    def described(self) -> dict[str, Any]:
+        return {name: own for name, own in vars(self).items() if own or name != "teaches"}
 
     @property
     def answers(self) -> list[str | None]:
@@ -149,17 +158,19 @@ class LiveTables(ABC):
         sql = """INSERT INTO full_runs VALUES (?, ?, ?, ?, ?) ON CONFLICT (process, number)
             DO UPDATE SET run = excluded.run, text = excluded.text, version = excluded.version"""
         rows = [
-            (*key, run and as_json(vars(run)), as_json(text) if text else None, version)
+            (*key, run and as_json(run.described()), as_json(text) if text else None, version)
             for key, (run, text) in runs.items()
         ]
         self.for_each(sql, rows)
 
     def forget_before(self, process: str, examples: int, sample: int) -> None:
         """Delete the runs before the first of the examples, unless the plain sample has them."""
-        sql = (
-            "DELETE FROM full_runs WHERE process = ? AND number < ? AND (number < ? OR run LIKE ?)"
-        )
-        self.rows(sql, process, examples, sample, '%"is_sampled": false%')
+        sql = """DELETE FROM full_runs WHERE process = ? AND number < ?
+            AND (number < ? OR run LIKE ?) AND (run IS NULL OR run NOT LIKE ?)"""
+        self.rows(sql, process, examples, sample, '%"is_sampled": false%', '%"teaches": {%')
+
+    def drop(self, runs: Iterable[tuple[str, int]]) -> None:
+        self.for_each("DELETE FROM full_runs WHERE process = ? AND number = ?", [*runs])
 
     def runs(self, process: str) -> Iterator[tuple[int, FullRun | None, Any]]:
         """Yield the full runs in order, with their text if it was kept."""

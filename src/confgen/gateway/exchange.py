@@ -16,6 +16,7 @@ from confgen.credentials import shown_name
 from confgen.errors import CallFailed
 from confgen.gateway import requests
 from confgen.gateway.client import Client, Headers, Whole
+from confgen.gateway.keys import Keys
 from confgen.gateway.upstreams import TimedOut, Upstreams, headers_of
 from confgen.gateway.wire import wire as wires
 from confgen.gateway.wire.chat import CHAT, completion_of
@@ -27,9 +28,11 @@ from confgen.models.calls import Calls
 from confgen.models.model import Request
 from confgen.run.answer import Answer
 from confgen.run.execute import LOGGER, Answered, Failed, Outcome
+from confgen.task.settings import STUDENT
 from confgen.task.stage import Stage
 
 ABSTAINED = "No answer was reliable enough to give."
+_STAGE = b"x-confgen-stage"
 _STREAM, _JSON = (b"content-type", b"text/event-stream"), (b"content-type", b"application/json")
 
 
@@ -38,6 +41,7 @@ class Terms:
     """What all of a gateway's exchanges share."""
 
     upstreams: Upstreams
+    keys: Keys
     last: Stage
     relays: bool
     """Whether the client's own request goes upstream, and not one from the task's prompt."""
@@ -68,6 +72,10 @@ class Exchange:
         """`given` is the request as it came, and `body` that without our own field."""
         self.terms, self.client, self.wire, self.body = terms, client, wire, body
         self.takes_n = wire.takes_n or not terms.relays
+        self.streams, self.caller = bool(body.get("stream")), terms.keys.of(client)
+        self.why_no_student = wire.why_no_student(body) if terms.relays else None
+        is_served = terms.last.provider.served
+        self.has_good_key = not is_served or terms.keys.is_good(client, body.get("model"))
         self._calls: list[Call] = []
         self._errors: dict[BaseException, Whole] = {}
         self._encoded, self._streaming = (given, client.content), ""
@@ -79,7 +87,7 @@ class Exchange:
     async def guarded(
         self, stage: Stage, work: Callable[[], Awaitable[list[Reply]]], calls: Calls
     ) -> list[Reply]:
-        if stage.role == self.terms.last.role or not self.terms.falls_back:
+        if stage.role == self.terms.last.role or not (stage.steps and self.terms.falls_back):
             return await work()
         breakers, key = calls.account.breakers, (stage.role, self.wire.path)
         if key not in breakers:
@@ -96,6 +104,8 @@ class Exchange:
             return replies
         if self.terms.relays and request.steps is not None:
             return await self._relay(replace(call, wire=self.wire), request, calls)
+        if self.terms.relays and (asked := self.wire.question(request.body())) and stage.steps:
+            return await self._metered(replace(call, wire=self.wire), asked, None, request, calls)
         # Only a call that is not scored may stream, since calibration saw no streams.
         streams = self.wire is CHAT and calls.certain in call.steps and not self.has_begun
         names = {"stream", "stream_options"} & set(self.body) if streams else ()
@@ -172,6 +182,8 @@ class Exchange:
         upstreams, is_anthropic = self.terms.upstreams, call.wire.path == "messages"
         sending = call.stage, call.wire.path, content, self.client, is_anthropic, left_out
         async with upstreams.open(*sending) as response:
+            if call.stage.role == self.terms.last.role and call.steps:
+                self.terms.keys.note(self.client, self.body.get("model"), response.status)
             call.is_stream = response.status == 200 and response.content_type == "text/event-stream"
             call.response = Whole(response.status, headers_of(response), b"")
             is_live = call.is_stream and calls.certain in call.steps and not self.has_begun
@@ -223,6 +235,9 @@ class Exchange:
     def _answer(self, answer: Answer) -> Whole:
         picked = answer.selection.indices if answer.replies else ()
         ours = {"picked": answer.selection.indices, **answer.described()}
+        if answer.stage == STUDENT and not answer.calls:
+            made = completion_of(STUDENT, answer.replies) | {"confgen": ours}
+            return self._written(made, [(_STAGE, STUDENT.encode())])
         drawn = [call for call in self._calls if call.steps]
         if not any(answer.outputs) and drawn and not picked:
             # If no sample ended well, it is the model that refused or ran out of tokens.
@@ -323,9 +338,7 @@ def _edited(call: Call, choice: int, hides_logprobs: bool, usages: list[Json], d
 
 
 def _own_headers(call: Call) -> Headers:
-    return (
-        [(b"x-confgen-stage", quote(name, " ,()/:").encode())] if (name := call.stage.name) else []
-    )
+    return [(_STAGE, quote(name, " ,()/:").encode())] if (name := call.stage.name) else []
 
 
 def _is_refusal(response: Whole) -> bool:

@@ -1,7 +1,6 @@
 """The gateway's door: it runs a request under the promise, or relays it once, as it is."""
 
 import re
-import time
 from contextlib import nullcontext
 
 from pydantic_core import from_json, to_json
@@ -13,12 +12,12 @@ from confgen.errors import CallFailed, Error
 from confgen.gateway.admission import Outside, admit, check_calibrated, decisive
 from confgen.gateway.client import Client, Whole
 from confgen.gateway.exchange import Exchange, Terms, failure_response
+from confgen.gateway.keys import Keys
 from confgen.gateway.upstreams import Upstreams, headers_of
 from confgen.gateway.wire.chat import CHAT
 from confgen.gateway.wire.messages import AnthropicMessages
 from confgen.gateway.wire.responses import Responses
 from confgen.gateway.wire.wire import MALFORMED, Json, Wire
-from confgen.http_server import KEY_HEADERS
 from confgen.models.failures import OfRelay, of_status, without_text
 from confgen.online.fixed import FixedPolicy
 from confgen.online.self_calibrating import SelfCalibrating
@@ -36,8 +35,6 @@ _OPEN_TO_OUR_KEY = {
     "models": re.compile(f"GET /models{_SEGMENTS}", re.ASCII),
 }
 _ANY_PATH = re.compile(rf"\w+ {_SEGMENTS}", re.ASCII)
-_TRUSTED_FOR, _MOST_KEYS = 600, 10_000
-"""Seconds for which a client's key is taken to work, once the provider has accepted it."""
 
 
 class Relay:
@@ -51,11 +48,14 @@ class Relay:
         self.relays_others = bool(task.template.passthrough) and task.stage.provider.served
         is_of_full_run = not fixed or fixed.policy.rule.requirement.against_full_run
         fails_open = relays and self.relays_others and is_of_full_run
-        self.upstreams = Upstreams(task.stages, client_keys)
+        judges = (
+            task.all_stages[len(task.stages) :] if not fixed and task.is_judged_in_pairs else []
+        )
+        self.upstreams = Upstreams(task.stages, client_keys, judges)
         model.health.of_clients = (401, 403, 429) if client_keys else ()
         falls_back = fixed is None or fixed.falls_back
-        self.terms = Terms(self.upstreams, task.stage, relays, falls_back, fails_open)
-        self._accepted: dict[int, float] = {}
+        keys = Keys(client_keys)
+        self.terms = Terms(self.upstreams, keys, task.stage, relays, falls_back, fails_open)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = Client(scope, (await receive())["body"], receive, send)
@@ -105,7 +105,9 @@ class Relay:
             if "confgen" in given or (body and "model" not in body):
                 client.content = to_json({"model": self.task.stage.settings.name} | body)
             stage = self.task.stage_of(body.get("model"))
-            await self._once(client, wire.path, why or "a fault of the gateway", stage)
+            await self._once(
+                client, wire.path, why or "a fault of the gateway", stage, body.get("model")
+            )
 
     async def _answer(self, exchange: Exchange, fields: Json, settings: Json) -> None:
         """Run a request under the promise. If our own code fails, it may stay unanswered."""
@@ -128,7 +130,7 @@ class Relay:
             # The last stage could not go on from a response that is stored elsewhere.
             if wire.path == "responses" and body.get("store") is not False:
                 return "store is not false"
-            if upstreams.client_keys and self._accepted.get(_key(client), 0) < time.monotonic():
+            if upstreams.client_keys and not self.terms.keys.is_good(client, body.get("model")):
                 return "a new key"
         return wire.why_once(body)
 
@@ -148,7 +150,9 @@ class Relay:
         check_calibrated(decisive(settings) if self.terms.fails_open else settings, task)
         return fields, {}
 
-    async def _once(self, client: Client, path: str, why: str, stage: Stage | None = None) -> None:
+    async def _once(
+        self, client: Client, path: str, why: str, stage: Stage | None = None, model: object = None
+    ) -> None:
         """Pass a request on, and its response back as it comes."""
         self.model.ledger.new.relayed[why] += 1
         stage = stage if stage and stage.provider.served else self.task.stage
@@ -157,16 +161,14 @@ class Relay:
         # An error's status has gone to the client, and is raised only to be noted.
         try:
             with watching if path in WIRES else nullcontext():
-                if (status := await self._pass_on(client, path, why, stage, is_anthropic)) >= 400:
+                status = await self._pass_on(client, path, why, stage, is_anthropic)
+                if path in WIRES and stage is self.task.stage:
+                    self.terms.keys.note(client, model, status)
+                if status >= 400:
                     raise of_status(shown_name(name), status)
         except OfRelay as error:
             if error.status is None:
                 raise
-            return
-        if why == "a new key" and status == 200:
-            if len(self._accepted) >= _MOST_KEYS:
-                self._accepted.clear()
-            self._accepted[_key(client)] = time.monotonic() + _TRUSTED_FOR
 
     async def _pass_on(
         self, client: Client, path: str, why: str, stage: Stage, is_anthropic: bool
@@ -184,8 +186,3 @@ class Relay:
                     await client.write(chunk)
                 await client.write(b"", is_last=True)
         return reply.status
-
-
-def _key(client: Client) -> int:
-    """Tell a client's key from others, without keeping it."""
-    return hash(tuple(map(client.headers.get, KEY_HEADERS)))

@@ -78,8 +78,11 @@ class Upstream:
 
 
 class Upstreams:
-    def __init__(self, stages: Sequence[Stage], client_keys: bool) -> None:
+    def __init__(
+        self, stages: Sequence[Stage], client_keys: bool, judges: Sequence[Stage] = ()
+    ) -> None:
         self.client_keys, self._last = client_keys, stages[-1]
+        stages = [*stages, *judges]
         self._all = {
             (stage.role, is_anthropic): Upstream.of(stage, is_anthropic)
             for stage in stages

@@ -25,6 +25,12 @@ class Relay(Protocol):
     """A gateway's client, through whose own request the stages are called."""
 
     takes_n: bool
+    streams: bool
+    caller: str
+    """Tells its key from other clients' keys."""
+    has_good_key: bool
+    """Whether the last stage's provider has lately accepted that key."""
+    why_no_student: str | None
 
     @property
     def has_begun(self) -> bool:
@@ -79,6 +85,8 @@ class Calls:
     needs_scores: bool = True
     abandoned: int = 0
     """Calls that were begun, and so are billed, and gave no whole reply."""
+    lost_cache: float = 0
+    """What the last stage cost more, since the conversation had been with another model."""
     late: Callable[[float], None] | None = None
     """Is told the cost of a call that ends after its input was accounted for."""
 

@@ -24,7 +24,7 @@ Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 MOST_ITEMS = 1000
 Budget = Annotated[int, Field(ge=1, le=MOST_ITEMS)]
 LIMITS = ("max_tokens", "max_completion_tokens")
-_SHAPES_THE_ANSWER = re.compile(
+SHAPES_THE_ANSWER = re.compile(
     r"tools|tool_choice|parallel_tool_calls|functions|function_call|response_format|prediction"
     r"|structured_outputs|json_schema|grammar|guided_\w+|logit_bias|min_tokens"
 )
@@ -208,4 +208,4 @@ def check_address(url: str, setting: str) -> None:
 
 def _unshaped(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Leave out the fields that force the form of a reply."""
-    return {name: value for name, value in fields.items() if not _SHAPES_THE_ANSWER.fullmatch(name)}
+    return {name: value for name, value in fields.items() if not SHAPES_THE_ANSWER.fullmatch(name)}

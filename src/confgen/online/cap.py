@@ -42,6 +42,9 @@ class Cap:
             count * own.estimate(messages, unknown=_UNKNOWN_REPLY)
             for count, own in zip(calls, task.stages, strict=True)
         )
+        if task.is_judged_in_pairs and task.judge and (judge := task.judge.stage):
+            # Both orders, of one pair and of a second full run, each with both replies as input.
+            most += 5 * judge.estimate(messages, unknown=_UNKNOWN_REPLY)
         unsent = sum(changes.extra.get(day, 0) for changes in ledger.pending)
         # What the other replicas have not reported yet is taken to be like our own.
         unreported = (max(unsent, 0) + self.held + most) * ledger.replicas

@@ -20,12 +20,13 @@ _MEMORY, _LEAST_WEIGHT = 1000, 0.1
 
 
 def with_assumed_prices(task: Task) -> Task:
-    if task.is_priced:
-        return task
+    if task.is_priced:  # A judge with no price is taken to be as dear as the last stage.
+        usual = task.stage.price
+        return task.with_stages(lambda own: own if own.price else own.but(assumed_price=usual))
     last = task.stage.settings.name
     return task.with_stages(
-        lambda stage: stage.but(
-            assumed_price=_LAST if stage is task.stage or stage.settings.name == last else _CHEAP
+        lambda own: own.but(
+            assumed_price=_CHEAP if own.steps and own.settings.name != last else _LAST
         )
     )
 
@@ -40,18 +41,30 @@ class DirectCost:
         self._real, self._guessed = [0.0, 0.0], [0.0, 0.0]
         self._replies = deque[float](maxlen=_REPLIES)
         """What the last stage's latest replies have cost, apart from their prompts."""
+        self._paid = self._foreseen = 0.0
+        """For recent full runs: their real cost, and their estimate from the prompt alone."""
 
     def of(self, task: Task, outcome: Outcome, fields: Fields) -> float | None:
         """Price the full run. A client that left would have paid for it too, but not a failure."""
         if isinstance(outcome, Cancelled):
-            return task.stage.estimate(task.prompt(fields), len(task.stage.steps))
+            return self._foresee(task, fields)
         if not isinstance(outcome, Answered):
             return None
+        if not outcome.calls.results:  # The student has answered.
+            return self._foresee(task, fields) * (self._paid / self._foreseen if self._paid else 1)
         if len(outcome.items) > task.stage.steps.start:
             real = real_cost(task, outcome)
-            self._replies.append(real - _as_last(task, outcome, [task.stage])[0])
+            if task.has_student and (foreseen := self._foresee(task, fields)):
+                self._paid = self._paid * (1 - 1 / _MEMORY) + real
+                self._foreseen = self._foreseen * (1 - 1 / _MEMORY) + foreseen
+            prompt = _as_last(task, outcome, [task.stage])[0] - outcome.calls.lost_cache
+            self._replies.append(real - prompt)
             return real
         return self.estimate(task, outcome)
+
+    @staticmethod
+    def _foresee(task: Task, fields: Fields) -> float:
+        return task.stage.estimate(task.prompt(fields), len(task.stage.steps))
 
     def estimate(self, task: Task, answered: Answered) -> float:
         parts = zip(
@@ -70,14 +83,16 @@ class DirectCost:
         weight = max(weight - 1, _LEAST_WEIGHT)
         kept = math.exp(-weight / _MEMORY)
         if any(guesses := _as_last(task, full, task.stages[:-1])):
-            prompt = _as_last(task, full, [task.stage])[0] if guesses[0] else 0
+            prompt = _as_last(task, full, [task.stage])[0] - full.calls.lost_cache
+            prompt = prompt if guesses[0] else 0
             for part, real in enumerate((prompt, real_cost(task, full) - prompt)):
                 self._real[part] = kept * self._real[part] + weight * real
                 self._guessed[part] = kept * self._guessed[part] + weight * guesses[part]
 
 
 def real_cost(task: Task, full: Answered) -> float:
-    return FullRun.of(full.items).full_cost(task.stage.steps)
+    """Price a full run as it would have been without confgen."""
+    return FullRun.of(full.items).full_cost(task.stage.steps) - full.calls.lost_cache
 
 
 def one_call(task: Task, outcome: Outcome, direct: float) -> float:

@@ -34,14 +34,18 @@ class Credit:
         theta = min(math.sqrt(risk / (2 * (1 - gamma) * _HORIZON)), 0.25)
         return cls(1 - gamma, theta, -risk / theta, confidence=confidence)
 
-    def promise(self, full_run: str, crashes: int) -> str:
+    def promise(self, full_run: str, crashes: int, judge: str = "") -> str:
         """Word the promise. Each crash may have lost the checks in flight."""
         sure = f"with {100 * self.confidence:g}% confidence" if self.confidence else "on average"
+        what = "the answer of their own full run"
+        if judge:
+            what = "a reply that the judge does not find clearly worse than their own full run's"
         return (
             f"Whatever the traffic, {sure} at least {100 * (1 - self.alpha):g}% of the requests "
-            "get the answer of their own full run, with a one-time allowance of "
-            f"{OVERDRAFT * (1 + crashes):,} requests."
-        ) + (full_run and f" The full run is {full_run}.")
+            f"get {what}, with a one-time allowance of {OVERDRAFT * (1 + crashes):,} requests."
+            + (full_run and f" The full run is {full_run}.")
+            + (judge and f" The judge is {judge}, and the promise is about its opinion.")
+        )
 
     @property
     def lead_in(self) -> int:

@@ -12,6 +12,7 @@ from confgen.models.calls import Calls
 from confgen.online.agreement import Agreement
 from confgen.run.execute import Answered, Outcome
 from confgen.task.base import BaseTask
+from confgen.task.settings import STUDENT
 
 UNPRICED = ""
 """The currency of assumed prices, which are never shown as money."""
@@ -60,6 +61,12 @@ class Totals:
     tested: int = 0
     """The checks whose full run ended."""
     same: int = 0
+    judged: int = 0
+    """The pairs that the judge of `as-good` was shown."""
+    unreadable: int = 0
+    second_runs: int = 0
+    """The pairs of two full runs that it was shown besides."""
+    second_runs_passed: int = 0
     events: int = 0
     reached: dict[str, int] = field(default_factory=dict)
     time: float = 0
@@ -113,6 +120,19 @@ class Totals:
         }
         unpriced = self.money.get(UNPRICED, {}).get("requests", 0)
         return vars(self) | {"money": money, "unpriced": unpriced}
+
+
+def second_runs(totals: Totals) -> str:
+    """Say how the judge treats a second full run, and how often it could not be read."""
+    said = ""
+    if totals.second_runs:
+        said += (
+            f" It passed a second full run against the first in {totals.second_runs_passed:,} of "
+            f"{totals.second_runs:,} tries, which is the best that a cheap model can hope for."
+        )
+    if totals.unreadable:
+        said += f" On {totals.unreadable:,} of {totals.judged:,} pairs it gave no clear verdict."
+    return said
 
 
 @dataclass
@@ -189,7 +209,7 @@ class Figures:
         return cls(
             ", ".join([shown_name(task.stages[-1].settings.name), *traits])[:200],
             task.currency if task.is_priced else None,
-            [stage.name for stage in task.stages if stage.name],
+            [STUDENT] * task.has_student + [stage.name for stage in task.stages if stage.name],
         )
 
     @classmethod
@@ -215,7 +235,7 @@ class Figures:
         nothing = {"cost": 0, "full_cost": 0, "saved": 0} if not now["requests"] else {}
         money = totals["money"].get(self.currency, nothing) if self.currency else {}
         knows_full_cost = money.get("full_cost") or not now["full_calls"]
-        recent = _recent_saving(self.history, now, calls_alike=len(self.stages) < 2)
+        recent = _recent_saving(self.history, now, calls_alike=len({*self.stages} - {STUDENT}) < 2)
         has_lost = money.get("saved", 0) < 0 or (recent is not None and recent <= 0)
         return {
             "name": self.name,

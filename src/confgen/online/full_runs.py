@@ -10,26 +10,31 @@ from confgen.core.data import Provenance, Samples, Strata
 from confgen.core.fitting.setting_aside import needs_fitting
 from confgen.core.guarantees import Guarantee
 from confgen.core.policy import Policy
-from confgen.core.rules import Rule
+from confgen.core.production import Only
+from confgen.core.rules import Rule, RuleSpec
 from confgen.errors import Error
 from confgen.formats.live_store import FullRun
-from confgen.run.execute import Plan
+from confgen.models.encoder import load_encoder
+from confgen.run.execute import IN_FULL, Plan
 from confgen.task.base import BaseTask
 from confgen.task.task import Task
 
 
 def against_full_run(task: BaseTask) -> Task:
-    """Give the task the requirement `same`. If it names no selector, it is a vote."""
+    """Fill in the requirement `same`, and the selector `vote`, where the task names none."""
     if not isinstance(task, Task) or task.kind != Task.kind:
         raise Error(f"A task of kind {task.kind!r} needs labels, so it cannot calibrate itself.")
-    if str(task.rule.get("require", "same")).lower() != "same":
+    require = str(task.rule.get("require", "same")).strip().lower()
+    if require not in ("same", "as-good"):
         raise Error(
-            "Only the requirement `same` needs no labels, so only that can calibrate itself. Leave "
-            "`require` out under [rule]."
+            "Only the requirements `same` and `as-good` need no labels, so only those can "
+            "calibrate themselves. Leave `require` out under [rule]."
         )
-    task = task.with_rule({"select": "vote", **task.rule, "require": "same"})
-    if task.budget < 2:
+    task = task.with_rule({"select": "vote", **task.rule, "require": require})
+    if task.budget < 2 and not task.has_student:
         raise Error("A full run of one sample leaves nothing to save. Raise the task's budget.")
+    if task.encoder:
+        load_encoder(task.encoder)
     if needs_fitting(FullRuns(task).rule):
         if len(task.stages) == 1:
             raise Error("`auto` learns from labels. Leave `accumulate` out under [rule].")
@@ -41,7 +46,8 @@ def against_full_run(task: BaseTask) -> Task:
 class FullRuns:
     """Plans a task's full runs, and calibrates on them.
 
-    Its policies compare the items' `answer`s as they stand, since the task has read them.
+    Its policies compare the items' `answer`s as they stand, since the task has read them. A
+    reply that the judge of `as-good` has passed counts as the full run's answer.
     """
 
     def __init__(self, task: Task) -> None:
@@ -52,6 +58,12 @@ class FullRuns:
         self.rule: Rule = self._calibration(layout).rule
         self.source = Provenance(task.budget, task.budget, answer=layout.kind)
 
+    @property
+    def wording(self) -> str:
+        """What a promise calls the full run."""
+        is_one = self.task.budget == 1
+        return f"the answer of {self.task.stage.name!r}" if is_one else self.rule.selector.full_run
+
     def plan(
         self, *, alone: bool = False, like: FullRun | None = None, rule: Rule | None = None
     ) -> Plan:
@@ -60,7 +72,10 @@ class FullRuns:
         A vote goes in rounds and ends once it is decided, which spares at most half its samples.
         It is drawn at once if, in a run `like` this one, the prompt cost more than that half.
         """
+        if self.task.budget == 1:
+            return Plan(Only(self.rule.selector, self.source, 0), IN_FULL, in_full=True)
         plan = Plan.full_run((rule or self.rule).selector, self.source, alone=alone)
+        plan = replace(plan, judged=self.task.is_judged_in_pairs and not alone)
         if like is None or not like.prompt_costs:
             return plan
         prompt = like.prompt_costs[-1]
@@ -99,4 +114,5 @@ class FullRuns:
         return replace(policy, provenance=source)
 
     def _calibration(self, samples: Samples) -> Calibration:
-        return Calibration(samples, self.task.rule.build(), Strata.of(samples), 0, False)
+        rule = RuleSpec(require="same").over(self.task.rule).build()
+        return Calibration(samples, rule, Strata.of(samples), 0, False)

@@ -41,6 +41,8 @@ class Changes:
     """Money beyond one call a request, by day and currency."""
     runs: dict[tuple[str, int], tuple[FullRun | None, Any]] = field(default_factory=dict)
     forgotten: dict[str, tuple[int, int]] = field(default_factory=dict)
+    dropped: set[tuple[str, int]] = field(default_factory=set)
+    """Single runs to delete."""
     removed: set[str] = field(default_factory=set)
 
     def applied(self, stored: dict[str, Parts], terms: str) -> dict[str, Parts]:
@@ -163,6 +165,11 @@ class Ledger:
         before = self.new.forgotten.get(key, (0, 0))
         self._new.forgotten[key] = max(before[0], examples), max(before[1], sample)
 
+    def drop(self, key: str, numbers: list[int]) -> None:
+        for number in numbers:
+            if not self.new.runs.pop((key, number), None) and len(self._new.dropped) < _MOST_RUNS:
+                self._new.dropped.add((key, number))
+
     def remove(self, key: str) -> None:
         new = self.new
         new.removed.add(key)
@@ -247,6 +254,7 @@ class Ledger:
             store.remove(key)
         store.save(new, version)
         store.keep(changes.runs, version)
+        store.drop(changes.dropped)
         for key, numbers in changes.forgotten.items():
             store.forget_before(key, *numbers)
         return _with(stored, new, changes.removed), version, runs

@@ -19,7 +19,7 @@ from confgen.core.rules import Rule, spent, spent_in_rounds
 _STEP = 2**0.25
 """From each rate that has a plan to the next."""
 _LOWEST = 1 / 4
-_WORTHWHILE = 0.97
+WORTHWHILE = 0.97
 """A plan must cost less than this share of a simpler one."""
 _CHECK_PRICES = 2, 40
 _MOST_UNANSWERED = 0.02
@@ -43,6 +43,8 @@ class Plans:
     rates: list[float]
     choices: list[Choice]
     """For each of the ascending rates of misses."""
+    costs: list[float]
+    """Theirs, as shares of the full run's."""
     edges: list[float]
     risks: list[float]
     """How often a request misses whose stop score lies below, between or above those edges."""
@@ -52,12 +54,21 @@ class Plans:
     """How dear a check is beside missing a little less. The dearer, the more credit is kept."""
 
     def at(self, rate: float) -> Choice:
-        return self.choices[min(bisect_left(self.rates, rate / _STEP**0.5), len(self.rates) - 1)]
+        return self.choices[nearest(self.rates, rate)]
 
     def risk(self, stop_score: float | None) -> float:
         if stop_score is None:
             return self.unseen_risk
         return self.risks[bisect_right(self.edges, stop_score)]
+
+
+def rates_for(alpha: float) -> Array:
+    """List the rates of misses that have a plan."""
+    return alpha * _LOWEST * _STEP ** np.arange(math.log(1 / (alpha * _LOWEST), _STEP) + 1)
+
+
+def nearest(rates: list[float], rate: float) -> int:
+    return min(bisect_left(rates, rate / _STEP**0.5), len(rates) - 1)
 
 
 def cheapest_plans(
@@ -68,12 +79,16 @@ def cheapest_plans(
     draws: Array,
     alpha: float,
     checked: float,
+    judging: float = 0,
 ) -> Plans:
-    """Find the plans. `checked` is about the share of the early answers that will be checked."""
+    """Find the plans. `checked` is about the share of the early answers that will be checked.
+
+    `judging` is what a judge adds to a check, as a share of the full run's cost.
+    """
     everyone, shares = np.arange(len(samples)), weights / weights.sum()
     block, selector = Block(samples, everyone, samples.budget, draws), rule.selector
     curves = step_functions(block, rule, None, sizes=True)
-    rates = alpha * _LOWEST * _STEP ** np.arange(math.log(1 / (alpha * _LOWEST), _STEP) + 1)
+    rates = rates_for(alpha)
     thresholds, misses = _thresholds(curves, weights, rates)
     # The last two are the first item unseen, and the full run.
     thresholds = np.append(thresholds, [-np.inf, np.inf])
@@ -94,22 +109,24 @@ def cheapest_plans(
     is_offered = goes_on @ shares <= _MOST_UNANSWERED and selector.generates(samples.budget)[0]
     costs[unseen] = first_costs @ shares if is_offered else costs[-1]
     direct_cost = min(full_cost, costs[-1])
-    checking = np.clip(costs[-1] - costs, 1e-12 * full_cost, direct_cost)
-    break_even = (_WORTHWHILE * direct_cost - costs) / checking
+    checking = np.clip(costs[-1] - costs, 1e-12 * full_cost, direct_cost) + judging * full_cost
+    break_even = (WORTHWHILE * direct_cost - costs) / checking
     costs += checked * checking
-    choices = []
+    choices, chosen_costs = [], []
     for place, rate in enumerate(rates):
         direct = 1 - rate / np.maximum(misses, rate)
         mixed = direct * direct_cost + (1 - direct) * costs
-        best = int(mixed.argmin()) if mixed.min() < _WORTHWHILE * costs[place] else place
-        best = best if mixed[best] < _WORTHWHILE * mixed[unseen] else unseen
+        best = int(mixed.argmin()) if mixed.min() < WORTHWHILE * costs[place] else place
+        best = best if mixed[best] < WORTHWHILE * mixed[unseen] else unseen
         terms = thresholds[best], direct[best], break_even[best]
         choices.append(Choice(*np.array(terms).tolist())._replace(is_unseen=best == unseen))
+        chosen_costs.append(min(float(mixed[best] / full_cost), 1))
     usual, double = (int(np.abs(rates - rate).argmin()) for rate in (alpha, 2 * alpha))
     slope = (costs[0] - costs[double]) / math.log(rates[double] / rates[0])
     price = np.clip(checking[usual] / max(slope, 1e-12 * full_cost), *_CHECK_PRICES)
     bands = _bands(curves, rule, weights, choices[usual].threshold, alpha)
-    return Plans(rule, rates.tolist(), choices, *bands, max(risk, bands[1][-1]), math.sqrt(price))
+    risks = *bands, max(risk, bands[1][-1])
+    return Plans(rule, rates.tolist(), choices, chosen_costs, *risks, math.sqrt(price))
 
 
 def _thresholds(curves: StepFunctions, weights: Array, rates: Array) -> tuple[Array, Array]:

@@ -30,8 +30,10 @@ from confgen.online.costs import real_cost
 from confgen.online.credit import Credit
 from confgen.online.examples import Examples
 from confgen.online.figures import Counts, Figures
-from confgen.online.forecast import GAMMAS, forecast
+from confgen.online.forecast import GAMMAS, Evidence, forecast
 from confgen.online.full_runs import FullRuns
+from confgen.online.learned.router import FIRST_LESSONS
+from confgen.online.learned_stages import LearnedStages, Reading
 from confgen.online.learner import FIRST_EXAMPLES, Learner, Route
 from confgen.online.ledger import Ledger
 from confgen.online.matching import MatchingFields, Repeats
@@ -40,6 +42,7 @@ from confgen.online.sample import PlainSample
 from confgen.online.spending import Spending
 from confgen.run.execute import Answered, Plan
 from confgen.task.base import Fields
+from confgen.task.settings import ROUTER
 from confgen.task.task import Task
 
 OTHER = "other"
@@ -63,6 +66,8 @@ class Shared:
     health: Health
     shadow: bool
     cap: Cap | None
+    judge: str = ""
+    """That of `as-good`, as the promise names it."""
     running: loop.Background = field(default_factory=loop.Background)
     allowance: Allowance = field(default_factory=Allowance)
 
@@ -92,6 +97,10 @@ class Process:
         )
         self._rule, self._latest = self.full_runs.rule, FullRun()
         self._is_cascade, self._is_vote = len(task.stages) > 1, type(self._rule.selector) is Vote
+        self._is_vote &= task.budget > 1
+        self._is_routed, self._learns = task.is_routed, task.is_routed or task.has_student
+        self._has_scores = task.scores_replies
+        self.learned = LearnedStages(key, task, shared.ledger, stored)
         self._is_reviewing = False
         self._shadowed = self._forecast_at = self._started_over = 0
         self._repeats, self._fields = Repeats(), MatchingFields()
@@ -103,11 +112,12 @@ class Process:
         watched = ServedModels(self._served_by, self._note_models, self._model_changed)
         self.account = Account(health=shared.health)
         self.account.models = self.account.models if key == OTHER else watched
-        self.figures.full_run = self._rule.selector.full_run + _SENT_ONCE * self._is_vote
+        self.figures.full_run = self.full_runs.wording + _SENT_ONCE * self._is_vote
         credits = Figures.stored(
             self._ledger.current().get(key, {}), self._ledger.terms
         ).agreement.credits
-        self.promise = self.learner.credit.promise(self.figures.full_run, max(credits - 1, 0))
+        terms = self.figures.full_run, max(credits - 1, 0), shared.judge
+        self.promise = self.learner.credit.promise(*terms)
         self._take(self._ledger.unread.pop(key, {}))
         self._ledger.followers[key] = self._hear
         self._save()
@@ -128,16 +138,31 @@ class Process:
         is_barren = self._repeats.are_absent and not is_greedy and not self._repeats.is_due()
         return self._is_vote and (is_greedy or is_barren)
 
-    def route(self) -> Route:
+    def route(self, reading: Reading, streams: bool) -> Route:
+        offers = self.learned.offers(reading, streams)
+        if self._is_routed:
+            may_try = self.spending.may_try and reading.features is not None
+            return self.learner.route(may_try, offers, self._probe_chance())
         if self._is_cascade:
-            return self.learner.route(self.spending.may_try)
-        return self.learner.route(not (self._is_vote and self._repeats.are_absent))
+            return self.learner.route(self.spending.may_try, offers)
+        is_barren = self._is_vote and self._repeats.are_absent
+        return self.learner.route(self.full_runs.task.budget > 1 and not is_barren, offers)
+
+    def _probe_chance(self) -> float:
+        return self.learned.probe_chance(self.learner.requests, self.spending.probes)
+
+    def wants_second_run(self) -> bool:
+        """Choose whether a judged pair is followed by two full runs. They get ever rarer."""
+        pairs = self.learned.lessons[ROUTER].count
+        return self.spending.may_try and self.learner.rng.random() ** 2 * max(pairs, 9) < 1
 
     def shadow_weight(self) -> float:
         """Choose whether a request in shadow mode runs in full. If so, say for how many."""
         learner, is_free = self.learner, self._is_cascade and self.spending.may_try
         learner.requests += 1
-        if not is_free and learner.rng.random() >= self.shared.share:
+        # A judge is too dear for the usual share.
+        share = self.shared.share * (self.full_runs.task.budget > 1 and not self.shared.judge)
+        if not is_free and learner.rng.random() >= share:
             return 0
         self._shadowed += 1
         return learner.requests / self._shadowed
@@ -168,30 +193,32 @@ class Process:
         self.spending.direct_cost.add(task, full, weight)
         first = task.stages[0]
         if (key := first.key(0)) not in full.calls.results:
-            return FullRun.of(full.items)
+            return FullRun.of(full.items, full.labels)
         if f"{key} again" in full.calls.results:
             self._notes["scorer"] = (
                 f"{first.name} gives no log-probabilities for some of these replies, such as tool "
                 "calls. Where it pays, a second sample tells how sure it is."
             )
         first_cost = first.cost(Reply(**full.calls.results[key])).alone
-        if len(full.items) > 1 and task.answer.kind in ("text", "json") and not task.answer.fields:
+        is_narrowed = task.answer.fields or task.is_judged_in_pairs
+        if len(full.items) > 1 and task.answer.kind in ("text", "json") and not is_narrowed:
             outputs = full.items[0].output or "", full.items[-1].output or ""
             self._fields.add(hash(str(fields["input"])), *outputs)
             if self.learner.examples.count % 10 == 0:
                 saving = 1 - first_cost / (real_cost(task, full) or math.inf)
                 self._notes["fields"] = self._fields.advice(self.learner.credit.alpha, saving)
-        return replace(FullRun.of(full.items), first_cost=first_cost)
+        return replace(FullRun.of(full.items, full.labels), first_cost=first_cost)
 
     def keep(self, number: int | None, run: FullRun | None, text: Any) -> None:
         """Store a request's full run and learn from it. `text` is its input and its items."""
         if run and not number:
-            self._keep(self._ledger.next_number(), run)
+            is_shown = self.shared.judge and self.shared.keep_text and text
+            self._keep(self._ledger.next_number(), run, is_shown and _text(*text))
         elif number and number in self._sample.runs:
             # With no run, no call returned, and so no policy could have answered either.
             self._keep(number, run or _WITHDRAWN, text and self.shared.keep_text and _text(*text))
         self.learn(run)
-        if run or number:
+        if run or number or self._learns:
             self.shared.running.start(self.review())
 
     def learn(self, run: FullRun | None) -> None:
@@ -205,7 +232,7 @@ class Process:
             self.by_answer.add(answer, hash(str(fields["input"])), chance, missed)
 
     async def review(self) -> None:
-        """Calibrate the policy and find new plans, if that is due, off the loop."""
+        """Calibrate, fit and find new plans, as far as that is due, off the loop."""
         if self._is_reviewing:
             return
         self._is_reviewing = True
@@ -213,13 +240,34 @@ class Process:
             while True:
                 if runs := self._sample.due():
                     await self._calibrate(runs)
-                if not (refit := self.learner.refit(self._rule)):
+                is_new = await self.learned.refit()
+                if refit := self.learner.refit(self._rule, self._judging):
+                    self._follow(await loop.call(refit) if self._has_scores else None)
+                elif is_new:
+                    self._follow(self.learner.plans)
+                else:
                     break
-                self._follow(await loop.call(refit))
-                if self.shared.shadow and self.learner.examples.count >= self._forecast_at:
+                if self.shared.shadow and self._examples_ever >= self._forecast_at:
                     await self._forecast()
         finally:
             self._is_reviewing = False
+
+    def evidence(self) -> Evidence:
+        """Copy all that a forecast goes by."""
+        examples, learned, weighted = self.learner.examples, self.learned, None
+        if len(examples) >= FIRST_EXAMPLES and self._has_scores:
+            # All the examples count alike, as if no request had come since them.
+            weighted = examples.weighted(0, 0, np.random.default_rng(0) if self._is_vote else None)
+        probes = learned.usual_probes if self._is_routed else None
+        return Evidence(self._rule, weighted, learned.frontiers, self._judging, probes)
+
+    @property
+    def _judging(self) -> float:
+        return self.learned.router.frontier.check - 1 if self.learned.router else 0
+
+    @property
+    def _examples_ever(self) -> int:
+        return max(self.learner.examples.count, self.learned.count)
 
     def close(self) -> None:
         """Leave the credit to the next program. Any check that is still in flight is a miss."""
@@ -242,7 +290,9 @@ class Process:
 
     def _take(self, runs: Runs) -> None:
         for number, run in runs.items():
-            if number > self._started_over:
+            if run and run.teaches and number > self._started_over:
+                self.learned.take(number, run.teaches)
+            elif number > self._started_over:
                 self._place(number, run)
                 self.learn(run)
 
@@ -256,19 +306,18 @@ class Process:
             self._start_over()
         self._models.update(theirs.items())
         self.system_prompt = parts.get("system prompt") or self.system_prompt
+        self.learned.templates.take(parts.get("templates", {}))
         if self._settings is not None and (known := parts.get("settings")) is not None:
             self._settings = _in_common(self._settings, known)
         self._take(runs)
         self.shared.running.start(self.review())
 
     async def _forecast(self) -> None:
-        shared, examples = self.shared, self.learner.examples
-        self._forecast_at = examples.count + min(examples.count // 3, examples.size // 2)
+        shared, count = self.shared, self._examples_ever
+        self._forecast_at = count + min(count // 3, self.learner.examples.size // 2)
         gammas = sorted({*GAMMAS, float(shared.guarantee.gamma)})
         credits = [Credit.opening(gamma, shared.confidence) for gamma in gammas]
-        # All the examples count alike, as if no request had come since them.
-        weighted = examples.weighted(0, 0, np.random.default_rng(0) if self._is_vote else None)
-        savings = await loop.call(forecast, self._rule, weighted, credits, shared.share)
+        savings = await loop.call(forecast, self.evidence(), credits, shared.share)
         rows = zip(gammas, savings, strict=True)
         self.figures.forecast = [{"gamma": gamma, "saving": saving} for gamma, saving in rows]
         self.show_state()
@@ -285,7 +334,7 @@ class Process:
         if sample is not self._sample:
             return
         self._notes["export"] = why
-        if policy and self.key != OTHER:
+        if policy and self.key != OTHER and not self._learns:
             self._publish(policy)
         if policy:
             before, self._rule = self._rule.selector, policy.rule
@@ -309,8 +358,9 @@ class Process:
         with suppress(Error):  # Settings that only another protocol has.
             self.policy = self.full_runs.published(policy, self._served_by, settings)
 
-    def _follow(self, plans: Plans) -> None:
+    def _follow(self, plans: Plans | None) -> None:
         self.learner.plans, numbers = plans, self._numbers
+        self.learned.follow(plans, self.learner.credit.alpha)
         if len(numbers) == numbers.maxlen:
             self._ledger.forget(self.key, numbers[0], next(iter(self._sample.runs), numbers[0]))
         self._save()
@@ -332,6 +382,7 @@ class Process:
 
     def _start_over(self) -> None:
         self.learner.fade()
+        self.learned.start_over()
         self._sample, self.policy = PlainSample(self.shared.guarantee), None
         self._started_over, self._forecast_at = self._ledger.next_number(), 0
         self.spending.start_over()
@@ -345,17 +396,27 @@ class Process:
         return replace(self.shared.opening(), **left)
 
     def show_state(self) -> None:
-        figures, why = self.figures, ""
+        figures, learned, why = self.figures, self.learned, ""
+        self._notes["student"] = learned.note
         if self._is_vote and self._repeats.are_absent:
             why = "No answer came twice, so there is nothing to vote on. Requests are sent once."
-        elif self.learner.plans is None:
+        elif self.learner.plans is None and not learned.frontiers:
             why = f"The first plan takes {FIRST_EXAMPLES} full runs."
+            if self._is_routed:
+                why = f"The first plan takes {FIRST_LESSONS} pairs of replies."
+            elif self.full_runs.task.budget == 1:
+                why = "" if learned.note else "The student waits for outputs that repeat."
             why += _WAITING * (self._is_cascade and not self.spending.may_try)
         elif (lead_in := self.learner.credit.lead_in) and not self.shared.shadow:
             why = f"The confidence takes {lead_in:,} more requests."
-        figures.examples, figures.why = len(self.learner.examples), why
+        figures.examples, figures.why = (
+            max([len(self.learner.examples), *map(len, learned.lessons.values())]),
+            why,
+        )
         figures.note = " ".join(filter(None, self._notes.values()))
-        figures.advice = bool(self._notes["fields"]) or (self._is_vote and self._repeats.are_absent)
+        figures.advice = bool(self._notes["fields"] or self._notes["student"]) or (
+            self._is_vote and self._repeats.are_absent
+        )
         own = {"figures": figures.part(), "system prompt": self.system_prompt}
         self._ledger.new.parts[self.key] |= own
 

@@ -3,20 +3,27 @@
 import asyncio
 import math
 from collections.abc import Coroutine, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from confgen.completions import Reply
 from confgen.core.production import Growing, Only
+from confgen.errors import Error
 from confgen.formats.live_store import FullRun
+from confgen.functions import digest
 from confgen.models.calls import Calls
 from confgen.models.failures import BrokenReply, Down
+from confgen.online.costs import real_cost
+from confgen.online.learned.answers import students_answer
+from confgen.online.learned_stages import Reading
 from confgen.online.process import Process
 from confgen.run.answer import Answer
 from confgen.run.execute import IN_FULL, Answered, Cancelled, Failed, Outcome, Plan, execute
 from confgen.task.base import Fields
+from confgen.task.settings import STUDENT
 from confgen.task.task import Task
 
 SENT_ONCE = "This is the model's own reply, from one call."
@@ -36,7 +43,10 @@ class LiveRequest:
         self._settings, self._is_cascade = settings, len(task.stages) > 1
         self._number: int | None = None
         self._has_left = self._is_single = self._goes_on = False
-        self._ending = ExitStack()
+        self._ending, self._reading = ExitStack(), Reading()
+        self._is_probe, self._chance = False, 1.0
+        """The chance that it had of reaching the last stage."""
+        self._reply: asyncio.Future[Outcome] = asyncio.Future()
 
     async def answer(self) -> Outcome:
         """Run it. A check that stands for other requests goes on if its client leaves."""
@@ -51,6 +61,9 @@ class LiveRequest:
                     process.counts.totals.capped += 1
                     return self._counted(await self._once())
                 self._hold(cap, "held", held)
+            if self.task.encoder or self.task.is_routed:
+                given = self.task, self.fields, self._settings, self.calls.relay
+                self._reading = await process.learned.read(*given)
             return await (self._in_shadow() if process.shared.shadow else self._under_promise())
         finally:
             self._has_left = True
@@ -67,7 +80,9 @@ class LiveRequest:
         self._ending.callback(add, -amount)
 
     def _begin_sample(self) -> None:
-        self._number = self.process.begin_sample(self._settings)
+        self._is_probe = True
+        if not self.task.is_routed:  # Which requests a router learns from is no plain sample.
+            self._number = self.process.begin_sample(self._settings)
         for allowance in self.process.spending.allowances:
             self._hold(allowance, "probes", self._is_cascade)
 
@@ -85,7 +100,7 @@ class LiveRequest:
             return self._ended(outcome, None)
 
         async def study() -> Outcome:
-            full = await self._execute(self.process.plan_whole(self.plans, self._number))
+            full = await self._whole()
             return self._ended(full if isinstance(full, Answered) else outcome, full, weight)
 
         await self._deliver(outcome)
@@ -94,26 +109,45 @@ class LiveRequest:
 
     async def _under_promise(self) -> Outcome:
         process = self.process
-        route = self._route = process.route()
+        streams = bool(self.calls.relay and self.calls.relay.streams)
+        route = self._route = process.route(self._reading, streams)
         if route.is_sampled:
             self._begin_sample()
         chance = self._stop_early(None) if route.is_unseen and not route.is_paid else None
         if route.is_paid:
             process.counts.agreement.requests += 1
             process.counts.agreement.misses += 1
-        if route.is_unseen and not chance:
+        if route.gate == STUDENT:
+            work = self._by_student(chance)
+        elif route.is_unseen and not chance:
             work = self._first_item()
         elif route.is_unseen or route.threshold is None:
             work = self._in_full(chance)
         else:
             work = self._by_score(route.threshold)
         is_check = (route.is_sampled or chance) and (chance or route.floor) < 1
-        return await (asyncio.shield(self._apart(work)) if is_check else work)
+        is_paired = (route.is_sampled or chance) and self.task.is_routed
+        return await (self._shielded(work) if is_check or is_paired else work)
+
+    async def _by_student(self, chance: float | None) -> Outcome:
+        guess = self._reading.guess
+        early = students_answer(self.task, guess, self.calls, self.process.promise)
+        if not chance:
+            return self._counted(early)
+        full = await self._execute(self.process.plan_alone())
+        missed = True if isinstance(full, Cancelled) else None
+        if isinstance(full, Answered):
+            missed = digest(full.answer.compared) != guess.answer
+        self._settle(chance, missed, full)
+        # A client must hear that its key or its request is refused.
+        is_down = isinstance(full, Failed) and isinstance(full.error, Down)
+        has_begun = self.calls.relay and self.calls.relay.has_begun
+        return self._ended(early if is_down and not has_begun else full, None)
 
     async def _first_item(self) -> Outcome:
         outcome = await self._unseen()
         has_begun = self.calls.relay and self.calls.relay.has_begun
-        is_blank = isinstance(outcome, Answered) and _picked(outcome.answer) is None
+        is_blank = isinstance(outcome, Answered) and outcome.answer.compared is None
         if self._is_cascade and is_blank and not has_begun:
             outcome = await self._execute(self.process.plan_alone())
         return self._ended(outcome, None)
@@ -121,25 +155,26 @@ class LiveRequest:
     async def _in_full(self, chance: float | None) -> Outcome:
         """Answer with the full run. Any cheap stages come after that, so no client waits."""
         process, route = self.process, self._route
-        outcome = full = await self._execute(process.plan_alone())
+        whole = full = await self._execute(process.plan_alone())
         missed = True if isinstance(full, Cancelled) else None
         if isinstance(full, Answered):
             await self._deliver(full)
             if self._is_cascade and (route.is_sampled or chance):
-                outcome = await self._execute(process.plan_whole(self.plans, self._number))
+                whole = await self._whole()
             if chance:
-                missed = _first_is_miss(outcome)
+                missed = _first_is_miss(whole)
             else:
                 self._count_in_full(full.answer)
+        outcome = whole if isinstance(whole, Answered) else full
         if chance:
-            self._settle(chance, missed, outcome if isinstance(outcome, Answered) else full)
+            self._settle(chance, missed, outcome)
         if chance and isinstance(full, Failed):
             early = await self._unseen(falls_back=False)
             return self._ended(early if isinstance(early, Answered) else full, full)
-        if self._is_cascade and not (route.is_sampled or chance):
+        if self.task.budget == 1 or (self._is_cascade and not (route.is_sampled or chance)):
             return self._ended(outcome, None)
         return self._ended(
-            outcome, outcome, 1 / (chance or (route.floor if self._is_cascade else 1))
+            outcome, whole, 1 / (chance or (route.sample_chance if self._is_cascade else 1))
         )
 
     async def _by_score(self, threshold: float) -> Outcome:
@@ -159,24 +194,38 @@ class LiveRequest:
         elif not self._has_left:
             chance = self._stop_early(stop_score)
         is_whole = first.answer.in_full and not any("skipped" in one.columns for one in first.items)
-        if route.is_sampled and not (is_whole or first.fell_back):
+        if self.task.is_routed:  # A pair is an example only once it has been judged.
+            is_wanted = route.is_sampled and is_whole
+        else:
+            is_wanted = route.is_sampled and not (is_whole or first.fell_back)
+        if route.is_sampled and (is_wanted or chance):
             return await self._check(first, chance)
         if chance:
-            return await asyncio.shield(self._apart(self._check(first, chance)))
-        return self._ended(first, first if first.answer.in_full else None)
+            return await self._shielded(self._check(first, chance))
+        is_example = first.answer.in_full and not self.task.is_routed
+        return self._ended(first, first if is_example else None)
 
     async def _check(self, early: Answered, chance: float | None) -> Outcome:
         """Go on to the full run. With no chance, that is for the plain sample alone."""
+        plan, task = self.process.plan_whole(self.plans, self._number), self.task
         if early.answer.in_full:
             await self._deliver(early)
-        full = await self._execute(self.process.plan_whole(self.plans, self._number))
-        missed = True if isinstance(full, Cancelled) else None
-        if isinstance(full, Answered):
-            missed = not _is_same(early.answer, full.answer)
+        outcome = whole = await self._execute(replace(plan, judged=False))
+        missed = True if isinstance(whole, Cancelled) else None
+        if isinstance(whole, Answered) and task.is_judged_in_pairs:
+            await self._deliver(whole)
+            whole, missed = await self._whole(), True  # If the judge fails, that is a miss.
+        if isinstance(whole, Answered):
+            outcome, missed = whole, not _is_same(early.answer, whole)
         if chance:
-            self._settle(chance, missed, full)
-        outcome = full if isinstance(full, Answered | Cancelled) else early
-        return self._ended(outcome, full, 1 / (chance or 1))
+            self._settle(chance, missed, outcome)
+        outcome = outcome if isinstance(outcome, Answered | Cancelled) else early
+        weight = 1 / (chance or (self._route.sample_chance if task.is_routed else 1))
+        return self._ended(outcome, whole, weight)
+
+    async def _whole(self) -> Outcome:
+        """Run every stage, and any judge."""
+        return await self._execute(self.process.plan_whole(self.plans, self._number))
 
     async def _unseen(self, falls_back: bool = True) -> Outcome:
         return await self._execute(Plan(self._only(0), self.process.promise, False, falls_back))
@@ -186,11 +235,25 @@ class LiveRequest:
         return Only(full_runs.rule.selector, full_runs.source, step)
 
     async def _execute(self, plan: Plan) -> Outcome:
-        return await execute(self.task, self.fields, plan, self.calls)
+        task, calls, was_cheap = self.task, self.calls, self._reading.was_cheap
+        last = task.stage.key(task.stage.steps.start)
+        had_replied, outcome = last in calls.results, await execute(task, self.fields, plan, calls)
+        if was_cheap is not None and last in calls.results and not had_replied:
+            reply, conversations = Reply(**calls.results[last]), self.process.learned.conversations
+            calls.lost_cache = conversations.lost_cache(task.stage, reply, was_cheap)
+        return outcome
 
     async def _deliver(self, outcome: Outcome) -> None:
         if self.calls.relay:
             await self.calls.relay.deliver(outcome)
+        if self.task.is_judged_in_pairs and not self._reply.done():
+            self._reply.set_result(outcome)
+
+    async def _shielded(self, work: Coroutine[Any, Any, Outcome]) -> Outcome:
+        """Await work that goes on if the client leaves, but only until a judge takes over."""
+        task = self._apart(work)
+        await asyncio.wait([task, self._reply], return_when=asyncio.FIRST_COMPLETED)
+        return self._reply.result() if self._reply.done() else task.result()
 
     def _apart(self, work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:
         """Do the rest of the request whether or not its client waits."""
@@ -203,18 +266,20 @@ class LiveRequest:
         agreement.requests += 1
         if not (chance := self.learner.stop_early(self._route, stop_score)):
             agreement.least_chance = min(agreement.least_chance, self._route.floor)
+        self._chance = chance or 1
         return chance
 
     def _count_in_full(self, answer: Answer) -> None:
         self.process.counts.agreement.requests += 1
         self.learner.credit.earn()
-        self.process.count_answer(_picked(answer), self.fields, 1, missed=False)
+        self.process.count_answer(answer.compared, self.fields, 1, missed=False)
 
     def _settle(self, chance: float, missed: bool | None, full: Outcome) -> None:
         self.learner.credit.settle(chance, missed)
         self.process.counts.count_check(chance, missed)
         if isinstance(full, Answered):
-            self.process.count_answer(_picked(full.answer), self.fields, chance, bool(missed))
+            self.process.count_answer(full.answer.compared, self.fields, chance, bool(missed))
+        if isinstance(full, Answered) and self._route.gate != STUDENT:
             self.process.spending.correct(self.task, full, chance)
 
     def _ended(self, outcome: Outcome, full: Outcome | None, weight: float = 1) -> Outcome:
@@ -229,6 +294,8 @@ class LiveRequest:
             )
         elif number and (isinstance(full, Cancelled) or self._first_stage_replied):
             run = FullRun()
+        if isinstance(outcome, Answered):
+            self._teach(outcome, full if run and run.votes else None, weight)
         process.keep(number, run, full and run and run.votes and (self.fields, full.items))
         error = outcome.fell_back if isinstance(outcome, Answered) else None
         if error and not isinstance(error, Down):  # It shows what the stage is worth on the like.
@@ -237,9 +304,46 @@ class LiveRequest:
             process.learn(replace(FullRun.of(outcome.items), costs=costs, weight=weight))
         return self._counted(outcome)
 
+    def _teach(self, outcome: Answered, whole: Outcome | None, weight: float) -> None:
+        """Show the student the last stage's reply, and the router a pair of replies."""
+        learned, answer, task = self.process.learned, outcome.answer, self.task
+        if task.has_student and answer.in_full and answer.replies:
+            learned.teach_student(
+                self._reading, answer.compared, answer.replies[0], 1 / self._chance
+            )
+        if not task.is_routed:
+            return
+        is_cheap = not answer.in_full or (self._chance < 1 and self._route.gate != STUDENT)
+        learned.conversations.note(task.prompt(self.fields), is_cheap)
+        if isinstance(whole, Answered):
+            cheap = task.stages[0].cost(task.replies(self.calls, [0])[0]).alone
+            costs = [cheap, real_cost(task, whole), self.calls.meter.cost]
+            learned.teach_router(self._reading, _first_is_miss(whole), costs, weight)
+            self._count_verdict(whole)
+
+    def _count_verdict(self, whole: Answered) -> None:
+        """Count the judge's work, and now and then have it judge a second full run."""
+        if not self.task.is_judged_in_pairs:
+            return
+        process, totals = self.process, self.process.counts.totals
+        verdicts = [is_read for kind, is_read, _ in self.calls.readings if kind == "a verdict"]
+        totals.judged, totals.unreadable = (
+            totals.judged + 1,
+            totals.unreadable + (not all(verdicts)),
+        )
+        if process.wants_second_run():
+            process.shared.running.start(self._second_run(whole))
+
+    async def _second_run(self, whole: Answered) -> None:
+        with suppress(Error):
+            is_passed = await self.task.passes_second_run(self.fields, self.calls, whole.items[-1])
+            totals = self.process.counts.totals
+            totals.second_runs += 1
+            totals.second_runs_passed += is_passed
+
     def _counted(self, outcome: Outcome) -> Outcome:
         self._ending.close()
-        kind = {"is_probe": bool(self._number), "is_single": self._is_single}
+        kind = {"is_probe": self._is_probe, "is_single": self._is_single}
         self.process.spending.count(self.task, outcome, self.fields, **kind)
         self.process.show_state()
         return outcome
@@ -250,14 +354,12 @@ class LiveRequest:
         return any(first.key(step) in self.calls.results for step in first.steps)
 
 
-def _picked(answer: Answer) -> str | None:
-    return next((answer.items[step].columns["answer"] for step in answer.selection.indices), None)
-
-
-def _is_same(early: Answer, full: Answer) -> bool:
-    """Two replies with no answer are the same only if they are one reply."""
-    is_one_reply = early.selection.indices == full.selection.indices
-    return is_one_reply or (_picked(early) is not None and _picked(early) == _picked(full))
+def _is_same(early: Answer, whole: Answered) -> bool:
+    """Two replies with no answer are the same only if they are one reply, or a judge says so."""
+    steps, full = early.selection.indices, whole.answer
+    if steps == full.selection.indices or any(whole.labels.get(step) == 1 for step in steps):
+        return True
+    return early.compared is not None and early.compared == full.compared
 
 
 def _first_is_miss(whole: Outcome) -> bool:
@@ -267,4 +369,4 @@ def _first_is_miss(whole: Outcome) -> bool:
     if whole.fell_back:
         return isinstance(whole.fell_back, BrokenReply)
     first = replace(whole.answer.selection, indices=(0,))
-    return not _is_same(replace(whole.answer, selection=first), whole.answer)
+    return not _is_same(replace(whole.answer, selection=first), whole)

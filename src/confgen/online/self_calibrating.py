@@ -24,7 +24,7 @@ from confgen.online import status, stores
 from confgen.online.applications import SystemPrompts, asks_for_json, traits
 from confgen.online.cap import Cap
 from confgen.online.costs import with_assumed_prices
-from confgen.online.figures import Figures
+from confgen.online.figures import Figures, second_runs
 from confgen.online.full_runs import FullRuns, against_full_run
 from confgen.online.learner import SHARE
 from confgen.online.ledger import Ledger
@@ -86,8 +86,9 @@ class SelfCalibrating:
             Health(self.task.stage.role, self.task.stage.settings.name),
             _cap(self.task, max_extra_cost),
         )
+        judge = self.task.judge.name if self.task.is_judged_in_pairs and self.task.judge else ""
         terms = guarantee, confidence, share, keep_text
-        self._shared = Shared(*terms, self.ledger, self.health, shadow, cap)
+        self._shared = Shared(*terms, self.ledger, self.health, shadow, cap, judge)
         self._processes: dict[str, Process] = {}
         self._is_closed = False
         self._prompts, self._task_for = SystemPrompts(), lru_cache(256)(self._variant)
@@ -102,7 +103,8 @@ class SelfCalibrating:
                 self.task = self.task.scored_as(old := store.record)
                 why = f"{shown_store(where)} was calibrated with another {{}}. Use a new store."
                 new = self.task.record()
-                old.refuse_change(new, [*OF_THE_ITEMS, "rule"] if old.kind else [], why)
+                also = ["rule", "judged_by"] if self.task.is_judged_in_pairs else ["rule"]
+                old.refuse_change(new, [*OF_THE_ITEMS, *also] if old.kind else [], why)
                 store.prepare(new)
                 self.ledger.open(store)
             yield store
@@ -162,7 +164,7 @@ class SelfCalibrating:
     @property
     def promise(self) -> str:
         """The sentence that holds for each process. `status` allows for any crashes too."""
-        return self._shared.opening().promise("", 0)
+        return self._shared.opening().promise("", 0, self._shared.judge)
 
     @property
     def policy(self) -> Policy | None:
@@ -186,7 +188,8 @@ class SelfCalibrating:
         figures, shadow = Figures.stored(parts, self.ledger.terms), self._shared.shadow
         if not (figures.why or shadow):
             others = max(figures.agreement.credits - 1, 0)
-            figures.promise = self._shared.opening().promise(figures.full_run, others)
+            terms = figures.full_run, others, self._shared.judge
+            figures.promise = self._shared.opening().promise(*terms) + second_runs(figures.totals)
         own = {"id": key, **figures.described()}
         own |= {"state": "shadow"} if shadow else {"forecast": None}
         if process := self._processes.get(key):
@@ -210,7 +213,8 @@ class SelfCalibrating:
             await self._shared.running.wind_up()
             await self.task.close()
             for process in self._processes.values():
-                await process.review()
+                if not self.task.encoder:
+                    await process.review()
                 process.close()
             await self.ledger.close()
 
@@ -231,15 +235,18 @@ class SelfCalibrating:
     def _variant(self, model: str | None, is_json: bool) -> tuple[Task, str]:
         """Make the task for requests that name a model, and the key of its plainest process."""
         task = with_assumed_prices(self.task.for_model(model, is_json))
-        last = task.stage
-        return task.with_stages(lambda own: own.but(samples_again=own is not last)), _key(task)
+        cheap = [] if task.is_routed else task.stages[:-1]
+        return task.with_stages(lambda own: own.but(samples_again=own in cheap)), _key(task)
 
     async def _opened_process(self, task: Task, key: str, named: Sequence[str]) -> Process:
         task = task.with_stages(partial(_as_shared, task)) if key == OTHER else task
         self._processes[key] = process = Process(key, task, named, self._shared)
         if key == OTHER:
             process.figures.name, process.figures.currency = "All other requests", task.currency
-        await process.review()
+        if task.encoder:  # Their fit can take seconds.
+            self._shared.running.start(process.review())
+        else:
+            await process.review()
         return process
 
     async def _of_system_prompt(

@@ -28,6 +28,11 @@ class Spending:
         """Whether there is money to risk on a cheap stage."""
         return any(allowance.is_open for allowance in self.allowances)
 
+    @property
+    def probes(self) -> int:
+        """How many of its requests in flight call a cheap stage only to learn."""
+        return self.allowances[1].probes
+
     def start_over(self) -> None:
         """Forget the earlier stretch, so that a change with a known cause is no second event."""
         self._stretch, self._share = Totals(), 0.0

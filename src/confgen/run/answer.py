@@ -40,6 +40,13 @@ class Answer:
         )
 
     @property
+    def compared(self) -> str | None:
+        """The part of the first output that is compared with other outputs."""
+        return next(
+            (self.items[step].columns.get("answer") for step in self.selection.indices), None
+        )
+
+    @property
     def outputs(self) -> tuple[Any, ...]:
         return self.selection.outputs or ()
 

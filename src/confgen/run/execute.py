@@ -10,7 +10,7 @@ from typing import Any, cast
 from confgen.core.data import Provenance
 from confgen.core.production import Growing, Only, draws_for
 from confgen.core.rules import Cascade, Selection, Selector
-from confgen.formats.store import Item, first_copies, input_column
+from confgen.formats.store import Item, first_copies, input_column, paid_for
 from confgen.formats.store_file import Unwritable
 from confgen.models.calls import Calls
 from confgen.models.failures import LimitReached, ModelReplaced, Skipped, TooLong, without_text
@@ -151,7 +151,12 @@ async def _answer(
     if sequence and (not sequence.wanted or task.is_complete(items)):
         selection = sequence.finish()
     outputs = await task.deliver(fields, calls, items, selection) if sequence else ()
+    asked = {*calls.follow_up_costs}
     labels = await _labels(task, fields, calls, items) if plan.judged else {}
+    judging = sum(cost for key, cost in calls.follow_up_costs.items() if key not in asked)
+    if sequence and judging:  # In production, a judge is part of what the answer cost.
+        paid = {"paid": paid_for(items[-1:]) + judging}
+        items[-1] = replace(items[-1], columns={**items[-1].columns, **paid})
     answer = Answer(
         replace(selection, outputs=outputs),
         tuple(items),
@@ -182,7 +187,7 @@ async def _labels(
     labels: dict[int, float | None] = {}
     if judge := task.judge:
         for step in dict.fromkeys(first_copies(items)):
-            labels[step] = await judge.label(fields, items[step], calls)
+            labels[step] = await task.label(fields, calls, items, step)
             if labels[step] == 1 and judge.stage and task.one_label_settles:
                 break
     return labels

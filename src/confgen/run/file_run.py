@@ -101,14 +101,19 @@ class FileRun:
     async def execute_all(
         self,
         questions: Callable[[Store], Iterable[Question]],
-        plan_for: Callable[[Question, Calls], Plan],
+        plan_for: Callable[[Question, Calls], Plan | Answered],
         seen: Callable[[Question, Outcome], object] | None = None,
     ) -> None:
-        """Execute each question, and store those that are answered."""
+        """Execute each question, and store those that are answered. A plan may be an answer."""
 
         async def finish(job: tuple[Question, Calls]) -> None:
             question, calls = job
-            outcome = await execute(self.task, question.fields, plan := plan_for(*job), calls)
+            plan = plan_for(*job)
+            outcome = (
+                await execute(self.task, question.fields, plan, calls)
+                if isinstance(plan, Plan)
+                else plan
+            )
             if seen:
                 seen(question, outcome)
             error = outcome.error if isinstance(outcome, Failed) else None
@@ -116,7 +121,9 @@ class FileRun:
                 self._rejected.append(f"{question.id} ({str(question.fields['input'])[:60]!r})")
             answer = outcome.result()
             assert isinstance(outcome, Answered)
-            items = answer.logged() if plan.sequence else outcome.items
+            items = (
+                outcome.items if isinstance(plan, Plan) and not plan.sequence else answer.logged()
+            )
             await self.store.do(lambda store: store.finish(question, items, judge, outcome.labels))
             self.progress.pending -= 1
             self.progress.unreadable += sum(label is None for label in outcome.labels.values())

@@ -21,7 +21,7 @@ _Job = tuple[int, list[Item], Calls]
 
 async def judge_needed(run: FileRun, gamma: float) -> None:
     """Label in rounds until the threshold for `gamma` is settled."""
-    task, judge = run.task, run.task.judge
+    task = run.task
     path, questions, rater = await run.store.do(
         lambda store: (store.path, list(store.questions(done=True)), store.judge)
     )
@@ -38,12 +38,11 @@ async def judge_needed(run: FileRun, gamma: float) -> None:
             yield place, store.items(question), run.calls_for(question, store)
 
     async def label(job: _Job) -> None:
-        assert judge is not None
         place, items, calls = job
         example, firsts = int(samples.example_of(place)), np.array(first_copies(items))
         question, start = questions[example], samples.offsets[example]
         step = int(firsts[place - start])
-        verdict = await judge.label(question.fields, items[step], calls)
+        verdict = await task.label(question.fields, calls, items, step)
         await run.store.do(
             lambda store: store.add_labels([(question.number, step, rater, verdict)])
         )

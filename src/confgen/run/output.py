@@ -128,7 +128,7 @@ def _rows(task: BaseTask, items: list[Item], returns_one: bool) -> Iterator[dict
             row["answer"] = item.columns.get("answer")
         if not returns_one:
             row["score"] = item.score if picked else None
-        if len(task.stages) > 1:
+        if len(task.stages) + task.has_student > 1:
             row["stage"] = item.columns.get("stage")
         row |= {name: whole[name] for name in ("in_full", "used") if name in whole}
         row |= {"spent": float(f"{paid_for(items):.12g}")} if task.is_priced else {}

@@ -44,6 +44,11 @@ def for_collecting(
     name: PathLike | None = None,
 ) -> Iterator[Store]:
     """Lock and open a store, add the questions, and mark the examples that need work."""
+    if task.encoder:
+        raise Error(
+            "A student or a router learns as it goes, so there is nothing to collect. Give the "
+            "task and --gamma to `confgen run` or `confgen serve`."
+        )
     questions, name = open_inputs(questions, task), name or path
     for _ in read_inputs(questions, task, judged=True):
         pass  # A bad input is found before a store is made for it.

@@ -49,6 +49,9 @@ class BaseTask(ABC):
     """Whether a sequence ends by itself, in the same place in production as in calibration."""
     seeded: bool = False
     """Whether collecting twice should draw the same samples."""
+    has_student: bool = False
+    encoder: str | None = None
+    """That of a student or a router. Such a task only calibrates itself."""
 
     def __repr__(self) -> str:
         models = (f"{len(stage.steps)} of {stage.settings.name}" for stage in self.stages)
@@ -80,6 +83,13 @@ class BaseTask(ABC):
     ) -> tuple[Any, ...]:
         """Return the outputs of the picked items. Work that only they need is done here."""
         return tuple(items[step].output for step in selection.indices)
+
+    async def label(
+        self, fields: Fields, calls: Calls, items: Sequence[Item], step: int
+    ) -> float | None:
+        """Have the judge label one of an example's items."""
+        assert self.judge is not None
+        return await self.judge.label(fields, items[step], calls)
 
     def replies(self, calls: Calls, steps: Sequence[int]) -> tuple[Reply, ...]:
         """Return the model's own replies at these steps, if each item is one."""

@@ -15,7 +15,8 @@ from confgen.formats.store import Item
 from confgen.functions import as_in_version_2, digest
 from confgen.models.calls import Calls
 from confgen.models.failures import Suspect
-from confgen.models.settings import Sampling
+from confgen.models.settings import Messages, Sampling
+from confgen.task import comparing
 from confgen.task.settings import JudgeSettings, parsed
 from confgen.task.stage import Stage
 from confgen.task.templates import column, fill, listed, placeholders
@@ -35,6 +36,14 @@ class Judge:
     """The model that judges, for the judge "model"."""
     default_prompt: str = ANSWER_PROMPT
     by_reference: judges.ByReference | None = None
+
+    @classmethod
+    def of_pairs(cls, given: JudgeSettings | None, last: Stage, currency: str) -> Judge:
+        """Build the judge of `as-good`: by default, the last stage's model."""
+        judge = cls.of(given or "model", last, comparing.RUBRIC, currency=currency)
+        if not (judge and judge.paid):
+            raise Error("The judge of `as-good` is a model or a function. Leave out its `name`.")
+        return judge
 
     @classmethod
     def of(
@@ -67,6 +76,12 @@ class Judge:
         return self.stage is not None or self.settings.code is not None
 
     @property
+    def name(self) -> str:
+        if self.stage:
+            return f"the model {self.stage.settings.name}"
+        return f"the function {self.settings.name}"
+
+    @property
     def description(self) -> str:
         settings = self.settings
         if settings.code:
@@ -85,6 +100,8 @@ class Judge:
         """Refuse an input that could not be judged, before anything is paid for."""
         if self.by_reference:
             self.by_reference.aliases(column(fields, "reference"))
+        elif self.default_prompt == comparing.RUBRIC:
+            return
         elif self.stage:
             for name in set(placeholders(self.settings.prompt or self.default_prompt)) - {"output"}:
                 if not references.aliases(column(fields, name)):
@@ -99,6 +116,24 @@ class Judge:
         own = {name: value for name, value in item.columns.items() if name != "answer"}
         place: dict[str, Any] = {name: own[name] for name in ("input", "position") if name in own}
         return await self._label({**own, **fields, **place}, item.output or "", calls)
+
+    async def is_as_good(
+        self, fields: Mapping[str, Any], messages: Messages, ours: str, theirs: str, calls: Calls
+    ) -> bool:
+        """Say whether our output is not clearly worse than the full run's. In doubt, it is."""
+        if (function := self.settings.function) is not None:
+
+            async def work() -> float | None:
+                verdict = await loop.call(function, dict(fields), ours, theirs)
+                return _checked(verdict, self.settings.name)
+
+            key = f"judge {digest(self.description, fields, ours, theirs)}"
+            return bool((await calls.once(key, work, paid=False) or 0) >= 0.5)
+        assert self.stage is not None
+        sampling = self.settings.sampling or self.stage.follow_up(_ROOM)
+        rubric = self.settings.prompt or self.default_prompt
+        said = map(replies.without_reasoning, (ours, theirs))
+        return await comparing.is_as_good(self.stage, sampling, rubric, calls, messages, *said)
 
     async def _label(self, fields: Mapping[str, Any], output: str, calls: Calls) -> float | None:
         settings, reference = self.settings, column(fields, "reference", required=False)

@@ -76,6 +76,8 @@ class Scorer:
 
 async def _likelihood(seen: Seen, per_token: bool = False) -> float:
     reply, fields = seen.replies[-1], seen.settings.fields
+    if reply.logprob is None and seen.stage.may_lack_score:
+        return LOWEST_LOGPROB
     if reply.logprob is None and seen.stage.samples_again:
         second = await seen.stage.second_sample(seen.calls, seen.messages)
         outputs = reply.output, second.output

@@ -27,6 +27,7 @@ from confgen.models.settings import (
 )
 from confgen.task.templates import fill, listed, placeholders
 
+STUDENT, ROUTER = "student", "router"
 M = TypeVar("M", bound=pydantic.BaseModel)
 GivenSection = str | Mapping[str, Any] | Callable[..., Any]
 """A section as Python code gives it: its name, its settings, or a function."""
@@ -102,16 +103,22 @@ class ScorerSettings(Part):
     looks_ahead: bool = False
     fields: list[str] | None = None
     """For a likelihood: the fields of a JSON answer whose tokens count. A task fills it in."""
+    reply: str | None = None
+    """For a router: a scorer of the finished reply, for the clients that do not stream."""
 
 
 class JudgeSettings(Part):
     model: ModelSettings | None = None
     threshold: Annotated[float, Field(ge=0)] | None = None
+    name: str = "model"
 
 
 class StageSettings(Section):
     name: str | None = None
-    model: ModelSettings
+    model: ModelSettings | None = None
+    student: bool = False
+    encoder: str | None = None
+    """For a student or a router: a model on Hugging Face, or a folder."""
     sampling: Sampling | None = None
     samples: Budget = 1
     scorer: ScorerSettings | None = None

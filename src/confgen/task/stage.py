@@ -70,6 +70,8 @@ class Stage:
     """Whether its sampling settings go before those of a request that is passed through."""
     samples_again: bool = False
     """Whether a reply with no log-probabilities is scored by a second sample."""
+    may_lack_score: bool = False
+    """Whether a reply with no log-probabilities just gets the lowest score."""
     assumed_price: Price | None = None
     """What a live plan goes by, in a task that lacks a price."""
 
@@ -324,7 +326,7 @@ class Stage:
         for reply in replies:
             given = reply.first_tokens if request.first_tokens else reply.logprob
             is_needed = request.first_tokens or (request.logprobs and not self.samples_again)
-            if is_needed and given is None and reply.said:
+            if is_needed and given is None and reply.said and not self.may_lack_score:
                 of = " for its tool calls" if reply.tool_calls else ""
                 raise NoLogprobs(f"{name} returned no log-probabilities{of}. {WITHOUT_LOGPROBS}")
             if reply.model and not self.settings.routed:

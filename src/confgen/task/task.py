@@ -19,6 +19,7 @@ from confgen.answers.kinds import AnswerKind, Tally
 from confgen.answers.replies import LOWEST_LOGPROB
 from confgen.completions import Reply
 from confgen.core.data import TaskRecord
+from confgen.core.rules.full_run import AsGood
 from confgen.errors import Error, check_choice, check_depth
 from confgen.files import PathLike, read_text
 from confgen.formats.store import Item
@@ -30,7 +31,7 @@ from confgen.models.settings import Messages, Sampling
 from confgen.tables.frames import fold
 from confgen.task import scorers
 from confgen.task.base import BaseTask, Fields, Wanted, in_production
-from confgen.task.cascades import stages_of
+from confgen.task.cascades import learning_of, stages_of
 from confgen.task.judges import ANSWER_PROMPT, Judge
 from confgen.task.misspelling import check_keys
 from confgen.task.settings import GivenSection, ScorerSettings, TaskFile, parsed, rule_of
@@ -51,7 +52,8 @@ class Task(BaseTask):
 
     Args:
         model: its name, its settings, or a function from messages to a reply.
-        stage: for a cascade, in place of a model: its stages, with the full run last.
+        stage: for a cascade, in place of a model: its stages, with the full run last. The first
+            may be {"student": True}.
         prompt: the user message with {columns} in braces, or `system`, `examples` and `user`.
         sampling: what is sent with each call, such as `temperature`.
         budget: the most samples for one input; 10 by default.
@@ -97,7 +99,10 @@ class Task(BaseTask):
         self.columns = file.columns.described()
         if file.stage and self.kind != Task.kind:
             raise Error(f"A task of kind {self.kind!r} has one [model], and no stages.")
-        usual = {"select": "cascade"} if file.stage else self.defaults.get("rule", {})
+        self.has_student, has_router, self.encoder = learning_of(file)
+        usual = self.defaults.get("rule", {})
+        if file.stage:
+            usual = {"select": "cascade" if len(file.stage) > 1 + self.has_student else "vote"}
         self.rule = rule_of(file.rule, **usual)
         self.template, self.currency, built = file.prompt, file.currency, self.rule.build()
         self._votes = built.selector.compares or built.requirement.against_full_run
@@ -110,7 +115,18 @@ class Task(BaseTask):
             )
         if self.answer.kind == "math":
             maths.check_installed()
-        self.judge = Judge.of(file.judge, self.stage, self.judge_prompt, self.answer, file.currency)
+        self.is_judged_in_pairs = built.requirement.name == AsGood.name
+        self.is_routed = has_router or self.is_judged_in_pairs
+        """Whether requests go to the cheap stage by their input, or else at random."""
+        if self.is_routed and not len(self.stages) == self.budget == 2:
+            raise Error("`as-good` and a router take two models' [[stage]]s, of one sample each.")
+        if self.is_routed:
+            self.stages[0] = self.stages[0].but(may_lack_score=True)
+        self.judge = (
+            Judge.of_pairs(file.judge, self.stage, file.currency)
+            if self.is_judged_in_pairs
+            else Judge.of(file.judge, self.stage, self.judge_prompt, self.answer, file.currency)
+        )
         self.looks_ahead = any(stage.scoring.looks_ahead for stage in self.stages)
         self.seeded = all(stage.sampling.seed is not None for stage in self.stages)
         for scoring in (stage.scoring for stage in self.stages if not stage.scoring.code):
@@ -123,6 +139,11 @@ class Task(BaseTask):
     def stage(self) -> Stage:
         """The only stage, or a cascade's last: the model of the full run."""
         return self.stages[-1]
+
+    @property
+    def scores_replies(self) -> bool:
+        """False if only a router scores, which needs none."""
+        return not self.is_routed or self.stages[0].scoring != FREE_SCORER
 
     @property
     def scoring(self) -> ScorerSettings:
@@ -162,6 +183,8 @@ class Task(BaseTask):
         asked = Sampling.from_request(settings)
 
         def changed(stage: Stage) -> Stage:
+            if not stage.steps:  # A judge of its own.
+                return stage
             own_first = stage.has_own_sampling and stage is not self.stage
             sampling = stage.sampling.over(asked) if own_first else asked.over(stage.sampling)
             return stage.but(sampling=sampling)
@@ -194,7 +217,7 @@ class Task(BaseTask):
                 "{input}, or another column's name in braces, where it belongs."
             )
         judged = placeholders(file.judge.prompt or "{output}") if file.judge else ["output"]
-        if self.kind != "clarify" and "output" not in judged:
+        if self.kind != "clarify" and "output" not in judged and not self.is_judged_in_pairs:
             raise Error("The judge's prompt has no {output}, so it would not see what it judges.")
 
     @classmethod
@@ -237,7 +260,8 @@ class Task(BaseTask):
             for stage in self.stages
         ]
         models = stages[0] if len(stages) == 1 else {"stages": stages}
-        return models | {"prompt": self.template.described()}
+        learning = {"student": self.has_student, "encoder": self.encoder} if self.encoder else {}
+        return models | learning | {"prompt": self.template.described()}
 
     def scorer(self) -> dict[str, Any]:
         scorers = [stage.scoring.described() for stage in self.stages]
@@ -299,6 +323,26 @@ class Task(BaseTask):
                     asked = sum(calls.follow_up_costs.values()) - asked_before
                     columns |= _costs(stage, reply, asked)
                 yield Item(reply.output, score, columns)
+
+    async def label(
+        self, fields: Fields, calls: Calls, items: Sequence[Item], step: int
+    ) -> float | None:
+        if not (self.is_judged_in_pairs and self.judge):
+            return await super().label(fields, calls, items, step)
+        ours, full = items[step], items[-1]
+        if ours is full or (answer := ours.columns["answer"]) is None:
+            return float(ours is full)
+        outputs = ours.output or "", full.output or ""
+        return float(
+            answer == full.columns["answer"]
+            or await self.judge.is_as_good(fields, self.prompt(fields), *outputs, calls)
+        )
+
+    async def passes_second_run(self, fields: Fields, calls: Calls, full: Item) -> bool:
+        """Have the judge of `as-good` compare another reply of the last stage with its first."""
+        reply = await self.stage.sample(calls, self.prompt(fields), self.budget)
+        second = Item(reply.output, 0, {"answer": await self._read(reply.output, Tally())})
+        return await self.label(fields, calls, [second, full], 0) == 1
 
     def replies(self, calls: Calls, steps: Sequence[int]) -> tuple[Reply, ...]:
         keys = (stage.key(step) for step in steps for stage in self.stages if step in stage.steps)

@@ -7,7 +7,7 @@ they number rest·(m + 1)/(n + 1) on average, and more than K with a hypergeomet
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from confgen.core.curves import Sums
@@ -41,13 +41,28 @@ class OfBatch(Guarantee):
 
         return first_true(too_many, 0, n - 1) - 1
 
+    def sample_size(self, scale: float) -> int:
+        """Choose how many rows run in full: the fewest that allow their number of misses.
+
+        A larger sample saves less and less on the rest, so it grows as the root of the rows.
+        """
+
+        def misses(n: int) -> int:
+            return replace(self, rest=self.rows - n).misses(n)
+
+        about = min(round(scale * math.sqrt(self.rows / (1 - self.gamma))), self.rows // 2)
+        allowed = max(misses(about), 0)
+        return first_true(lambda n: misses(n) >= allowed, 1, self.rows - 1)
+
     def level_of_rows(self, n: int) -> float:
         """Return the share of all the rows that is reached with its confidence, or with 95%."""
-        m, risk = self.misses(n), 1 - (self.confidence or LEVEL_CONFIDENCE)
-        most = self.rest
-        if m < n:
-            most = first_true(lambda missed: self._risk(n, m, missed) <= risk, 0, self.rest - 1)
-        return 1 - most / self.rows
+        return 1 - self.most_misses(n, 1 - (self.confidence or LEVEL_CONFIDENCE)) / self.rows
+
+    def most_misses(self, n: int, risk: float) -> int:
+        """Return the number of misses among the rest that is passed with at most this chance."""
+        if (m := self.misses(n)) >= n:
+            return self.rest
+        return first_true(lambda missed: self._risk(n, m, missed) <= risk, 0, self.rest - 1)
 
     def _risk(self, n: int, m: int, missed: int) -> float:
         """Return the chance that more than `missed` of the rest miss, if m of the n may."""

@@ -10,6 +10,7 @@ from confgen.models.settings import Messages
 
 _CLIENTS_TOOLS = ("custom", "bash", "text_editor", "computer", "memory")
 _ENDINGS = {"length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
+_ROOM = 1024
 _CACHE = {
     "cached_tokens": "cache_read_input_tokens",
     "cache_write_tokens": "cache_creation_input_tokens",
@@ -36,6 +37,13 @@ class AnthropicMessages(Wire):
         kinds = (tool.get("type") or "custom" for tool in body.get("tools") or ())
         is_hosted = not all(kind.startswith(_CLIENTS_TOOLS) for kind in kinds)
         return "hosted tools" if is_hosted or body.get("mcp_servers") else None
+
+    def question(self, asked: Json) -> Json | None:
+        system = [turn["content"] for turn in asked["messages"] if turn["role"] == "system"]
+        turns = [turn for turn in asked["messages"] if turn["role"] != "system"]
+        limit = asked.get("max_tokens") or asked.get("max_completion_tokens") or _ROOM
+        body = {"model": asked["model"], "messages": turns, "max_tokens": limit}
+        return body | ({"system": system[0]} if system else {})
 
     def assembled(self, events: list[Json]) -> Json:
         reply, blocks = dict(events[0]["message"]), dict[int, Json]()

@@ -48,6 +48,11 @@ class Responses(Wire):
         kinds = {tool.get("type") for tool in body.get("tools") or ()}
         return "hosted tools" if kinds - _CLIENTS_TOOLS else None
 
+    def why_no_student(self, body: Json) -> str | None:
+        if body.get("store") is not False:  # The next request may build on its id.
+            return "they do not say store = false"
+        return "they ask for log-probabilities" if not self.logprobs(body) else None
+
     def settings(self, body: Json) -> Json:
         found = super().settings(body)
         for name in {"response_format", "tool_choice", "tools"} & set(found):

@@ -55,6 +55,14 @@ class Wire(ABC):
     def events(self, reply: Json, body: Json) -> str:
         """Write a whole reply as a stream."""
 
+    def why_no_student(self, body: Json) -> str | None:
+        """Say why only a provider can answer a request, if that is so."""
+        return None
+
+    def question(self, asked: Json) -> Json | None:
+        """Rewrite a chat request of our own, if this protocol's providers may lack chat."""
+        return None
+
     def logprobs(self, body: Json) -> Json:
         """Return the fields that ask for log-probabilities, unless the request does already."""
         return {}

@@ -1,0 +1,1 @@
+"""What learns from the last stage, and decides from an input alone: a student, and a router."""

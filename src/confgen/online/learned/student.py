@@ -1,0 +1,98 @@
+"""A student: it gives one of the outputs that the last stage has often given, and its risk."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from confgen.completions import Reply
+from confgen.core.data import Array
+from confgen.online.learned.features import Features
+from confgen.online.learned.gates import Frontier
+from confgen.online.learned.lessons import INPUTS_TO_REPEAT, Lesson
+from confgen.online.learned.regression import Ridge, RiskCurve
+from confgen.task.settings import STUDENT
+
+_PENALTY, _FEWEST, _MOST_ANSWERS = 0.35, 20, 500
+
+
+class Guess(NamedTuple):
+    risk: float = 1
+    """The chance that the last stage would answer otherwise."""
+    answer: str | None = None
+    """A digest, as in a lesson."""
+    reply: Reply | None = None
+
+
+class Student:
+    """Has a classifier for each application, so that none gets another's outputs."""
+
+    def __init__(self, lessons: Sequence[Lesson], weights: Array) -> None:
+        places = defaultdict[str, list[int]](list)
+        for place, lesson in enumerate(lessons):
+            places[lesson.application].append(place)
+        self._classifiers: dict[str, _Classifier] = {}
+        risks, missed = np.ones((2, len(lessons)))
+        for application, own in places.items():
+            some = [lessons[place] for place in own]
+            if len(own) >= _FEWEST and (replies := _repeated(some)):
+                fitted = self._classifiers[application] = _Classifier(some, replies, weights[own])
+                risks[own], missed[own] = fitted.risks, fitted.missed
+        self.applications = self._classifiers.keys()
+        self.frontier = Frontier.of(STUDENT, risks, missed, weights)
+
+    def __bool__(self) -> bool:
+        """Whether it has any output to give."""
+        return bool(self._classifiers)
+
+    def __call__(self, application: str | None, features: Sequence[Features]) -> list[Guess]:
+        classifier = self._classifiers.get(application or "-")
+        return classifier(features) if classifier else [Guess()] * len(features)
+
+
+class _Classifier:
+    def __init__(
+        self, lessons: Sequence[Lesson], replies: dict[str, Reply], weights: Array
+    ) -> None:
+        # An answer that it may not give yet still competes. The last column has all the rare ones.
+        counts = Counter(lesson.answer for lesson in lessons if lesson.answer)
+        answers = [answer for answer, n in counts.most_common(_MOST_ANSWERS) if n > 1]
+        columns = {answer: place for place, answer in enumerate(answers)}
+        truth = np.array([columns.get(lesson.answer or "", len(answers)) for lesson in lessons])
+        self._guesses = [*(Guess(1, own, replies.get(own)) for own in answers), Guess()]
+        self._may_give = np.array([guess.reply is not None for guess in self._guesses])
+        targets = np.eye(len(answers) + 1, dtype=np.float32)[truth]
+        self._ridge = Ridge([lesson.features for lesson in lessons], targets, _PENALTY)
+        best, margins = _leading(self._ridge.held_out)
+        self.missed, given = best != truth, self._may_give[best]
+        given = given if given.any() else ~given
+        self._curve = RiskCurve.of(margins[given], self.missed[given], weights[given])
+        self.risks = self._risks(best, margins)
+
+    def __call__(self, features: Sequence[Features]) -> list[Guess]:
+        best, margins = _leading(self._ridge(features))
+        pairs = zip(best, self._risks(best, margins).tolist(), strict=True)
+        return [self._guesses[column]._replace(risk=risk) for column, risk in pairs]
+
+    def _risks(self, best: Array, margins: Array) -> Array:
+        return np.where(self._may_give[best], self._curve(margins), 1)
+
+
+def _leading(scores: Array) -> tuple[Array, Array]:
+    """Find each row's best column, and how far it leads."""
+    second, first = np.partition(scores, -2, axis=1)[:, -2:].T
+    return scores.argmax(axis=1), np.sqrt(first - second)
+
+
+def _repeated(lessons: Sequence[Lesson]) -> dict[str, Reply]:
+    """For each answer, find its most frequent output, if enough different inputs have had that."""
+    inputs = defaultdict[str | None, set[str]](set)
+    for lesson in lessons:
+        inputs[lesson.output].add(lesson.features.input)
+    known = {lesson.output: lesson for lesson in lessons if lesson.reply}
+    return {
+        str(lesson.answer): Reply(**lesson.reply)
+        for lesson in sorted(known.values(), key=lambda lesson: len(inputs[lesson.output]))
+        if lesson.reply and len(inputs[lesson.output]) >= INPUTS_TO_REPEAT
+    }
