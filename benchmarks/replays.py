@@ -1,7 +1,6 @@
 """Recorded inputs and outputs, replayed through a task with a student or a router."""
 
 import asyncio
-import functools
 import tempfile
 from pathlib import Path
 
@@ -10,14 +9,8 @@ import numpy as np
 import confgen
 from confgen import loop
 from confgen.formats.store import Store
-from confgen.models.encoder import Encoder
 
 IN_FLIGHT = 4
-
-
-def encode_once():
-    """Let every run in this process share each text's vector, which is most of a run's time."""
-    Encoder._encode = functools.cache(Encoder._encode)
 
 
 def as_traffic(task, inputs, gamma, store=None, **options):

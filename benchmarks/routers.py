@@ -13,7 +13,7 @@ from itertools import chain
 
 import numpy as np
 import polars as pl
-from replays import as_traffic, encode_once
+from replays import as_traffic
 from tables import DATA, markdown
 
 import confgen
@@ -116,7 +116,6 @@ def replay(rows, is_sorted, gamma, has_router, is_judge_priced, seed):
 
 
 def table_rows(file):
-    encode_once()
     name, rows, is_sorted = file
     rows, found = rows(), []
     risk = np.mean([row[2] for row in rows])

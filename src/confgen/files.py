@@ -34,6 +34,7 @@ _MARKS = {
     "run store": "sqlite format 3",
     "policy": r'(?s)\{.*?"format":\s*"confgen-policy"',
     "report": "<!doctype html",
+    "task": "# from `confgen estimate`",
     "sheet of labels": r'"?item"?[,;\t]"?label\b',
 }
 

@@ -20,7 +20,8 @@ def init(
         str,
         Option(
             metavar="NAME",
-            help="gateway, a cascade that passes an application's requests through; cascade or "
+            help="gateway, a cascade that passes an application's requests through; prose, "
+            "the same with a router and a judge; cascade or "
             "vote, for the same answers to FILE for less; one-answer, that is right when it is "
             "given; answer-set, that holds a right one; or claims, that are true.",
         ),
@@ -47,19 +48,23 @@ def init(
 ) -> None:
     """Write a task file, with comments, for an application or a table of inputs."""
     from confgen.tasks.loading import load_task
-    from confgen.tasks.starting import Start
+    from confgen.tasks.starting import RELAYS, Start
 
     if output.suffix.lower() != ".toml" or output.exists():
         why = "exists already" if output.exists() else "does not end in .toml"
         raise confgen.Error(f"{output} {why}. Choose another name with -o.")
     start = Start.of(questions, job.lower(), model or [], base_url, answer, o.pairs(column))
     start.write(output)
-    if start.job == "gateway":
+    if start.job in RELAYS:
         say(f"Wrote {output}, which passes requests through to {', then '.join(start.models)}.")
-        say("\nCheck its models and their prices. Next:")
-        say(f"  {hints.command('serve', output, '--gamma', 0.95)}")
+        gamma = 0.9 if start.job == "prose" else 0.95
+        say("\nCheck its models and their prices. Then try it, with no reply changed:")
+        say(f"  {hints.command('serve', output, '--gamma', gamma, '--shadow')}")
         say("Then give your application the address that this prints, as its base URL.")
-        if questions:
+        if questions and start.job == "prose":
+            say(f"\nTo answer the rows of {questions} instead:")
+            say(f"  {hints.command('run', output, questions, '--gamma', gamma, '-o', 'out.csv')}")
+        elif questions:
             say(f"\nTo answer the rows of {questions} instead, with a prompt of your own:")
             own = output.with_stem(f"{output.stem}-table")
             say(f"  {hints.command('init', questions, '--job', 'cascade', '-o', own)}")

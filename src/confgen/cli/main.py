@@ -16,6 +16,7 @@ from confgen.cli import (
     calibrate,
     collect,
     demo,
+    estimate,
     evaluate,
     export,
     init,
@@ -37,6 +38,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    estimate.estimate,
     init.init,
     collect.collect,
     label.label,

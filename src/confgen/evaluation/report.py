@@ -2,15 +2,18 @@
 
 import io
 import warnings
+from collections.abc import Callable
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import polars as pl
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
+from matplotlib.figure import Figure
 
 from confgen.core.data import Samples
 from confgen.core.data.columns import Subset
@@ -45,10 +48,7 @@ def render(study: Study) -> str:
         "examples": True,
     }
     monotone = study.monotone_rules()
-    pages = Environment(
-        loader=PackageLoader("confgen.evaluation", ""), autoescape=True, undefined=StrictUndefined
-    )
-    return pages.get_template("report.html").render(
+    return page("confgen.evaluation").render(
         study=study,
         files=", ".join(filter(None, dict.fromkeys(map(_file_name, comparison.trials.values())))),
         today=date.today(),
@@ -58,7 +58,11 @@ def render(study: Study) -> str:
         verdict=verdict(study),
         policy=policy if isinstance(policy, Policy) else None,
         refusal=str(policy),
-        plots={name: _svg(study, name) for name, wanted in shown.items() if wanted},
+        plots={
+            name: as_svg(partial(plots.draw, study, name), name)
+            for name, wanted in shown.items()
+            if wanted
+        },
         at_target=cells(table.filter(gamma=study.gamma), "rule"),
         in_order=None
         if comparison.in_order is None
@@ -81,14 +85,21 @@ def _file_name(trial: Trial) -> str | None:
     return Path(columns.frame.source).name if isinstance(columns, Table) else None
 
 
-def _svg(study: Study, name: str) -> Markup:
+def page(package: str) -> Template:
+    """Load a package's report. All reports have one style."""
+    loader = ChoiceLoader([PackageLoader(own, "") for own in (package, "confgen.evaluation")])
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    return pages.get_template("report.html")
+
+
+def as_svg(draw: Callable[[], Figure], name: str) -> Markup:
     text = io.StringIO()
     settings: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": name}
     with mpl.rc_context(plots.STYLE | settings), warnings.catch_warnings():
         # The browser draws the text, in its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        plots.draw(study, name).savefig(text, format="svg", metadata=metadata)
+        draw().savefig(text, format="svg", metadata=metadata)
     svg = text.getvalue()
     return Markup(svg[svg.index("<svg") :])
 

@@ -1,5 +1,6 @@
 """A small sentence encoder that runs on ONNX Runtime, with no PyTorch."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from functools import cache
@@ -13,8 +14,8 @@ from confgen.errors import Error, needing
 USUAL_ENCODER = "Xenova/all-MiniLM-L6-v2"
 _WINDOW, _MOST_WINDOWS, _CHARACTERS = 128, 8, 4
 """It reads so many tokens at a time, in so many places, at about so many characters a token."""
-_HALF = 256
-"""Half of the tokens that an encoder takes. Some scripts have one for each character."""
+_REMEMBERED, _HALF = 25_000, 256
+"""Texts; and half of the tokens that an encoder takes, which a window in Chinese can pass."""
 
 
 class Encoder:
@@ -28,6 +29,7 @@ class Encoder:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 4
+        self._recent: dict[bytes, Array] = {}
         model, tokenizer = _file(name, "onnx/model.onnx"), _file(name, "tokenizer.json")
         try:
             self._tokenizer = Tokenizer.from_str(_unlimited(tokenizer))
@@ -38,7 +40,15 @@ class Encoder:
             raise Error(f"Cannot use the encoder {name!r}: {error}") from None
 
     def __call__(self, texts: Sequence[str]) -> Array:
-        return np.array([*map(self._encode, texts)], np.float32).reshape(-1, self.size)
+        return np.array([*map(self._recalled, texts)], np.float32).reshape(-1, self.size)
+
+    def _recalled(self, text: str) -> Array:
+        """Encode a text, unless that was done of late. The text itself is not kept."""
+        key = hashlib.sha256(text.encode(errors="replace")).digest()
+        if (vector := self._recent.get(key)) is None:
+            self._recent = self._recent if len(self._recent) < _REMEMBERED else {}
+            vector = self._recent[key] = self._encode(text)
+        return vector
 
     def _encode(self, text: str) -> Array:
         """Average the tokens' vectors. A long text is read in windows, spread over all of it."""

@@ -69,6 +69,11 @@ def prompt_length(messages: Messages) -> float:
     return sum(len(str(text)) for text in texts) / _CHARACTERS + 4 * len(messages)
 
 
+def text_length(text: str) -> float:
+    """Estimate a text's tokens."""
+    return len(text) / _CHARACTERS
+
+
 def with_usage(replies: Sequence[Reply], messages: Messages, price: Price) -> list[Reply]:
     """Bill one call's replies by their text, if tokens have a price and were not counted."""
     usage = (replies[0].bill or {}).get("usage", {}) if replies else {}
@@ -78,7 +83,7 @@ def with_usage(replies: Sequence[Reply], messages: Messages, price: Price) -> li
     if not any(texts) or ((prompt or not price.input) and (has_tokens or not price.output)):
         return list(replies)
     usage = {**usage, "prompt_tokens": prompt or round(prompt_length(messages))}
-    lengths = (r.tokens or len(text) / _CHARACTERS for r, text in zip(replies, texts, strict=True))
+    lengths = (r.tokens or text_length(text) for r, text in zip(replies, texts, strict=True))
     bills = ({"usage": usage | {"completion_tokens": n}, "estimated": True} for n in lengths)
     return [replace(reply, bill=bill) for reply, bill in zip(replies, bills, strict=True)]
 

@@ -45,14 +45,15 @@ class SystemPrompts:
         often = min(_RECURS * 2 ** max(processes - 2, 0), _MOST_RECURS)
         if len(self._counts) > _MOST_COUNTED:
             self._counts = Counter(dict(self._counts.most_common(_MOST_COUNTED // 10)))
-        for kind, least in ((_digest(messages), often), (_VARIED, 5 * often)):
+        for kind, least in ((system_prompt_of(messages), often), (_VARIED, 5 * often)):
             self._counts[key, kind] += 1
             if self._counts[key, kind] >= least or is_known(kind):
                 return kind
         return None
 
 
-def _digest(messages: Messages) -> str:
+def system_prompt_of(messages: Messages) -> str:
+    """Digest the start of a request's system prompt."""
     if messages[0]["role"] not in ("system", "developer"):
         return "none"
     content = messages[0].get("content")

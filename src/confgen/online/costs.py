@@ -12,7 +12,7 @@ from confgen.task.base import Fields
 from confgen.task.stage import Stage
 from confgen.task.task import Task
 
-_LAST, _CHEAP = Price(input=3, output=12), Price(input=1, output=4)
+ASSUMED_LAST, _CHEAP = Price(input=3, output=12), Price(input=1, output=4)
 """Few cheap models cost more than a third of a large one, so plans by these rarely lose."""
 _REPLIES = 50
 _MEMORY, _LEAST_WEIGHT = 1000, 0.1
@@ -26,7 +26,7 @@ def with_assumed_prices(task: Task) -> Task:
     last = task.stage.settings.name
     return task.with_stages(
         lambda own: own.but(
-            assumed_price=_CHEAP if own.steps and own.settings.name != last else _LAST
+            assumed_price=_CHEAP if own.steps and own.settings.name != last else ASSUMED_LAST
         )
     )
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -17,6 +18,7 @@ from confgen.online.examples import Examples
 from confgen.online.learned.gates import Frontier, Offer, gates_before
 from confgen.online.learner import Learner, Route
 from confgen.online.plans import cheapest_plans
+from confgen.task.settings import STUDENT
 
 GAMMAS, HORIZON = (0.9, 0.95, 0.98, 0.99), 20_000
 """A forecast is for this many requests, since checks get rarer as the credit grows."""
@@ -48,6 +50,8 @@ class Replay:
     def __init__(self, evidence: Evidence, share: float, horizon: int = HORIZON) -> None:
         self._evidence, self._share, self._horizon = evidence, share, horizon
         self._weights, self._first_costs, self._direct = np.ones(1), np.ones(1), [1.0]
+        self.answered = Counter[str | None]()
+        """Over all runs, the early answers: by the student, or under None by a model."""
         self._at = cache(self._outcomes)
         if evidence.weighted:
             (self._samples, self._weights, self._first_costs) = evidence.weighted
@@ -85,7 +89,7 @@ class Replay:
                 route = learner.route(bool(plans or evidence.probe), offers, evidence.probe)
                 if route.gate:
                     (own, place), *_ = (one for one in pairs if one[0].frontier.name == route.gate)
-                    total += self._direct[row] * _gated(learner, route, own.frontier, place)
+                    total += self._direct[row] * self._gated(learner, route, own.frontier, place)
                 else:
                     total += self._cost(learner, route, row)
             savings.append(1 - total / sum(self._direct[row] for row in rows))
@@ -97,6 +101,14 @@ class Replay:
             weights = weights * rng.gamma(examples / len(weights), size=len(weights))
         places = (np.arange(self._horizon) + 0.5) / self._horizon * weights.sum()
         return list(rng.permutation(np.searchsorted(weights.cumsum(), places)).tolist())
+
+    def _gated(self, learner: Learner, route: Route, frontier: Frontier, place: int) -> float:
+        """Price a request that a gate takes, as a share of its full run."""
+        if route.is_paid or not (chance := learner.stop_early(route, None)):
+            self.answered[STUDENT if route.gate == STUDENT else None] += 1
+            return frontier.cost
+        learner.credit.settle(chance, bool(frontier.missed[place]))
+        return frontier.cost + frontier.check
 
     def _cost(self, learner: Learner, route: Route, row: int) -> float:
         credit, direct, evidence = learner.credit, self._direct[row], self._evidence
@@ -113,6 +125,8 @@ class Replay:
         elif not route.is_paid and (chance := learner.stop_early(route, score)):
             credit.settle(chance, bool(missed))
             cost = whole + judging
+        else:
+            self.answered[None] += 1
         return float(cost)
 
     def _outcomes(self, threshold: float) -> list[Any]:
@@ -125,11 +139,3 @@ class Replay:
         assert costs is not None
         scores = np.where(rows < block.steps - 1, self._peaks[rows, everyone], np.inf)
         return [*np.column_stack([costs, scores, 1 - curves.low[rows, everyone]]).tolist()]
-
-
-def _gated(learner: Learner, route: Route, frontier: Frontier, place: int) -> float:
-    """Price a request that a gate takes, as a share of its full run."""
-    if route.is_paid or not (chance := learner.stop_early(route, None)):
-        return frontier.cost
-    learner.credit.settle(chance, bool(frontier.missed[place]))
-    return frontier.cost + frontier.check

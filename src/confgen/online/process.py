@@ -252,6 +252,20 @@ class Process:
         finally:
             self._is_reviewing = False
 
+    async def settle(self) -> None:
+        """Fit on all the lessons so far, whether or not that is due."""
+        await self.shared.running.wind_up(math.inf)
+        await self.learned.refit(now=True)
+        self._follow(self.learner.plans)
+
+    def is_left_by_student(self, reading: Reading) -> bool:
+        """Say whether a request would get past the student, if that had half of the misses."""
+        if not (student := self.learned.student):
+            return True
+        return bool(
+            reading.guess.risk > student.frontier.within(np.array(self.learner.credit.alpha / 2))[0]
+        )
+
     def evidence(self) -> Evidence:
         """Copy all that a forecast goes by."""
         examples, learned, weighted = self.learner.examples, self.learned, None

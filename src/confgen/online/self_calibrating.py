@@ -146,18 +146,23 @@ class SelfCalibrating:
         self, fields: Fields, settings: Mapping[str, Any], relay: Relay | None = None
     ) -> Outcome:
         """Run an input in its process, on confgen's loop. A `relay` sends the settings itself."""
-        task, key = self._task_for(settings.get("model"), asks_for_json(settings))
+        process, task = await self.process_of(fields, settings)
         settings = {name: value for name, value in settings.items() if name != "model"}
         asked = task.for_request(settings) if settings and not relay else task
+        calls = Calls(process.account, secrets.token_hex(16), relay=relay)
+        return await LiveRequest(process, asked, fields, settings, calls).answer()
+
+    async def process_of(self, fields: Fields, settings: Mapping[str, Any]) -> tuple[Process, Task]:
+        """Find or open an input's process, and the task for the model that it asks for."""
+        task, key = self._task_for(settings.get("model"), asks_for_json(settings))
         messages, named = task.prompt(fields), traits(settings)
         key = digest(key, named)[:12] if named else key
         if not self._has_place(key):
-            key, asked = OTHER, asked.with_stages(partial(_as_shared, asked))
+            key, task = OTHER, task.with_stages(partial(_as_shared, task))
         process = self._processes.get(key) or await self._opened_process(task, key, named)
         if task.template.passthrough and key != OTHER:
             process = await self._of_system_prompt(process, task, messages, named)
-        calls = Calls(process.account, secrets.token_hex(16), relay=relay)
-        return await LiveRequest(process, asked, fields, settings, calls).answer()
+        return process, task
 
     __call__ = loop.blocking_form(acall)
 
@@ -239,7 +244,6 @@ class SelfCalibrating:
         return task.with_stages(lambda own: own.but(samples_again=own in cheap)), _key(task)
 
     async def _opened_process(self, task: Task, key: str, named: Sequence[str]) -> Process:
-        task = task.with_stages(partial(_as_shared, task)) if key == OTHER else task
         self._processes[key] = process = Process(key, task, named, self._shared)
         if key == OTHER:
             process.figures.name, process.figures.currency = "All other requests", task.currency

@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from confgen.answers.references import aliases
 from confgen.errors import Error, check_choice
 from confgen.files import read_text, write_text
+from confgen.models.settings import Price
 from confgen.tables import cells
 from confgen.tables.frames import Frame, find, fold, require
 from confgen.tables.sources import open_frame
@@ -22,7 +23,9 @@ from confgen.task.inputs import read_inputs
 from confgen.tasks.known_models import LARGE, SMALL, family_of
 from confgen.tasks.loading import KINDS
 
-JOBS = ("gateway", "cascade", "vote", "one-answer", "answer-set", "claims")
+JOBS = ("gateway", "prose", "cascade", "vote", "one-answer", "answer-set", "claims")
+RELAYS = ("gateway", "prose")
+"""The jobs that pass an application's own requests through."""
 _NAMES = {
     "id": ("id", "qid", "question_id", "task_id", "uid", "idx"),
     "input": ("input", "question", "prompt", "query", "problem", "instruction", "text"),
@@ -55,6 +58,8 @@ class Start:
     others: Sequence[str]
     """The table's further columns, as a prompt names them."""
     rows: int
+    has_student: bool = False
+    prices: Mapping[str, Price | None] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -68,17 +73,19 @@ class Start:
     ) -> Self:
         check_choice("job", job, JOBS)
         check_choice("kind of answer", answer or "text", _INSTRUCTIONS)
-        has_stages = job in ("gateway", "cascade")
+        has_stages = job in (*RELAYS, "cascade")
         models = models or ([SMALL, LARGE] if has_stages else [SMALL])
         if has_stages and len(models) < 2:
             raise Error(
                 f"The job {job!r} takes --model at least twice, with the largest last. For one "
                 "model, choose another job, such as --job vote."
             )
+        if job == "prose" and len(models) > 2:
+            raise Error("The job 'prose' takes --model twice: the cheap one, and then yours.")
         if len(models) > 1 and not has_stages:
             raise Error(f"The job {job!r} takes --model once.")
-        if source is None and (job != "gateway" or columns):
-            needs = "--column" if job == "gateway" else f"The job {job!r}"
+        if source is None and (job not in RELAYS or columns):
+            needs = "--column" if job in RELAYS else f"The job {job!r}"
             raise Error(f"{needs} needs a table of inputs: confgen init FILE --job {job}")
         if source is None:
             return cls(None, job, models, base_url, answer, {}, [], 0)
@@ -86,11 +93,10 @@ class Start:
         found = _columns(frame, columns)
         rest = (fold(name) for name in frame.data.columns if name not in found.values())
         others = [f"{{{name}}}" for name in rest if name.isidentifier()]
-        kind = answer if job == "gateway" else answer or _kind(frame, found.get("reference"))
+        kind = answer if job in RELAYS else answer or _kind(frame, found.get("reference"))
         return cls(source, job, models, base_url, kind, found, others, len(frame.data))
 
-    def write(self, path: Path) -> None:
-        """Write the task, after checking that it can read every input."""
+    def text(self) -> str:
         pages = Environment(
             loader=PackageLoader("confgen.tasks", ""),
             undefined=StrictUndefined,
@@ -100,10 +106,13 @@ class Start:
         pages.filters["toml"] = lambda text: json.dumps(text, ensure_ascii=False).replace(
             "\x7f", ""
         )
-        text = pages.get_template("task.toml.jinja").render(
+        return pages.get_template("task.toml.jinja").render(
             vars(self), instruction=_INSTRUCTIONS[self.answer or "text"], stages=self._stages()
         )
-        sections = tomllib.loads(text)
+
+    def write(self, path: Path) -> None:
+        """Write the task, after checking that it can read every input."""
+        sections = tomllib.loads(text := self.text())
         task = KINDS[sections.pop("kind", "answers")](**sections)
         for _ in read_inputs(self.source, task, judged=True) if self.source else ():
             pass
@@ -118,12 +127,13 @@ class Start:
                 model |= {"base_url": family.base_url, "api_key_env": family.api_key_env}
             votes = place < len(self.models) and not family.logprobs
             sampling = family.sampling(0 if len(self.models) > 1 and not votes else 0.8, tokens)
-            if self.job == "gateway":
+            if self.job in RELAYS:
                 # The application's settings stand, but for what log-probabilities take.
                 is_scored = place < len(self.models) and family.logprobs and family.effort
                 sampling = {"reasoning_effort": family.effort} if is_scored else {}
             model = {setting: value for setting, value in model.items() if value}
             stages.append({"model": model, "sampling": sampling, "logprobs": family.logprobs})
+            stages[-1]["price"] = self.prices.get(name)
         return stages
 
 
