@@ -18,7 +18,6 @@ from hypothesis import strategies as st
 import confgen
 from confgen.core.guarantees.batch import OfBatch
 from confgen.formats.store import Store
-from confgen.online.batch import sample_size
 
 
 @settings(max_examples=150)
@@ -53,7 +52,7 @@ def test_the_misses_are_the_most_that_every_sample_allows(n, rest, more, gamma, 
 @pytest.mark.parametrize("confidence", [None, 0.95])
 def test_the_sample_allows_a_threshold_or_is_the_whole_file(rows, confidence):
     promise = OfBatch(rows, rows, confidence, gamma=Fraction("0.98"))
-    n = sample_size(promise)
+    n = promise.sample_size()
     assert 1 <= n <= min(rows, 150 + 15 * math.sqrt(rows))
     assert n == rows or replace(promise, rest=rows - n).misses(n) >= 0
 

@@ -35,12 +35,7 @@ from confgen.run.readable import MIN_READABLE
 from confgen.task.base import BaseTask
 from confgen.task.inputs import read_inputs
 
-_SAMPLE, _WITH_CONFIDENCE = 0.7, 1.5
 _FEWEST_MATCHES = 0.1
-
-
-def sample_size(promise: OfBatch) -> int:
-    return promise.sample_size(_SAMPLE if promise.confidence is None else _WITH_CONFIDENCE)
 
 
 @loop.on_loop
@@ -159,7 +154,7 @@ async def _run_by_policy(
     usual: Guarantee | None,
 ) -> _Done | None:
     """Answer the rows by a policy of their own. With `usual`, also store one for new inputs."""
-    n = await loop.call(sample_size, promise)
+    n = await loop.call(promise.sample_size)
     if not (runs := await _run_sample(run, full_runs, rows[:n])):
         return None
     return await _run_rest(run, full_runs, runs, rows, replace(promise, rest=len(rows) - n), usual)

@@ -3,7 +3,6 @@
 It learns on some of the rows. A random sample of the others then shows how many it may answer.
 """
 
-import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -37,7 +36,8 @@ from confgen.run.file_run import FileRun
 
 _POOL, _FIRST_ROWS, _ENOUGH_TO_TELL, _GROWTH = 20_000, 100, 300, 0.15
 """A student chooses its lessons among so many rows, and adds this share to them at a time."""
-_SAMPLE, _WITH_CONFIDENCE = 0.35, 0.8
+_GOES_ON = 0.65
+"""It learns on while it is unsure of more rows than this share of its lessons."""
 _BEFORE_A_CHEAP_STAGE = 0.15
 """The most of the rows that teach a student, if a cheap model could have answered them."""
 _TAUGHT_BY = "taught by"
@@ -97,7 +97,9 @@ class GatedBatch:
             beyond = np.count_nonzero((risks[order].cumsum() > allowed) | (risks[order] >= 1))
             size = int(min(max(_GROWTH * len(lessons), 25), beyond / 3, most - len(lessons)))
             order = order[::-1] if student else np.arange(len(pool))
-            rows = [pool[place] for place in order[:size]] if size >= len(lessons) / 20 else []
+            rows = (
+                [pool[place] for place in order[:size]] if beyond > _GOES_ON * len(lessons) else []
+            )
         if not student or not self.rows:
             return
         guesses = dict(
@@ -158,7 +160,7 @@ class GatedBatch:
             saving, dearer = share * (1 - router.frontier.cost), router.probe_cost
             if await loop.call(self._saving_by_replies, runs, alpha) * WORTHWHILE > saving:
                 return False
-            sample = self._sample_size(self.promise(self.spare), dearer)
+            sample = self.promise(self.spare).sample_size(dearer)
             if saving * (len(self.rows) - sample) - sample * dearer > sure:
                 sure = 0
                 rows = await self._calibrated(risks, self.spare, missed, dearer)
@@ -187,7 +189,7 @@ class GatedBatch:
             self.rows = others
             return []
         promise = self.promise(spare)
-        size = 0 if len(self.rows) <= spare else self._sample_size(promise, dearer)
+        size = 0 if len(self.rows) <= spare else promise.sample_size(dearer)
         sample, promise = (
             self._shuffled("sample")[:size],
             replace(promise, rest=promise.rows - size),
@@ -199,10 +201,6 @@ class GatedBatch:
         threshold = [*misses, 1][min(promise.misses(size) + 1, len(misses))]
         self.steps.append((promise, size))
         return [row for row in self.rows if risk[row.id] < threshold]
-
-    def _sample_size(self, promise: OfBatch, dearer: float) -> int:
-        scale = _SAMPLE if self.confidence is None else _WITH_CONFIDENCE
-        return promise.sample_size(scale / math.sqrt(1 + dearer))
 
     def _saving_by_replies(self, runs: Sequence[FullRun], alpha: float) -> float:
         task = self.full_runs.task

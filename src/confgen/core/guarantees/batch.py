@@ -16,6 +16,8 @@ from confgen.core.guarantees.claim import Claim, explain_confidence, stated_leve
 from confgen.core.guarantees.guarantee import Guarantee, Threshold
 from confgen.core.rules import percent
 
+_SAMPLE, _WITH_CONFIDENCE = 0.7, 1.5
+
 
 @dataclass(frozen=True)
 class OfBatch(Guarantee):
@@ -41,15 +43,17 @@ class OfBatch(Guarantee):
 
         return first_true(too_many, 0, n - 1) - 1
 
-    def sample_size(self, scale: float) -> int:
+    def sample_size(self, dearer: float = 0) -> int:
         """Choose how many rows run in full: the fewest that allow their number of misses.
 
         A larger sample saves less and less on the rest, so it grows as the root of the rows.
+        A sampled row costs so many full runs `dearer` than one.
         """
 
         def misses(n: int) -> int:
             return replace(self, rest=self.rows - n).misses(n)
 
+        scale = (_SAMPLE if self.confidence is None else _WITH_CONFIDENCE) / math.sqrt(1 + dearer)
         about = min(round(scale * math.sqrt(self.rows / (1 - self.gamma))), self.rows // 2)
         allowed = max(misses(about), 0)
         return first_true(lambda n: misses(n) >= allowed, 1, self.rows - 1)
