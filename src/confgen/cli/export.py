@@ -29,8 +29,7 @@ def export(
     if policy:
         exports.export_policy(file, output, process)
     elif exports.is_live(file):
-        exports.export_runs(file, output, process)
-        say("These are the latest full runs. For the policy, add --policy.")
+        say(exports.export_runs(file, output, process))
     else:
         with waiting("exporting"):
             confgen.export(file, output)

@@ -19,16 +19,18 @@ from confgen.core.needed_labels import compared_items
 from confgen.core.rules.requirements import Requirement
 from confgen.core.rules.selections import full_run
 from confgen.errors import Error, typed
+from confgen.formats.live_store import shown_store
 from confgen.formats.store import Store
-from confgen.labels import agreement
+from confgen.labels import agreement, pairs
 from confgen.labels.forecast import forecast
 from confgen.labels.outcome import Outcome, outcome
 from confgen.labels.queue import Queue
 from confgen.labels.sample import draw_sample
+from confgen.online.exports import judged_pairs
 from confgen.tables.stores import Stored, as_frame
 from confgen.tables.table import Table
 
-USUAL_GAMMA = 0.9
+USUAL_GAMMA, USUAL_PAIRS = 0.9, 50
 
 
 @dataclass
@@ -136,6 +138,56 @@ class Job:
         table = replace(self.table, id=None, label=None, column=None)  # The store has usual names.
         flags = o.as_flags(table, self.rule, self.promise)
         return command("calibrate", self.store, "--gamma", gamma, *flags, "-o", "policy.json")
+
+
+@dataclass
+class PairsJob:
+    """People's check of a gateway's judge. `source` is the gateway's store, or the sample's own."""
+
+    source: str
+    process: str | None
+    printed: int = -1
+    """The queue's number of changes when the findings were last printed."""
+
+    def queue(self, store: Store, examples: int | None, or_lower: bool) -> Queue:
+        origin = [Path(shown_store(self.source)).name, self.process]
+        if not (sample := store.get(pairs.PAIRS)):
+            if store.count(done=True) or store.count(done=False):
+                raise Error(f"{store.path} holds other items. Choose another store with -o.")
+            size = examples or USUAL_PAIRS
+            sample = pairs.draw(judged_pairs(self.source, self.process), size)
+            store.set(pairs.PAIRS, sample := sample | {"origin": origin, "size": size})
+        is_other = origin not in (sample["origin"], [store.path.name, None])
+        if is_other or examples not in (None, sample["size"]):
+            raise Error(
+                f"{store.path} holds another sample: {len(sample['pairs']):,} pairs from "
+                f"{sample['origin'][0]}. For a new one, name a new store with -o."
+            )
+        return pairs.queue_of(store)
+
+    def announcement(self, queue: Queue, in_sheets: bool) -> list[str]:
+        sample = queue.store.get(pairs.PAIRS)
+        size = f"The sample has {len(sample['pairs']):,} of the {sample['judged']:,} judged pairs."
+        size += f" It leaves out {sample['identical']:,} with identical replies." * bool(
+            sample["identical"]
+        )
+        return [size, *([] if in_sheets else pairs.findings(queue))]
+
+    def finish(self, queue: Queue) -> Outcome:
+        """Work out the findings, and print them once."""
+        count = int((queue.counts >= queue.people.needed).sum())
+        headline = f"People have checked {count:,} of the sample's {len(queue.samples):,} pairs"
+        found = Outcome(headline, pairs.findings(queue))
+        if found.paragraphs and self.printed != queue.changes:
+            self.printed = queue.changes
+            say(f"\n{headline}:")
+            for text in found.paragraphs:
+                paragraph(text, "  ")
+            print(flush=True)
+        return found
+
+    def report(self, queue: Queue, went_on: bool) -> None:
+        self.finish(queue)
 
 
 def _agreements(queue: Queue) -> list[str]:

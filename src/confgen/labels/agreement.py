@@ -8,7 +8,7 @@ from confgen.labels.queue import Queue
 def among_raters(queue: Queue) -> str | None:
     """Over all pairs of labels of one item, with Fleiss's kappa, which discounts chance."""
     shared = np.flatnonzero(queue.counts > 1)
-    if not len(shared):
+    if not len(shared) or queue.items.are_pairs:
         return None
     count, accepted = queue.counts[shared].astype(int), queue.accepted[shared].astype(int)
     pairs = int((count * (count - 1)).sum()) // 2

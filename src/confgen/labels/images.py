@@ -18,12 +18,13 @@ _CHECKED = 2000
 
 
 class Images:
-    def __init__(self, folder: Path, looks: pl.DataFrame) -> None:
-        self.folder = folder.resolve()
+    def __init__(self, folder: Path | None, looks: pl.DataFrame) -> None:
+        """Take images from that folder. With none, no text is ever taken for a file's name."""
+        self.folder = folder and folder.resolve()
         self.roles = {
             column.name
             for column in looks.drop("id").head(_CHECKED)
-            if column.str.contains(f"{_NAME}|^data:image/").sum() > column.count() / 2
+            if folder and column.str.contains(f"{_NAME}|^data:image/").sum() > column.count() / 2
         }
         """The columns that mostly name images. Elsewhere "logo.png" may be an answer."""
 
@@ -53,6 +54,8 @@ class Images:
                     raise Error(f"{problem} Put it there, or correct its name.")
 
     def _file(self, name: str) -> Path | None:
+        if self.folder is None:
+            return None
         try:
             path = (self.folder / name).resolve()
             is_inside = path.suffix.lower() in _TYPES and path.is_relative_to(self.folder)

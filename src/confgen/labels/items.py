@@ -13,6 +13,8 @@ from confgen.tables.frames import Frame, find
 from confgen.tables.stores import Stored
 
 NO_ANSWER = "(no answer)"
+WORSE = ("neither", "a", "b")
+"""Which reply of a pair is clearly worse. Its place here is the label."""
 _AT_ONCE = 20_000
 _KEY = re.compile(r"item(\d{1,12})x([0-9a-f]+)")
 
@@ -55,10 +57,14 @@ class Items:
         self.looks = looks(frame, stored.data["step"])
         self.beside: Array | None = None
         """If raters compare: for each item, the row of its example's full run."""
+        self.are_pairs = False
+        """Whether the reference and the output are two replies, in random order."""
 
     def shown(self, items: Sequence[int] | Array) -> pl.DataFrame:
         rows = np.asarray(items, int)
         shown = self.looks.drop("id")[rows]
+        if self.are_pairs:
+            return shown.rename({"reference": "reply_a", "output": "reply_b"}, strict=False)
         if self.beside is None or "output" not in shown.columns:
             return shown
         full_run = self.looks["output"].gather(self.beside[rows]).alias("full_run")

@@ -15,12 +15,14 @@ from confgen.errors import Error
 from confgen.formats.history import Entry
 from confgen.http_server import add_page, new_app
 from confgen.labels import agreement
+from confgen.labels.items import WORSE
 from confgen.labels.outcome import Outcome
 from confgen.labels.page.views import Views
 from confgen.labels.queue import Queue
 
 USUAL_QUESTION = "Is this answer right?"
 COMPARING = "Is this reply about as good as the one to compare with, or better?"
+WHICH_IS_WORSE = "Which reply is clearly worse?"
 QUESTIONS = {
     "claims": "Is this claim true?",
     "clarify": "Is it clear by now what the user wants?",
@@ -29,6 +31,7 @@ QUESTIONS = {
     "images": "Is this image new, and not a copy?",
 }
 _LABELS = {"yes": 1.0, "no": 0.0, "later": None}
+_CHOICES = {word: float(label) for label, word in enumerate(WORSE)} | {"later": None}
 _ENTRIES_AT_ONCE, _EXCERPT, _LEAD_IN = 50, 140, 15
 
 
@@ -36,7 +39,9 @@ class Action(BaseModel):
     """A rater's step. It names its item, so sending it twice, or to another run, does no harm."""
 
     rater: str
-    action: Literal["next", "lower", "open", "yes", "no", "later", "undo"] = "next"
+    action: Literal["next", "lower", "open", "yes", "no", "a", "b", "neither", "later", "undo"] = (
+        "next"
+    )
     item: str = ""
     question: str = ""
     entry: int = 0
@@ -47,6 +52,7 @@ def labelling_app(
 ) -> FastAPI:
     """Build the page's app. It handles one request at a time, so the queue needs no lock."""
     app = new_app()
+    question = question or (WHICH_IS_WORSE if queue.items.are_pairs else None)
     question = question or (None if queue.items.beside is None else COMPARING)
     question = question or QUESTIONS.get(queue.samples.record.kind or "", USUAL_QUESTION)
     add_page(app, "confgen.labels.page", "page")
@@ -65,6 +71,7 @@ def labelling_app(
         reply = {
             "rater": rater,
             "question": question,
+            "are_pairs": queue.items.are_pairs,
             "is_stale": is_stale,
             "item": None if item is None else _shown_item(queue, views, rater, item),
             "undo": (last := queue.history.latest(rater)) and _link(queue, last),
@@ -92,12 +99,12 @@ def _apply(queue: Queue, views: Views, rater: str, given: Action, item: int) -> 
     """Carry out the action. Returns the item to show next, or None if the queue is to choose."""
     if given.action == "undo":
         queue.undo(rater, item, given.entry)
-    if given.action not in _LABELS:
+    if given.action not in (labels := _CHOICES if queue.items.are_pairs else _LABELS):
         return item
     for role, text in queue.items.shown([item]).row(0, named=True).items():
         if given.action != "later" and (problem := views.images.problem(role, text)):
             raise Error(problem)
-    queue.vote(rater, item, _LABELS[given.action])
+    queue.vote(rater, item, labels[given.action])
     return None
 
 

@@ -1,7 +1,7 @@
 // Text from the run only ever becomes text nodes. Tags and attributes are the server's own.
 "use strict";
 const $ = (id) => document.getElementById(id);
-const TITLES = { history: "Earlier turns", input: "Input", reference: "Reference", full_run: "To compare with", output: "To judge" };
+const TITLES = { history: "Earlier turns", input: "Input", reference: "Reference", full_run: "To compare with", output: "To judge", reply_a: "Reply A", reply_b: "Reply B" };
 const MATHML = "http://www.w3.org/1998/Math/MathML";
 const TIME_TO_SEE = 350; // ms; a click that comes sooner was meant for the item before
 const PATIENCE = 1000; // ms before the page says that it waits for the server
@@ -24,7 +24,7 @@ function build(node, namespace = document.body.namespaceURI) {
 }
 
 const fill = (id, nodes) => $(id).replaceChildren(...nodes.map((node) => build(node)));
-const word = (label) => ({ 1: "Yes", 0: "No" })[label] ?? String(label ?? "Later");
+const word = (label) => (state.are_pairs ? ["Neither", "A", "B"] : ["No", "Yes"])[label] ?? String(label ?? "Later");
 
 function showFault(text) {
   $("fault").textContent = text;
@@ -166,6 +166,9 @@ function showStatus() {
   $("progress").value = remaining ? total / (total + remaining) : 1;
   $("who").textContent = rater;
   $("question").textContent = !item ? "" : state.question + (item.label === null ? "" : ` You said ${word(item.label)}.`);
+  $("yes").hidden = document.body.classList.toggle("pairs", state.are_pairs);
+  $("a").hidden = $("b").hidden = !state.are_pairs;
+  $("no").firstChild.data = `${word(0)} `;
   $("later").firstChild.data = item && item.label !== null ? "Keep " : "Later ";
   $("raters").textContent = counts.length > 1 ? [...counts.map((pair) => pair.join(" ")), agreement ?? []].flat().join(" · ") : "";
   fill("end", outcome ? doneScreen(outcome) : [
@@ -182,7 +185,7 @@ function doneScreen({ headline, paragraphs, command, can_go_on }) {
 // Measures what is judged: the last panel or, of a conversation with no output, the last turn.
 function itemPlace() {
   const last = $("panels").lastElementChild;
-  const turns = last.matches(".output") ? [] : [...last.querySelectorAll(".turn")];
+  const turns = last.matches(".output, .reply_b") ? [] : [...last.querySelectorAll(".turn")];
   const { top, bottom, height } = (turns.at(-1) ?? last).getBoundingClientRect();
   const floor = $("footer").getBoundingClientRect().top;
   const shown = Math.min(bottom, floor) - Math.max(top, 0);
@@ -207,7 +210,7 @@ function refresh() {
   $("question").hidden = hasItem && !seen && !loading;
   $("reveal").hidden = !$("question").hidden;
   const ready = view.settled && !view.busy && !$("controls").hidden;
-  $("yes").disabled = $("no").disabled = !(ready && hasItem && seen && !view.broken);
+  for (const id of ["yes", "no", "a", "b"]) $(id).disabled = $(id).hidden || !(ready && hasItem && seen && !view.broken);
   $("later").disabled = !(ready && hasItem);
   $("undo").disabled = !(ready && state.undo);
 }
@@ -216,7 +219,9 @@ function refresh() {
 
 const CLICKS = {
   yes: () => act("yes"),
-  no: () => act("no"),
+  no: () => act(state.are_pairs ? "neither" : "no"),
+  a: () => act("a"),
+  b: () => act("b"),
   later: () => act(state.item.label === null ? "later" : "next"),
   undo: () => act("undo", state.undo),
   lower: () => act("lower"),
