@@ -36,8 +36,9 @@ from confgen.run.file_run import FileRun
 
 _POOL, _FIRST_ROWS, _ENOUGH_TO_TELL, _GROWTH = 20_000, 100, 300, 0.15
 """A student chooses its lessons among so many rows, and adds this share to them at a time."""
-_GOES_ON = 0.65
-"""It learns on while it is unsure of more rows than this share of its lessons."""
+_GOES_ON, _CHOICE = 1.5, 3
+"""It learns on while it is unsure of so many rows for each lesson, and draws each further lesson
+from so many of the least sure. The very least sure are often mere noise."""
 _BEFORE_A_CHEAP_STAGE = 0.15
 """The most of the rows that teach a student, if a cheap model could have answered them."""
 _TAUGHT_BY = "taught by"
@@ -89,14 +90,14 @@ class GatedBatch:
             self.is_barren = not do_repeat(outputs)
             if not lessons or (self.is_barren and len(lessons) >= _ENOUGH_TO_TELL):
                 return
-            student = await loop.call(Student, lessons, np.ones(len(lessons)))
+            student = await loop.call(Student, lessons, np.ones(len(lessons)), task.encoder)
             risks = np.array([guess.risk for guess in await self._guesses(student, pool)])
             # Rows beyond its misses must be paid for anyway, so they may as well teach it.
             order = np.argsort(risks, kind="stable")
             allowed = float(spare) * len(pool) / max(len(self.rows), 1)
             beyond = np.count_nonzero((risks[order].cumsum() > allowed) | (risks[order] >= 1))
-            size = int(min(max(_GROWTH * len(lessons), 25), beyond / 3, most - len(lessons)))
-            order = order[::-1] if student else np.arange(len(pool))
+            size = int(min(max(_GROWTH * len(lessons), 25), most - len(lessons)))
+            order = np.sort(order[::-1][: _CHOICE * size]) if student else np.arange(len(pool))
             rows = (
                 [pool[place] for place in order[:size]] if beyond > _GOES_ON * len(lessons) else []
             )

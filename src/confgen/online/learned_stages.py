@@ -175,7 +175,8 @@ class LearnedStages:
             if len(lessons) < FIRST_LESSONS or (lessons.count < self._due[name] and not now):
                 continue
             self._due[name] = lessons.count + max(len(lessons) // 12, 3 if name == ROUTER else 10)
-            work = partial(Student if name == STUDENT else Router, *lessons.weighted())
+            fit = partial(Student, encoder=self._encoder) if name == STUDENT else Router
+            work = partial(fit, *lessons.weighted())
             fitted = await asyncio.wrap_future(_FITTING.submit(work))
             if is_new := lessons is self.lessons[name]:
                 self.student = fitted if isinstance(fitted, Student) else self.student

@@ -14,7 +14,7 @@ from confgen.online.learned.lessons import INPUTS_TO_REPEAT, Lesson
 from confgen.online.learned.regression import Ridge, RiskCurve
 from confgen.task.settings import STUDENT
 
-_PENALTY, _FEWEST, _MOST_ANSWERS = 0.35, 20, 500
+_PENALTY, _DOUBT, _FEWEST, _MOST_ANSWERS = 0.35, 4, 20, 500
 
 
 class Guess(NamedTuple):
@@ -28,7 +28,9 @@ class Guess(NamedTuple):
 class Student:
     """Has a classifier for each application, so that none gets another's outputs."""
 
-    def __init__(self, lessons: Sequence[Lesson], weights: Array) -> None:
+    def __init__(
+        self, lessons: Sequence[Lesson], weights: Array, encoder: str | None = None
+    ) -> None:
         places = defaultdict[str, list[int]](list)
         for place, lesson in enumerate(lessons):
             places[lesson.application].append(place)
@@ -37,7 +39,9 @@ class Student:
         for application, own in places.items():
             some = [lessons[place] for place in own]
             if len(own) >= _FEWEST and (replies := _repeated(some)):
-                fitted = self._classifiers[application] = _Classifier(some, replies, weights[own])
+                fitted = self._classifiers[application] = _Classifier(
+                    some, replies, weights[own], encoder
+                )
                 risks[own], missed[own] = fitted.risks, fitted.missed
         self.applications = self._classifiers.keys()
         self.frontier = Frontier.of(STUDENT, risks, missed, weights)
@@ -53,7 +57,11 @@ class Student:
 
 class _Classifier:
     def __init__(
-        self, lessons: Sequence[Lesson], replies: dict[str, Reply], weights: Array
+        self,
+        lessons: Sequence[Lesson],
+        replies: dict[str, Reply],
+        weights: Array,
+        encoder: str | None,
     ) -> None:
         # An answer that it may not give yet still competes. The last column has all the rare ones.
         counts = Counter(lesson.answer for lesson in lessons if lesson.answer)
@@ -62,21 +70,34 @@ class _Classifier:
         truth = np.array([columns.get(lesson.answer or "", len(answers)) for lesson in lessons])
         self._guesses = [*(Guess(1, own, replies.get(own)) for own in answers), Guess()]
         self._may_give = np.array([guess.reply is not None for guess in self._guesses])
-        targets = np.eye(len(answers) + 1, dtype=np.float32)[truth]
-        self._ridge = Ridge([lesson.features for lesson in lessons], targets, _PENALTY)
-        best, margins = _leading(self._ridge.held_out)
+        # An output's own words, such as "lost card", are one more example of it.
+        named = np.flatnonzero(self._may_give & bool(encoder))
+        features = [Features.of(replies[answers[column]].output, encoder) for column in named]
+        targets = np.eye(len(answers) + 1, dtype=np.float32)[np.append(truth, named)]
+        self._ridge = Ridge([*(own.features for own in lessons), *features], targets, _PENALTY)
+        best, margins = _leading(self._ridge.held_out[: len(lessons)])
         self.missed, given = best != truth, self._may_give[best]
         given = given if given.any() else ~given
-        self._curve = RiskCurve.of(margins[given], self.missed[given], weights[given])
-        self.risks = self._risks(best, margins)
+        # At the same margin, some answers are missed more often than others.
+        self._plain = RiskCurve.of(margins[given], self.missed[given], np.ones(given.sum()))
+        expected = self._plain(margins)
+        own = expected - self.missed, expected * (1 - expected)
+        spared, spread = (np.bincount(best, part, len(answers) + 1) for part in own)
+        self._bonus = spared / (spread + _DOUBT)
+        scores = (spared[best] - own[0]) / (
+            spread[best] - own[1] + _DOUBT
+        ) - self._plain.slope * margins
+        self._curve = RiskCurve.of(scores[given], self.missed[given], weights[given])
+        self.risks = self._risks(best, scores)
 
     def __call__(self, features: Sequence[Features]) -> list[Guess]:
         best, margins = _leading(self._ridge(features))
-        pairs = zip(best, self._risks(best, margins).tolist(), strict=True)
+        risks = self._risks(best, self._bonus[best] - self._plain.slope * margins)
+        pairs = zip(best, risks.tolist(), strict=True)
         return [self._guesses[column]._replace(risk=risk) for column, risk in pairs]
 
-    def _risks(self, best: Array, margins: Array) -> Array:
-        return np.where(self._may_give[best], self._curve(margins), 1)
+    def _risks(self, best: Array, scores: Array) -> Array:
+        return np.where(self._may_give[best], self._curve(scores), 1)
 
 
 def _leading(scores: Array) -> tuple[Array, Array]:
