@@ -7,19 +7,20 @@ taken to have 200 tokens.
 
 import json
 import re
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
-from itertools import chain
 
 import numpy as np
 import polars as pl
 from replays import as_traffic
+from scipy import stats
 from tables import DATA, markdown
 
 import confgen
 
 PRICES = {"small": {"input": 0.6, "output": 0.6}, "large": {"input": 10, "output": 30}}
-SEEDS, GAMMAS = 3, (0.95, 0.9)
+GAMMAS = 0.95, 0.9
 
 
 def mmlu():
@@ -115,39 +116,49 @@ def replay(rows, is_sorted, gamma, has_router, is_judge_priced, seed):
     )
 
 
-def table_rows(file):
-    name, rows, is_sorted = file
-    rows, found = rows(), []
-    risk = np.mean([row[2] for row in rows])
-    for gamma in GAMMAS:
-        for is_judge_priced in (False, True):
-            mix, own = (
-                np.mean(
-                    [
-                        replay(rows, is_sorted, gamma, routes, is_judge_priced, seed)
-                        for seed in range(SEEDS)
-                    ],
-                    axis=0,
-                )
-                for routes in (False, True)
-            )
-            paid_off = "never" if np.isnan(own[4]) else f"{own[4]:,.0f}"
-            found.append(
-                [
-                    *(name, gamma, "GPT-4's price" if is_judge_priced else "free"),
-                    *(f"{share:.3f}" for share in (own[0], mix[0], (1 - gamma) / risk)),
-                    *(f"{own[0] / mix[0]:.2f}", f"{own[1]:.2f}", f"{own[2]:.3f}"),
-                    *(f"{own[3]:.2f}", f"{mix[3]:.2f}", paid_off),
-                ]
-            )
-    return found
+def table_row(case):
+    name, rows, is_sorted, gamma, is_judge_priced, seeds = case
+    rows = rows()
+    mixed, routed = (
+        np.array(
+            [replay(rows, is_sorted, gamma, routes, is_judge_priced, seed) for seed in range(seeds)]
+        )
+        for routes in (False, True)
+    )
+    mix, own, errors = (
+        mixed.mean(0),
+        routed.mean(0),
+        [stats.sem(one[:, 0]) for one in (routed, mixed)],
+    )
+    paid_off = np.median(np.nan_to_num(routed[:, 4], nan=np.inf))
+    row = [
+        *(name, gamma, "GPT-4's price" if is_judge_priced else "free", seeds),
+        *(
+            f"{share:.3f} ± {error:.3f}"
+            for share, error in zip((own[0], mix[0]), errors, strict=True)
+        ),
+        f"{own[0] / mix[0]:.2f}",
+        f"{(1 - gamma) / np.mean([is_worse for *_, is_worse in rows]):.3f}",
+        *(f"{own[1]:.2f}", f"{own[2]:.3f} ± {stats.sem(routed[:, 2]):.3f}"),
+        *(f"{own[3]:.2f} / {mix[3]:.2f}", f"{paid_off:,.0f}" if paid_off < np.inf else "not yet"),
+    ]
+    print(*row, file=sys.stderr)
+    return row
 
 
 def sections(docs):
-    files = [("MMLU, shuffled", mmlu, False), ("MMLU, by subject", mmlu, True)]
-    files += [("GSM8K, shuffled", gsm8k, False)]
-    header = ["traffic", "γ", "the judge", "to the cheap model", "with no router"]
-    header += ["a mix with hindsight", "router / no router", "times fewer large calls", "as good"]
-    header += ["bill / direct", "with no router", "paid off after"]
+    cases = [
+        (name, rows, is_sorted, gamma, is_judge_priced, seeds)
+        for name, rows, is_sorted, judges in (
+            ("MMLU, shuffled", mmlu, False, {False: 8, True: 4}),
+            ("MMLU, by subject", mmlu, True, {False: 4}),
+            ("GSM8K", gsm8k, False, {False: 12, True: 12}),
+        )
+        for is_judge_priced, seeds in judges.items()
+        for gamma in GAMMAS
+    ]
+    header = ["traffic", "γ", "the judge", "runs", "to the cheap model", "with no router", "ratio"]
+    header += ["a mix with hindsight", "times fewer large calls", "as good"]
+    header += ["bill / direct, with / without the router", "paid off after"]
     with ProcessPoolExecutor(2) as pool:
-        return {"routers": markdown([header, *chain(*pool.map(table_rows, files))])}
+        return {"routers": markdown([header, *pool.map(table_row, cases)])}

@@ -129,6 +129,10 @@ class Upstreams:
         """Send a request once. It has the client's headers but those `left_out`; None for all."""
         upstream, scope = self.of(stage, is_anthropic), client.scope
         is_with_last = self.is_with_last(stage, is_anthropic)
+        if is_with_last and not stage.steps:  # A judge may speak another protocol than the client.
+            is_with_last = (
+                upstream.url == self.of(self._last, scope["path"].endswith("/messages")).url
+            )
         has_clients_key = is_with_last and self.client_keys
         headers = {"content-type": "application/json"} if content else {}
         headers |= {} if has_clients_key else upstream.headers

@@ -136,7 +136,7 @@ class Process:
             return task.names_cheap_model
         is_greedy = settings.get("temperature", task.stage.sampling.temperature) == 0
         is_barren = self._repeats.are_absent and not is_greedy and not self._repeats.is_due()
-        return self._is_vote and (is_greedy or is_barren)
+        return self._is_vote and (is_greedy or is_barren) and not task.has_student
 
     def route(self, reading: Reading, streams: bool) -> Route:
         offers = self.learned.offers(reading, streams)

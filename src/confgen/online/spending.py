@@ -52,7 +52,7 @@ class Spending:
         self._add_extra(task, calls.meter.cost - single)
         calls.late = partial(self._count_late, task)
         if self._stretch.requests == _STRETCH:
-            self._compare_stretches()
+            self._compare_stretches(is_steady=not task.encoder and not task.is_routed)
 
     def correct(self, task: Task, full: Answered, chance: float) -> None:
         """Let a check show how wrong the estimated full cost was for the requests it stands for."""
@@ -76,11 +76,12 @@ class Spending:
         if task.is_priced:
             self._ledger.new.extra[today(task.currency)] += amount
 
-    def _compare_stretches(self) -> None:
+    def _compare_stretches(self, is_steady: bool) -> None:
+        """Report a rise in cost, but not that of a gate, whose share swings with its credit."""
         stretch, self._stretch = self._stretch.point(), Totals()
         own, full = ("cost", "full_cost") if stretch["cost"] else ("calls", "full_calls")
         before, self._share = self._share, stretch[own] / (stretch[full] or math.inf)
-        if self._share > _RISE * before > 0:
+        if is_steady and self._share > _RISE * before > 0:
             self._ledger.add_event(
                 self._key,
                 f"Requests now cost {self._share:.0%} of their full run, up from {before:.0%}. The "

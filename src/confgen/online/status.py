@@ -144,7 +144,7 @@ def _without_fault(status: Parts, learns: bool) -> tuple[str, str, str]:
     is_new = sum(one["promised"] for one in processes) < _SETTLED
     if learns and (busiest == "learning" or is_new):
         return "learning", "It is working, and still learning.", advice or "There is nothing to do."
-    to_do = "Try a lower γ, a better cheap model, or comparing less of each reply, under [answer]."
+    to_do = "Try a lower --gamma, a better cheap model, or comparing less, under [answer]."
     return "not saving", "It is working, but not saving.", advice or to_do
 
 
@@ -173,5 +173,5 @@ def _saved(status: Parts, samples: int) -> str:
             if samples > 1:
                 calls = samples * (1 - row["saving"])
                 outcome = f"cost as much as {calls:.1f} calls a request, in place of one"
-            sentence += f" At γ = {row['gamma']:g} it would {outcome}."
+            sentence += f" At a target of {100 * row['gamma']:g}% it would {outcome}."
     return sentence
