@@ -9,11 +9,13 @@ FROM python:3.13-slim
 
 COPY pyproject.toml README.md LICENSE /build/
 COPY src /build/src
-RUN pip install --no-cache-dir "/build[postgres]" && rm -r /build
+RUN pip install --no-cache-dir "/build[postgres,student]" && rm -r /build
 
 # Unless --store names a database, the store is kept here.
 RUN install -d -o 65534 -g 65534 /data
 WORKDIR /data
+# A student's encoder is downloaded once, to here.
+ENV HF_HOME=/data/huggingface
 # This is nobody. Only from a number can Kubernetes tell that it is not root.
 USER 65534:65534
 

@@ -65,8 +65,11 @@ def build(base, root, port):
             user, group = map(int, rest.split(":"))
             options |= {"user": user, "group": group, "extra_groups": None if os.geteuid() else []}
         else:
-            assert name in ("EXPOSE", "HEALTHCHECK", "ENTRYPOINT", "CMD"), f"{name} is not tried."
-    return image, options | {"env": {"PATH": options["env"]["PATH"], "HOME": "/nonexistent"}}
+            assert name in ("ENV", "EXPOSE", "HEALTHCHECK", "ENTRYPOINT", "CMD"), (
+                f"{name} is not tried."
+            )
+    env = {"PATH": options["env"]["PATH"], "HOME": "/nonexistent"}
+    return image, options | {"env": env | dict([image["ENV"].split("=")])}
 
 
 def try_out(image, options, task, address):

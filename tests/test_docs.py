@@ -14,7 +14,7 @@ from conftest import ROOT
 from confgen import demo
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-LIVE = ("answer-sets.md", "gateway.md", "right-answer.md", "same-answer.md")
+LIVE = ("answer-sets.md", "gateway.md", "right-answer.md", "same-answer.md", "student.md")
 EXACT = ("evaluating.md", "labelling.md", "promise.md")
 """Pages whose `text` blocks are what their commands print, but for parts left out as […]."""
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)

@@ -287,3 +287,17 @@ def test_the_items_of_a_response_are_read_as_the_gateway_reads_them(tmp_path):
 def test_named_columns_bear_only_on_the_tables_among_the_logs(tmp_path):
     found, _ = read("otel.jsonl", written(tmp_path / "a.csv", "input,said\nHi,A\n"), output="said")
     assert (len(found), found[-1].reply.text) == (len(CHATS) + 1, "A")
+
+
+def test_a_file_of_one_conversation_is_one_input(tmp_path):
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
+    (tmp_path / "one.jsonl").write_text(json.dumps({"messages": messages}) + "\n")
+    seen = []
+    task = confgen.Task(
+        lambda asked: seen.append(asked) or "Hello",
+        prompt={"passthrough": True},
+        budget=1,
+        scorer="agreement",
+    )
+    confgen.collect(task, tmp_path / "one.jsonl", tmp_path / "run.db")
+    assert seen == [messages]

@@ -9,7 +9,7 @@ from typer import Option
 
 import confgen
 from confgen.cli import options as o
-from confgen.cli.printing import page_link, paragraph, say
+from confgen.cli.printing import page_link, say, show_promise
 
 
 def serve(
@@ -119,7 +119,7 @@ def serve(
                 relay.upstreams.refuse_own(address)
             more = f", with its status at {page_link(address)}"
             say(f"Serving {address}/v1{more if model else '/select (the policy names no model)'}")
-            paragraph(said)
+            show_promise(said)
             sys.stdout.flush()
 
         relay = Relay(model, client_keys) if model else None

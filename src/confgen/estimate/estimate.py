@@ -23,13 +23,12 @@ from confgen.online.costs import ASSUMED_LAST, with_assumed_prices
 from confgen.online.credit import Credit
 from confgen.online.self_calibrating import SelfCalibrating
 from confgen.run.file_run import Watch
+from confgen.task.comparing import QUESTION_TOKENS
 from confgen.task.task import Task
 from confgen.tasks.known_models import LARGE
 from confgen.tasks.starting import Start
 
 _MARK = "# From `confgen estimate`, which replaces this file unless you have changed it: {}\n"
-_OF_THE_JUDGE = 150
-"""Tokens that its question adds to a conversation and two replies."""
 
 
 @dataclass(frozen=True)
@@ -77,9 +76,10 @@ class Estimate:
         self.store, self.calls = (output.with_suffix(end) for end in (".live.db", ".estimate.db"))
         self.candidates: list[Candidate] = []
         self.spent = 0.0
-        self._folder = tempfile.TemporaryDirectory()
         usual = traffic.usual_model
         self.last = usual or choices.logged_model or LARGE
+        if self.last in choices.models:
+            raise Error(f"{self.last} is the model of the log. Give --model a cheaper one.")
         self._prices = {name: self._price(name, name) for name in choices.models}
         self._prices[self.last] = self._price(self.last, usual)
         rates = {own.model: self._rates(own.model) for own in traffic.applications}
@@ -88,6 +88,7 @@ class Estimate:
         traffic.add_up(lambda model: rates[model] or ASSUMED_LAST)
         traffic.draw_samples()
         self._studied = [own for own in traffic.applications if own.sample]
+        self._folder = tempfile.TemporaryDirectory()
 
     def __enter__(self) -> "Estimate":
         return self
@@ -98,7 +99,9 @@ class Estimate:
     @property
     def best(self) -> Candidate:
         """The one that saves the most. A further stage must be worth having."""
-        return max(self.candidates, key=lambda own: own.saving - WORTH_HAVING * bool(own.cheap))
+        best = max(self.candidates, key=lambda own: own.saving - WORTH_HAVING * bool(own.cheap))
+        # If nothing saves, a model that was paid for has more to say about why.
+        return best if best.saving >= WORTH_HAVING else self.candidates[-1]
 
     @property
     def unpriced(self) -> list[str]:
@@ -116,7 +119,7 @@ class Estimate:
                 reply = logged.reply.tokens or text_length(logged.reply.output)
                 # A second call tells how sure a model is, if its log-probabilities do not.
                 requests, cost = requests + 1, cost + 2 * own.of(prompt, reply)
-                cost += 2 * self.choices.as_good * last.of(prompt + 2 * reply + _OF_THE_JUDGE, 4)
+                cost += 2 * self.choices.as_good * last.of(prompt + 2 * reply + QUESTION_TOKENS, 4)
         return requests, cost if task.is_priced else None
 
     def attempt(self, cheap: str | None, max_cost: float | None, watch: Watch | None) -> None:

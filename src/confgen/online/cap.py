@@ -4,8 +4,10 @@ import time
 from dataclasses import dataclass
 
 from confgen.formats.live_store import WHOLE
+from confgen.models.prices import prompt_length
 from confgen.models.settings import Messages
 from confgen.online.ledger import Ledger
+from confgen.task.comparing import QUESTION_TOKENS
 from confgen.task.task import Task
 
 _UNKNOWN_REPLY = 1000
@@ -42,9 +44,13 @@ class Cap:
             count * own.estimate(messages, unknown=_UNKNOWN_REPLY)
             for count, own in zip(calls, task.stages, strict=True)
         )
-        if task.is_judged_in_pairs and task.judge and (judge := task.judge.stage):
-            # Both orders, of one pair and of a second full run, each with both replies as input.
-            most += 5 * judge.estimate(messages, unknown=_UNKNOWN_REPLY)
+        if task.is_judged_in_pairs and task.judge:
+            # Now and then a second full run is judged too: four questions, each with two replies.
+            most += task.stage.estimate(messages, unknown=_UNKNOWN_REPLY)
+            if (judge := task.judge.stage) and judge.rates:
+                replies = 2 * max(own.usual_tokens(_UNKNOWN_REPLY) for own in task.stages)
+                prompt = prompt_length(messages) + replies + QUESTION_TOKENS
+                most += 4 * judge.rates.of(prompt, judge.usual_tokens(_UNKNOWN_REPLY))
         unsent = sum(changes.extra.get(day, 0) for changes in ledger.pending)
         # What the other replicas have not reported yet is taken to be like our own.
         unreported = (max(unsent, 0) + self.held + most) * ledger.replicas

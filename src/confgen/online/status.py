@@ -148,6 +148,16 @@ def _without_fault(status: Parts, learns: bool) -> tuple[str, str, str]:
     return "not saving", "It is working, but not saving.", advice or to_do
 
 
+def _recent_saving(status: Parts) -> float | None:
+    """Find the latest requests' saving, if learning or shadow mode holds the total below it."""
+    points = [(one["history"][-1], one["recent_saving"]) for one in status["processes"]]
+    if status["shadow"] or not (full := sum(point["full_cost"] for point, _ in points)):
+        return None
+    recent = sum(point["full_cost"] * (saving or 0) for point, saving in points) / full
+    in_all = 1 - sum(point["cost"] for point, _ in points) / full
+    return float(recent) if status["totals"]["money"] and recent > max(in_all, 0) + 0.1 else None
+
+
 def _saved(status: Parts, samples: int) -> str:
     """Say what has been saved. The full run has so many samples of the last stage."""
     totals, said = status["totals"], list[str]()
@@ -165,6 +175,8 @@ def _saved(status: Parts, samples: int) -> str:
     if not said:
         early = totals["requests"] - totals["in_full"] - totals["unanswered"]
         sentence = f"{early:,} of {totals['requests']:,} requests stopped early; no price is known."
+    if (recent := _recent_saving(status)) is not None:
+        sentence += f" Its latest requests saved {recent:.0%}."
     for row in status["forecast"]["savings"] if status["forecast"] else ():
         if row["gamma"] == status["gamma"]:
             outcome = (

@@ -154,7 +154,8 @@ def _json(raw: bytes, source: str, known: Collection[str]) -> Frame:
     (document,) = documents
     if isinstance(document, dict) and "id" not in document:
         wrapped = [value for value in document.values() if _holds_records(value)]
-        document = wrapped[0] if len(wrapped) == 1 else document
+        is_wrapped = len(wrapped) == 1 and "role" not in wrapped[0][0]  # Messages are one cell.
+        document = wrapped[0] if is_wrapped else [document] if len(wrapped) == 1 else document
     return _table(document, source)
 
 

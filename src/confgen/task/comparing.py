@@ -10,6 +10,8 @@ from confgen.models.calls import Calls
 from confgen.models.settings import Messages, Sampling
 from confgen.task.stage import Stage
 
+QUESTION_TOKENS = 150
+"""About how many a question adds to the conversation and the two replies."""
 RUBRIC = (
     "A reply is clearly worse if it is wrong where the other is right, leaves out something that "
     "was asked for, or breaks an instruction. Length, order and style do not count."

@@ -154,8 +154,11 @@ class Stage:
         prompt = prompt_length(messages) * (
             learnt.prompt_tokens / learnt.length if learnt.length else 1
         )
-        tokens = unknown if learnt.tokens is None else learnt.tokens
-        return self.rates.of(prompt, tokens * samples) if self.rates else 0
+        return self.rates.of(prompt, self.usual_tokens(unknown) * samples) if self.rates else 0
+
+    def usual_tokens(self, unknown: int) -> float:
+        """Return the length of its recent replies, or `unknown` if there has been none."""
+        return unknown if self._learnt.tokens is None else self._learnt.tokens
 
     def key(self, step: int) -> str:
         """Name the sample at this step, as it is stored."""

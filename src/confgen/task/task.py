@@ -260,7 +260,11 @@ class Task(BaseTask):
             for stage in self.stages
         ]
         models = stages[0] if len(stages) == 1 else {"stages": stages}
-        learning = {"student": self.has_student, "encoder": self.encoder} if self.encoder else {}
+        learning = (
+            {"student": self.has_student, "encoder": Path(self.encoder).name}
+            if self.encoder
+            else {}
+        )
         return models | learning | {"prompt": self.template.described()}
 
     def scorer(self) -> dict[str, Any]:
@@ -395,11 +399,13 @@ def _costs(stage: Stage, reply: Reply, follow_ups: float) -> dict[str, float]:
 
 
 def _import_functions(section: Any, folder: Path) -> None:
-    """Import the functions that are named. A tool's `function`, under [sampling], is not ours."""
+    """Find the functions and folders that are named. Those under [sampling] are not ours."""
     for part in section if isinstance(section, list) else ():
         _import_functions(part, folder)
     for name, part in section.items() if isinstance(section, dict) else ():
         if name == "function" and isinstance(part, str):
             section[name] = imported(part, folder)
+        elif name == "encoder" and isinstance(part, str) and (folder / part).is_dir():
+            section[name] = str(folder / part)
         elif name in ("stage", "model", "scorer", "judge", "answer"):
             _import_functions(part, folder)
