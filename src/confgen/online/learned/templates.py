@@ -9,6 +9,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from confgen.models.settings import Messages
@@ -17,7 +18,9 @@ LONGEST = 200_000
 """Characters. A longer prompt is not read."""
 _GROUP, _POOL, _MOST_FRAMES, _MOST_TEXTS, _MOST_PIECES = 10, 100, 16, 5000, 200_000
 """So many different requests show a template. The rest bound the memory."""
-_RECURS, _OPENING, _SPLITS = 3, 25, 0.3
+_RECURS, _SENTENCE, _LINE, _SPLITS = 3, 25, 15, 0.3
+_MOST_VARIANTS = 10
+"""Where more texts than these recur beside a template, they are its inputs."""
 _WIDE = "\u3002\uff1a\uff1f\uff01"
 _BREAKS = re.compile(rf'\n|(?<=[:.?!"])\s+|(?<=[>{_WIDE}])|(?=<)|(?<=[\s=]")|(?="(?:\W|$))')
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -44,9 +47,11 @@ class _Kind:
     """The pieces of each of their templates, from the longest down."""
     pool: deque[frozenset[str]] = field(default_factory=lambda: deque(maxlen=_POOL))
     """The pieces of recent ones that fit none."""
+    additions: deque[str] = field(default_factory=lambda: deque(maxlen=_POOL))
+    """The recurring texts that recent ones had beside their template."""
 
     def __len__(self) -> int:
-        return 20 + sum(map(len, [*self.frames, *self.pool]))
+        return 20 + sum(map(len, [*self.frames, *self.pool, self.additions]))
 
 
 class Templates:
@@ -68,11 +73,13 @@ class Templates:
 
     def described(self, applications: Collection[str]) -> dict[str, Any]:
         """Describe what it takes to know these applications again."""
-        frames = {
-            key: [*map(sorted, kind.frames)]
+        paths = (
+            accumulate(key.split(), "{} {}".format)
             for key, kind in self._kinds.items()
             if any(_application(key, frame) in applications for frame in kind.frames)
-        }
+        )
+        keys = {key for path in paths for key in path} & self._kinds.keys()
+        frames = {key: [*map(sorted, self._kinds[key].frames)] for key in keys}
         counts = ((text, len(seen)) for text, seen in self._recurring.items())
         return {"frames": frames, "recurring": {text: n for text, n in counts if n >= _RECURS}}
 
@@ -86,20 +93,39 @@ class Templates:
             "\n".join(str(one) for one, own in zip(texts, is_system, strict=True) if own == wanted)
             for wanted in (True, False)
         )
-        system, rest = _mark(_PASSING.sub("", fixed)), _mark(text)
+        system, rest = _mark(without_passing(fixed)), _mark(text)
         # The input may stand in the system prompt, before a user's message that never changes.
         is_new = self._met(f"system {system}", rest) == 1
         if not text or (is_new and self._met(f"user {rest}", system) >= _GROUP):
             system, text = rest, fixed
         pieces = [piece for piece in map(str.strip, _BREAKS.split(text)) if piece]
-        marks = [_mark(_PASSING.sub("", piece)) for piece in pieces]
-        opens = len(pieces) > 1 and (len(pieces[0]) >= _OPENING or pieces[0][-1] in ":>：")
-        opens = opens and self._met(marks[0], _mark(text)) >= _RECURS
-        key = _mark(f"{terms} {system} {marks[0] if opens else ''}")
-        if (frame := self._frame(key, frozenset(marks))) is None:
-            return Read(None, text)
-        varying = (piece for piece, mark in zip(pieces, marks, strict=True) if mark not in frame)
-        return Read(_application(key, frame), " ".join(varying))
+        marks = [_mark(without_passing(piece)) for piece in pieces]
+        whole, lines = _mark(text), {*map(str.strip, text.splitlines())}
+
+        def is_fixed(place: int) -> bool:
+            piece = pieces[place]
+            is_long = len(piece) >= (_LINE if piece in lines else _SENTENCE)
+            return (is_long or piece[-1] in ":>：") and self._met(marks[place], whole) >= _RECURS
+
+        key = _mark(f"{terms} {system} {marks[0] if len(pieces) > 1 and is_fixed(0) else ''}")
+        while (frame := self._frame(key, frozenset(marks))) is not None:
+            varying = [place for place, mark in enumerate(marks) if mark not in frame]
+            # Another application's template may be this one with more text, on either side.
+            edges = (varying[0], varying[-1]) if len(varying) > 1 else ()
+            added = (marks[place] for place in edges if is_fixed(place))
+            if not (more := next((mark for mark in added if self._is_variant(key, mark)), None)):
+                return Read(_application(key, frame), " ".join(pieces[place] for place in varying))
+            key = f"{key} {more}"
+        return Read(None, text)
+
+    def _is_variant(self, key: str, added: str) -> bool:
+        """Say whether a text that recurs beside a template makes another template of it."""
+        if (kind := self._kinds.get(key)) is None:
+            return False
+        self._pieces += len(kind.additions) < _POOL
+        kind.additions.append(added)
+        is_known = self._kinds.get(f"{key} {added}", _Kind()).frames
+        return bool(is_known) or len({*kind.additions}) <= _MOST_VARIANTS
 
     def _met(self, text: str, other: str) -> int:
         """Count the different texts that one has come with, up to a few."""
@@ -125,6 +151,10 @@ class Templates:
         while self._pieces > _MOST_PIECES:
             self._pieces -= len(self._kinds.pop(next(iter(self._kinds))))
         return frame
+
+
+def without_passing(text: str) -> str:
+    return _PASSING.sub("", text)
 
 
 def text_of(message: dict[str, Any]) -> str | None:
