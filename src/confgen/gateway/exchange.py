@@ -104,7 +104,9 @@ class Exchange:
             return replies
         if self.terms.relays and request.steps is not None:
             return await self._relay(replace(call, wire=self.wire), request, calls)
-        if self.terms.relays and (asked := self.wire.question(request.body())) and stage.steps:
+        # A judge with no address of its own is at the maker of the client's protocol.
+        is_near = stage.steps or not stage.settings.base_url
+        if self.terms.relays and is_near and (asked := self.wire.question(request.body())):
             return await self._metered(replace(call, wire=self.wire), asked, None, request, calls)
         # Only a call that is not scored may stream, since calibration saw no streams.
         streams = self.wire is CHAT and calls.certain in call.steps and not self.has_begun
@@ -183,7 +185,10 @@ class Exchange:
         sending = call.stage, call.wire.path, content, self.client, is_anthropic, left_out
         async with upstreams.open(*sending) as response:
             if call.stage.role == self.terms.last.role and call.steps:
-                self.terms.keys.note(self.client, self.body.get("model"), response.status)
+                keys, model = self.terms.keys, self.body.get("model")
+                error = b"" if response.ok else await response.read()
+                keys.note(self.client, model, response.status, error)
+                self.has_good_key = keys.is_good(self.client, model)
             call.is_stream = response.status == 200 and response.content_type == "text/event-stream"
             call.response = Whole(response.status, headers_of(response), b"")
             is_live = call.is_stream and calls.certain in call.steps and not self.has_begun

@@ -1,6 +1,7 @@
 """Which keys the last stage's provider has lately accepted, and for which models."""
 
 import hashlib
+import re
 import time
 
 from confgen.gateway.client import Client
@@ -8,6 +9,7 @@ from confgen.http_server import KEY_HEADERS
 
 _TRUSTED_FOR, _MOST_KEYS = 600, 10_000
 _OF_THE_ACCOUNT = (b"openai-organization", b"openai-project")
+_NO_MONEY = re.compile(rb"insufficient_quota|credit balance")
 
 
 class Keys:
@@ -27,8 +29,8 @@ class Keys:
     def is_good(self, client: Client, model: object) -> bool:
         return self._accepted.get(self.of(client), {}).get(str(model), 0) > time.monotonic()
 
-    def note(self, client: Client, model: object, status: int) -> None:
-        if status in (401, 402, 403, 404):
+    def note(self, client: Client, model: object, status: int, error: bytes = b"") -> None:
+        if status in (401, 402, 403, 404) or _NO_MONEY.search(error):
             self._accepted.pop(self.of(client), None)
         elif status == 200:
             if len(self._accepted) >= _MOST_KEYS:
