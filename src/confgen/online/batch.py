@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from confgen import loop
+from confgen.completions import Reply
 from confgen.core.data import Samples, Strata
 from confgen.core.guarantees import Guarantee, guarantee_of
 from confgen.core.guarantees.batch import OfBatch
@@ -19,9 +20,9 @@ from confgen.core.rules import percent
 from confgen.errors import Error, Unreachable
 from confgen.files import PathLike
 from confgen.formats.live_store import FullRun
-from confgen.formats.store import Question, Store
+from confgen.formats.store import Item, Question, Store
 from confgen.functions import digest
-from confgen.models.calls import Calls
+from confgen.models.calls import Calls, Results
 from confgen.online.batch_gates import GatedBatch, Halted
 from confgen.online.costs import with_assumed_prices
 from confgen.online.figures import Figures
@@ -34,6 +35,7 @@ from confgen.run.progress import Progress
 from confgen.run.readable import MIN_READABLE
 from confgen.task.base import BaseTask
 from confgen.task.inputs import read_inputs
+from confgen.task.task import Task
 
 _FEWEST_MATCHES = 0.1
 
@@ -119,7 +121,7 @@ async def _run_gated(
             done.level < 1
         )
         batch.full_costs += [done.full_cost] * done.examples
-    misses = sum(own.most_misses(size, 1 - each) for own, size in batch.steps)
+    misses = batch.unchecked + sum(own.most_misses(size, 1 - each) for own, size in batch.steps)
     level = 1 - misses / len(rows)
     done = _Done(
         _gated_promise(full_runs, whole, level),
@@ -268,11 +270,26 @@ async def _reopen(run: FileRun, rows: Sequence[Question]) -> None:
     run.progress.pending = await run.store.do(lambda log: log.count(done=False))
 
 
+def _unused_cost(task: Task, items: Sequence[Item], stored: Results) -> float:
+    """Price a row's calls that an earlier try made, before the gates had sent it another way."""
+    used = {item.columns["stage"] for item in items if "skipped" not in item.columns}
+    unused = [stage for stage in task.stages if stage.name not in used]
+    keys = ((stage, stage.key(step)) for stage in unused for step in stage.steps)
+    cost = sum(stage.paid(Reply(**stored[key])) for stage, key in keys if key in stored)
+    judge = task.judge.stage if task.judge and task.is_judged_in_pairs else None
+    if judge and task.stages[0] in unused:
+        asked = (replies[0] for key, replies in stored.items() if key.startswith("follow-up"))
+        cost += sum(judge.paid(Reply(**reply)) for reply in asked)
+    return cost
+
+
 def _totals(figures: Figures, task: BaseTask, full_cost: float, log: Store) -> dict[str, Any]:
     """Add up the batch from its log, over all the runs that it took."""
     for row in log.questions(done=True):
         items = log.items(row)
         figures.totals.add(task, items, full_cost, items[0].columns["in_full"])
+        if isinstance(task, Task) and len(task.stages) > 1 and (task.has_student or task.is_routed):
+            figures.totals.pay(task, _unused_cost(task, items, log.calls(row)), 0)
     figures.totals.calls = log.count_calls()
     unused: tuple[str, ...] = (
         "history",

@@ -22,7 +22,7 @@ from confgen.models.calls import Calls
 from confgen.online.examples import Examples
 from confgen.online.full_runs import FullRuns
 from confgen.online.learned.answers import students_answer
-from confgen.online.learned.features import READING, Features
+from confgen.online.learned.features import Features, reading_threads
 from confgen.online.learned.gates import Gate, untied
 from confgen.online.learned.lessons import MOST_LESSONS, Lesson, do_repeat
 from confgen.online.learned.reading import shown_prompt
@@ -30,6 +30,7 @@ from confgen.online.learned.router import FIRST_LESSONS, Router
 from confgen.online.learned.student import Guess, Student
 from confgen.online.learned.templates import Read, Templates
 from confgen.online.learner import FIRST_EXAMPLES
+from confgen.online.misses import first_is_miss
 from confgen.online.plans import WORTHWHILE, cheapest_plans, nearest
 from confgen.run.execute import Answered, Outcome, Plan
 from confgen.run.file_run import FileRun
@@ -60,6 +61,8 @@ class GatedBatch:
     """For each step."""
     steps: list[tuple[OfBatch, int]] = field(default_factory=list)
     """What each has promised, and the size of its sample."""
+    unchecked: int = 0
+    """The rows that were answered early with no sample, so that each counts as a miss."""
     full_costs: list[float] = field(default_factory=list)
     is_barren: bool = False
     _reads: dict[str, Read | None] = field(default_factory=dict)
@@ -115,9 +118,7 @@ class GatedBatch:
             return [own != guesses[row.id].answer for row, own in zip(rows, answers, strict=True)]
 
         def answer(row: Question, calls: Calls) -> Plan | Answered:
-            is_paid = task.stage.key(task.stage.steps.start) in calls.results
-            plan = self.full_runs.plan(alone=True)
-            return plan if is_paid else students_answer(task, guesses[row.id], calls, "")
+            return self._unless_paid(calls, students_answer(task, guesses[row.id], calls, ""))
 
         risks = np.array([guess.risk for guess in guesses.values()])
         await self._answer(await self._calibrated(risks, spare, missed, 0), answer)
@@ -125,7 +126,7 @@ class GatedBatch:
     async def by_router(self) -> bool:
         """Send the safest rows to the cheap stage. False if a score of its replies saves more."""
         await self._read()
-        total, alpha = len(self.rows), float(self.spare) / len(self.rows)
+        total, alpha = len(self.rows), min(float(self.spare) / len(self.rows), 1)
         lessons, runs, router, gate = list[Lesson](), list[FullRun](), None, None
         wanted, pool = (
             FIRST_LESSONS * float(self.spare >= 5 * FIRST_LESSONS),
@@ -154,27 +155,40 @@ class GatedBatch:
 
         async def missed(rows: list[Question]) -> list[bool]:
             pairs = await self._answered(rows, alone=False)
-            return [row.id not in pairs or _is_miss(pairs[row.id]) for row in rows]
+            return [row.id not in pairs or first_is_miss(pairs[row.id]) for row in rows]
 
         if router:
-            share = float(router.frontier.within(np.array(alpha))[1])
-            saving, dearer = share * (1 - router.frontier.cost), router.probe_cost
-            if await loop.call(self._saving_by_replies, runs, alpha) * WORTHWHILE > saving:
+            by_replies = await loop.call(self._saving_by_replies, runs, alpha)
+            if by_replies * WORTHWHILE > _saving(router, alpha):
                 return False
-            sample = self.promise(self.spare).sample_size(dearer)
+            promise, dearer = self.promise(self.spare), router.probe_cost
+            sample = promise.sample_size(dearer)
+            # With a confidence, a small sample allows far fewer misses than γ does.
+            allowed = replace(promise, rest=promise.rows - sample).misses(sample)
+            saving = _saving(router, (allowed + 1) / (sample + 1))
             if saving * (len(self.rows) - sample) - sample * dearer > sure:
                 sure = 0
                 rows = await self._calibrated(risks, self.spare, missed, dearer)
         if sure or not router:
             order = np.argsort(self._untied(risks))[:sure]
             rows = [self.rows[place] for place in order if risks[place] < 1]
-            self.steps.append((replace(self.promise(self.spare), rest=len(rows)), 0))
+            self.unchecked += len(rows)
         selector, source = self.full_runs.rule.selector, self.full_runs.source
-        await self._answer(rows, lambda *_: Plan(Only(selector, source, 0), "", False, True))
+
+        def cheap(_: Question, calls: Calls) -> Plan | Answered:
+            return self._unless_paid(calls, Plan(Only(selector, source, 0), "", False, True))
+
+        await self._answer(rows, cheap)
         return True
 
     async def in_full(self) -> None:
         await self._answered(self.rows, alone=True)
+
+    def _unless_paid(self, calls: Calls, early: Plan | Answered) -> Plan | Answered:
+        """Prefer a full run that an earlier try at this file has paid for."""
+        last = self.full_runs.task.stage
+        is_paid = last.key(last.steps.start) in calls.results
+        return self.full_runs.plan(alone=True) if is_paid else early
 
     async def _calibrated(
         self,
@@ -186,11 +200,12 @@ class GatedBatch:
         """Run a random sample in full, and return the other rows that may be answered early."""
         risk = dict(zip((row.id for row in self.rows), self._untied(risks).tolist(), strict=True))
         others, self.rows = self.rows, [row for row in self.rows if risk[row.id] < 1]
-        if not self.rows:
-            self.rows = others
-            return []
+        if len(usable := self.rows) <= spare:
+            self.rows, self.spare = others, self.spare - len(usable)
+            self.unchecked += len(usable)
+            return usable
         promise = self.promise(spare)
-        size = 0 if len(self.rows) <= spare else promise.sample_size(dearer)
+        size = promise.sample_size(dearer)
         sample, promise = (
             self._shuffled("sample")[:size],
             replace(promise, rest=promise.rows - size),
@@ -229,7 +244,7 @@ class GatedBatch:
         for start in range(0, len(rows), 200):  # In parts, so that Ctrl-C need not wait.
             some = rows[start : start + 200]
             texts = [(self._reads[row.id] or Read(None, "")).text for row in some]
-            made = READING.map(Features.of, texts, [encoder] * len(texts))
+            made = reading_threads().map(Features.of, texts, [encoder] * len(texts))
             self._features |= zip(
                 (row.id for row in some), await loop.call(list, made), strict=True
             )
@@ -266,7 +281,7 @@ class GatedBatch:
             costs[0] if whole.fell_back else task.stages[0].paid(task.replies(whole.calls, [0])[0])
         )
         costs = [cheap, costs[1], paid_for(whole.items)]
-        return Lesson(self._features[row.id], missed=_is_miss(whole), costs=costs)
+        return Lesson(self._features[row.id], missed=first_is_miss(whole), costs=costs)
 
     async def _answered(self, rows: Sequence[Question], *, alone: bool) -> dict[str, Answered]:
         """Run rows in full, and return by their ids those that did not fail."""
@@ -304,7 +319,6 @@ class GatedBatch:
         return untied(risks, np.array(draws))
 
 
-def _is_miss(whole: Answered) -> bool:
-    """A row whose cheap stage fails goes to the last one, and so is none."""
-    first, last = FullRun.of(whole.items, whole.labels).votes
-    return not whole.fell_back and (first != last or first < 0)
+def _saving(router: Router, rate: float) -> float:
+    """Estimate the share of the bill that a router saves at this rate of misses."""
+    return float(router.frontier.within(np.array(rate))[1]) * (1 - router.frontier.cost)

@@ -7,7 +7,6 @@ import asyncio
 import random
 from collections import Counter, deque
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -17,7 +16,7 @@ from confgen.formats.live_store import FullRun, Parts
 from confgen.models.calls import Relay
 from confgen.online.forecast import HORIZON
 from confgen.online.learned.conversations import Conversations
-from confgen.online.learned.features import READING, Features
+from confgen.online.learned.features import Features, fitting_thread, reading_threads
 from confgen.online.learned.gates import Frontier, Gate, Offer, gates_before, untied
 from confgen.online.learned.lessons import NO_REPEATS, Lesson, Lessons, do_repeat
 from confgen.online.learned.reading import shown_prompt, terms_of, why_no_student
@@ -31,7 +30,6 @@ from confgen.task.base import Fields
 from confgen.task.settings import ROUTER, STUDENT
 from confgen.task.task import Task
 
-_FITTING = ThreadPoolExecutor(1)
 _MOST_WAITING = 64
 """With more requests waiting for the encoder, the next ones go on without it."""
 _RECENT = 300
@@ -125,7 +123,7 @@ class LearnedStages:
         have = len(self.lessons[ROUTER]) + in_flight
         if not (router := self.router):
             return float(have < FIRST_LESSONS)
-        is_useless = self._gates[True][-1].is_unchecked
+        is_useless = any(gate.is_unchecked for gate in self._gates[True])
         if have < router.lessons_wanted(0 if is_useless else max(requests, HORIZON)):
             return _MOST_PROBES
         return self.usual_probes
@@ -177,7 +175,11 @@ class LearnedStages:
             self._due[name] = lessons.count + max(len(lessons) // 12, 3 if name == ROUTER else 10)
             fit = partial(Student, encoder=self._encoder) if name == STUDENT else Router
             work = partial(fit, *lessons.weighted())
-            fitted = await asyncio.wrap_future(_FITTING.submit(work))
+            try:
+                fitted = await asyncio.wrap_future(fitting_thread().submit(work))
+            except Exception as error:
+                LOGGER.warning("The %s could not be fitted: %s", name, type(error).__name__)
+                continue
             if is_new := lessons is self.lessons[name]:
                 self.student = fitted if isinstance(fitted, Student) else self.student
                 self.router = fitted if isinstance(fitted, Router) else self.router
@@ -203,12 +205,13 @@ class LearnedStages:
 
         self._waiting += 1
         try:
-            return await asyncio.wrap_future(READING.submit(work))
+            return await asyncio.wrap_future(reading_threads().submit(work))
         finally:
             self._waiting -= 1
 
     def _keep(self, name: str, lesson: Lesson) -> None:
-        lesson, gone = self.lessons[name].add(number := self._ledger.next_number(), lesson)
+        lessons, number = self.lessons[name], self._ledger.next_number()
+        lesson, gone = lessons.add(number, lessons.with_weight_of_replaced(lesson))
         stored = {"of": name, "lesson": lesson.described()}
         self._ledger.keep(self._key, number, FullRun(is_sampled=False, teaches=stored))
         self._ledger.drop(self._key, gone)

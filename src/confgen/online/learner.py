@@ -92,12 +92,13 @@ class Learner:
         """Choose a plan that misses a little less than α while credit is short, and else more.
 
         The gates' `offers` come first. Unless it `may_try` a cheap stage, a request that none of
-        them takes goes straight to the full run.
+        them takes goes straight to the full run. `probe` is given where there is a router.
         """
         credit, coin, plans = self.credit, self.rng.random(), self.plans
         self.requests += 1
         floor = max(self.share, 1 / (1 + credit.alpha * credit.requests))
-        first = offers[0].gate if offers else plans
+        # Under a router, only its gate knows whether this client may wait for a reply's score.
+        first = offers[0].gate if offers else plans if probe is None else None
         rate = self._rate(first.check_price, _OF_GATES if offers else _OF_PLANS) if first else 0
         for offer in offers:
             threshold, rate = offer.gate.at(rate)

@@ -2,24 +2,25 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Coroutine, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from confgen.completions import Reply
 from confgen.core.production import Growing, Only
-from confgen.errors import Error
+from confgen.errors import CallFailed
 from confgen.formats.live_store import FullRun
 from confgen.functions import digest
 from confgen.models.calls import Calls
-from confgen.models.failures import BrokenReply, Down
-from confgen.online.costs import real_cost
+from confgen.models.failures import Down, Suspect, Unusable
+from confgen.online.allowance import Allowance
+from confgen.online.cap import Cap
 from confgen.online.learned.answers import students_answer
-from confgen.online.learned_stages import Reading
+from confgen.online.misses import first_is_miss, is_miss
 from confgen.online.process import Process
+from confgen.online.teaching import Teaching
 from confgen.run.answer import Answer
 from confgen.run.execute import IN_FULL, Answered, Cancelled, Failed, Outcome, Plan, execute
 from confgen.task.base import Fields
@@ -43,7 +44,7 @@ class LiveRequest:
         self._settings, self._is_cascade = settings, len(task.stages) > 1
         self._number: int | None = None
         self._has_left = self._is_single = self._goes_on = False
-        self._ending, self._reading = ExitStack(), Reading()
+        self._ending, self._teaching = ExitStack(), Teaching(process, task, fields, calls)
         self._is_probe, self._chance = False, 1.0
         """The chance that it had of reaching the last stage."""
         self._reply: asyncio.Future[Outcome] = asyncio.Future()
@@ -51,7 +52,7 @@ class LiveRequest:
     async def answer(self) -> Outcome:
         """Run it. A check that stands for other requests goes on if its client leaves."""
         process, cap = self.process, self.process.shared.cap
-        self._hold(process, "in_flight", 1)
+        self._ending.enter_context(_in_flight(process))
         try:
             if process.is_sent_once(self.task, self._settings):
                 return self._counted(await self._once())
@@ -60,31 +61,22 @@ class LiveRequest:
                 if held is None:
                     process.counts.totals.capped += 1
                     return self._counted(await self._once())
-                self._hold(cap, "held", held)
+                self._ending.enter_context(_money_held(cap, held))
             if self.task.encoder or self.task.is_routed:
                 given = self.task, self.fields, self._settings, self.calls.relay
-                self._reading = await process.learned.read(*given)
+                self._teaching.reading = await process.learned.read(*given)
             return await (self._in_shadow() if process.shared.shadow else self._under_promise())
         finally:
             self._has_left = True
             if not self._goes_on:
                 self._ending.close()
 
-    def _hold(self, holder: object, name: str, amount: float) -> None:
-        """Add to a count of what is in flight, until this request ends."""
-
-        def add(more: float) -> None:
-            setattr(holder, name, getattr(holder, name) + more)
-
-        add(amount)
-        self._ending.callback(add, -amount)
-
     def _begin_sample(self) -> None:
         self._is_probe = True
         if not self.task.is_routed:  # Which requests a router learns from is no plain sample.
             self._number = self.process.begin_sample(self._settings)
-        for allowance in self.process.spending.allowances:
-            self._hold(allowance, "probes", self._is_cascade)
+        for allowance in self.process.spending.allowances if self._is_cascade else ():
+            self._ending.enter_context(_probing(allowance))
 
     async def _once(self) -> Outcome:
         """Make the one call that the client would have made without us."""
@@ -110,7 +102,7 @@ class LiveRequest:
     async def _under_promise(self) -> Outcome:
         process = self.process
         streams = bool(self.calls.relay and self.calls.relay.streams)
-        route = self._route = process.route(self._reading, streams)
+        route = self._route = process.route(self._teaching.reading, streams)
         if route.is_sampled:
             self._begin_sample()
         chance = self._stop_early(None) if route.is_unseen and not route.is_paid else None
@@ -130,7 +122,7 @@ class LiveRequest:
         return await (self._shielded(work) if is_check or is_paired else work)
 
     async def _by_student(self, chance: float | None) -> Outcome:
-        guess = self._reading.guess
+        guess = self._teaching.reading.guess
         early = students_answer(self.task, guess, self.calls, self.process.promise)
         if not chance:
             return self._counted(early)
@@ -139,10 +131,15 @@ class LiveRequest:
         if isinstance(full, Answered):
             missed = digest(full.answer.compared) != guess.answer
         self._settle(chance, missed, full)
-        # A client must hear that its key or its request is refused.
-        is_down = isinstance(full, Failed) and isinstance(full.error, Down)
-        has_begun = self.calls.relay and self.calls.relay.has_begun
-        return self._ended(early if is_down and not has_begun else full, None)
+        return self._ended(early if self._is_outage(full) else full, None)
+
+    def _is_outage(self, full: Outcome) -> bool:
+        """A client must hear that its key or its request is refused, and not get a stand-in."""
+        if not (isinstance(full, Failed) and isinstance(error := full.error, CallFailed)):
+            return False
+        if relay := self.calls.relay:
+            return isinstance(error, Down) and relay.has_good_key and not relay.has_begun
+        return not (error.is_rejection or isinstance(error, Unusable | Suspect))
 
     async def _first_item(self) -> Outcome:
         outcome = await self._unseen()
@@ -162,7 +159,7 @@ class LiveRequest:
             if self._is_cascade and (route.is_sampled or chance):
                 whole = await self._whole()
             if chance:
-                missed = _first_is_miss(whole)
+                missed = first_is_miss(whole)
             else:
                 self._count_in_full(full.answer)
         outcome = whole if isinstance(whole, Answered) else full
@@ -216,7 +213,7 @@ class LiveRequest:
             await self._deliver(whole)
             whole, missed = await self._whole(), True  # If the judge fails, that is a miss.
         if isinstance(whole, Answered):
-            outcome, missed = whole, not _is_same(early.answer, whole)
+            outcome, missed = whole, is_miss(early.answer, whole)
         if chance:
             self._settle(chance, missed, outcome)
         outcome = outcome if isinstance(outcome, Answered | Cancelled) else early
@@ -235,19 +232,22 @@ class LiveRequest:
         return Only(full_runs.rule.selector, full_runs.source, step)
 
     async def _execute(self, plan: Plan) -> Outcome:
-        task, calls, was_cheap = self.task, self.calls, self._reading.was_cheap
-        last = task.stage.key(task.stage.steps.start)
-        had_replied, outcome = last in calls.results, await execute(task, self.fields, plan, calls)
-        if was_cheap is not None and last in calls.results and not had_replied:
-            reply, conversations = Reply(**calls.results[last]), self.process.learned.conversations
-            calls.lost_cache = conversations.lost_cache(task.stage, reply, was_cheap)
+        outcome = await execute(self.task, self.fields, plan, self.calls)
+        self._teaching.price_lost_cache()
         return outcome
 
     async def _deliver(self, outcome: Outcome) -> None:
+        self._note_turn(outcome)
         if self.calls.relay:
             await self.calls.relay.deliver(outcome)
         if self.task.is_judged_in_pairs and not self._reply.done():
             self._reply.set_result(outcome)
+
+    def _note_turn(self, outcome: Outcome) -> None:
+        """A checked cheap reply counts as cheap, or each check would move its conversation."""
+        if isinstance(outcome, Answered):
+            is_checked = self._chance < 1 and self._route.gate != STUDENT
+            self._teaching.note_turn(is_checked or not outcome.answer.in_full)
 
     async def _shielded(self, work: Coroutine[Any, Any, Outcome]) -> Outcome:
         """Await work that goes on if the client leaves, but only until a judge takes over."""
@@ -295,7 +295,9 @@ class LiveRequest:
         elif number and (isinstance(full, Cancelled) or self._first_stage_replied):
             run = FullRun()
         if isinstance(outcome, Answered):
-            self._teach(outcome, full if run and run.votes else None, weight)
+            self._teaching.teach_student(outcome.answer, 1 / self._chance)
+        self._teaching.teach_router(full, weight, self._ending)
+        self._note_turn(outcome)
         process.keep(number, run, full and run and run.votes and (self.fields, full.items))
         error = outcome.fell_back if isinstance(outcome, Answered) else None
         if error and not isinstance(error, Down):  # It shows what the stage is worth on the like.
@@ -303,43 +305,6 @@ class LiveRequest:
             costs[0] = max(self.calls.meter.cost - sum(costs), 0)
             process.learn(replace(FullRun.of(outcome.items), costs=costs, weight=weight))
         return self._counted(outcome)
-
-    def _teach(self, outcome: Answered, whole: Outcome | None, weight: float) -> None:
-        """Show the student the last stage's reply, and the router a pair of replies."""
-        learned, answer, task = self.process.learned, outcome.answer, self.task
-        if task.has_student and answer.in_full and answer.replies:
-            learned.teach_student(
-                self._reading, answer.compared, answer.replies[0], 1 / self._chance
-            )
-        if not task.is_routed:
-            return
-        is_cheap = not answer.in_full or (self._chance < 1 and self._route.gate != STUDENT)
-        learned.conversations.note(task.prompt(self.fields), is_cheap)
-        if isinstance(whole, Answered):
-            cheap = task.stages[0].cost(task.replies(self.calls, [0])[0]).alone
-            costs = [cheap, real_cost(task, whole), self.calls.meter.cost]
-            learned.teach_router(self._reading, _first_is_miss(whole), costs, weight)
-            self._count_verdict(whole)
-
-    def _count_verdict(self, whole: Answered) -> None:
-        """Count the judge's work, and now and then have it judge a second full run."""
-        if not self.task.is_judged_in_pairs:
-            return
-        process, totals = self.process, self.process.counts.totals
-        verdicts = [is_read for kind, is_read, _ in self.calls.readings if kind == "a verdict"]
-        totals.judged, totals.unreadable = (
-            totals.judged + 1,
-            totals.unreadable + (not all(verdicts)),
-        )
-        if process.wants_second_run():
-            process.shared.running.start(self._second_run(whole))
-
-    async def _second_run(self, whole: Answered) -> None:
-        with suppress(Error):
-            is_passed = await self.task.passes_second_run(self.fields, self.calls, whole.items[-1])
-            totals = self.process.counts.totals
-            totals.second_runs += 1
-            totals.second_runs_passed += is_passed
 
     def _counted(self, outcome: Outcome) -> Outcome:
         self._ending.close()
@@ -354,19 +319,22 @@ class LiveRequest:
         return any(first.key(step) in self.calls.results for step in first.steps)
 
 
-def _is_same(early: Answer, whole: Answered) -> bool:
-    """Two replies with no answer are the same only if they are one reply, or a judge says so."""
-    steps, full = early.selection.indices, whole.answer
-    if steps == full.selection.indices or any(whole.labels.get(step) == 1 for step in steps):
-        return True
-    return early.compared is not None and early.compared == full.compared
+@contextmanager
+def _in_flight(process: Process) -> Iterator[None]:
+    process.in_flight += 1
+    yield
+    process.in_flight -= 1
 
 
-def _first_is_miss(whole: Outcome) -> bool:
-    """Say whether the first item, had it gone out unseen, would have been a miss."""
-    if not isinstance(whole, Answered):
-        return True
-    if whole.fell_back:
-        return isinstance(whole.fell_back, BrokenReply)
-    first = replace(whole.answer.selection, indices=(0,))
-    return not _is_same(replace(whole.answer, selection=first), whole)
+@contextmanager
+def _money_held(cap: Cap, amount: float) -> Iterator[None]:
+    cap.held += amount
+    yield
+    cap.held -= amount
+
+
+@contextmanager
+def _probing(allowance: Allowance) -> Iterator[None]:
+    allowance.probes += 1
+    yield
+    allowance.probes -= 1

@@ -10,6 +10,7 @@ from typing import Any
 from confgen import loop
 from confgen.answers import judges, references, replies, verdicts
 from confgen.answers.kinds import AnswerKind
+from confgen.completions import Reply
 from confgen.errors import Error, check_choice
 from confgen.formats.store import Item
 from confgen.functions import as_in_version_2, digest
@@ -128,7 +129,9 @@ class Judge:
                 return _checked(verdict, self.settings.name)
 
             key = f"judge {digest(self.description, fields, ours, theirs)}"
-            return bool((await calls.once(key, work, paid=False) or 0) >= 0.5)
+            if (verdict := await calls.once(key, work, paid=False)) is None:
+                calls.readings.append(("a verdict", False, Reply("None")))
+            return bool((verdict or 0) >= 0.5)
         assert self.stage is not None
         sampling = self.settings.sampling or self.stage.follow_up(_ROOM)
         rubric = self.settings.prompt or self.default_prompt

@@ -7,6 +7,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -16,12 +17,24 @@ from confgen.core.data import Array
 from confgen.functions import digest
 from confgen.models.encoder import load_encoder
 
-READING = ThreadPoolExecutor(os.cpu_count())
-"""The threads on which texts are encoded."""
 _BUCKETS, _MOST_WORDS, _BLOCK = 1 << 14, 1500, 500
 _SHARPNESS, _OF_WORDS = 2, 0.4
 """How fast likeness falls with the distance in meaning, and what shared words add to it."""
 _WORD = re.compile(r"[\u2e80-\u9fff]|\w+|[^\w\s]")
+
+
+def reading_threads() -> ThreadPoolExecutor:
+    return _threads("reading", os.cpu_count(), os.getpid())
+
+
+def fitting_thread() -> ThreadPoolExecutor:
+    return _threads("fitting", 1, os.getpid())
+
+
+@cache
+def _threads(name: str, count: int | None, process: int) -> ThreadPoolExecutor:
+    """By process id, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(count, f"confgen {name}")
 
 
 @dataclass(frozen=True)

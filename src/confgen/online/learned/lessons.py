@@ -79,12 +79,17 @@ class Lessons:
     def __len__(self) -> int:
         return len(self._all)
 
+    def with_weight_of_replaced(self, lesson: Lesson) -> Lesson:
+        """Let a new lesson also stand for the copy that it will replace. A stored one does."""
+        if len(copies := self._copies.get(_input(lesson), [])) < _COPIES:
+            return lesson
+        return replace(lesson, weight=lesson.weight + self._all[copies[0]].weight)
+
     def add(self, number: int, lesson: Lesson) -> tuple[Lesson, list[int]]:
         """Return the lesson as it may be stored, and the numbers of those that it replaces."""
         gone = [next(iter(self._all))] if len(self._all) >= MOST_LESSONS else []
         if len(copies := self._copies.get(_input(lesson), [])) >= _COPIES:
             gone = copies[:1]
-            lesson = replace(lesson, weight=lesson.weight + self._all[gone[0]].weight)
         for old in gone:
             self._remove(old)
         inputs = self._inputs[lesson.application, lesson.output]
