@@ -4,7 +4,6 @@ import math
 import random
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,9 +12,7 @@ import numpy as np
 from confgen import loop
 from confgen.completions import Reply
 from confgen.core.guarantees import Guarantee
-from confgen.core.policy import Policy
 from confgen.core.rules import Vote
-from confgen.credentials import HIDDEN, shown_name, shown_setting
 from confgen.errors import Error, Unreachable
 from confgen.formats.live_store import FullRun, Parts, Runs
 from confgen.formats.store import Item
@@ -26,7 +23,6 @@ from confgen.models.served import ServedModels
 from confgen.online.agreement import ByAnswer
 from confgen.online.allowance import Allowance
 from confgen.online.cap import Cap
-from confgen.online.costs import real_cost
 from confgen.online.credit import Credit
 from confgen.online.examples import Examples
 from confgen.online.figures import Counts, Figures
@@ -36,9 +32,10 @@ from confgen.online.learned.router import FIRST_LESSONS
 from confgen.online.learned_stages import LearnedStages, Reading
 from confgen.online.learner import FIRST_EXAMPLES, Learner, Route
 from confgen.online.ledger import Ledger
-from confgen.online.matching import MatchingFields, Repeats
+from confgen.online.matching import Repeats
+from confgen.online.notes import Notes
 from confgen.online.plans import Plans
-from confgen.online.sample import PlainSample
+from confgen.online.sample import ForExport, PlainSample
 from confgen.online.spending import Spending
 from confgen.run.execute import Answered, Plan
 from confgen.task.base import Fields
@@ -83,8 +80,7 @@ class Process:
         self._ledger, stored = shared.ledger, shared.ledger.current().get(key, {})
         self.figures = Figures.of(task, traits)
         """Only what is not counted: the ledger has the rest."""
-        self.policy: Policy | None = None
-        """The one for export."""
+        self.export = ForExport(stored, shared.keep_text)
         self.system_prompt: str | None = stored.get("system prompt")
         """The kind that recurred first. Requests with another kind get a process of their own."""
         self.in_flight, self.spending = 0, Spending(key, shared.ledger, shared.allowance)
@@ -103,10 +99,7 @@ class Process:
         self.learned = LearnedStages(key, task, shared.ledger, stored)
         self._is_reviewing = False
         self._shadowed = self._forecast_at = self._started_over = 0
-        self._repeats, self._fields = Repeats(), MatchingFields()
-        self._settings: Mapping[str, Any] | None = stored.get("settings", {} if stored else None)
-        """Those that all the sampled requests have had. Of a text, only its digest."""
-        self._notes = dict.fromkeys(("scorer", "fields", "export"), "")
+        self._repeats, self._notes = Repeats(), Notes(self.learner.credit.alpha)
         self._served_by: dict[str, str] = dict(stored.get("served_by", {}))
         self._models = set(self._served_by.items())
         watched = ServedModels(self._served_by, self._note_models, self._model_changed)
@@ -180,34 +173,18 @@ class Process:
 
     def begin_sample(self, settings: Mapping[str, Any]) -> int:
         """Give a request its place in the plain sample, and note the settings that all share."""
-        if not self.shared.keep_text:
-            settings = {shown_name(name): shown_setting(value) for name, value in settings.items()}
-        self._settings = _in_common(
-            settings if self._settings is None else self._settings, settings
-        )
+        self.export.see(settings)
         self._keep(number := self._ledger.next_number(), None)
         return number
 
     def studied(self, task: Task, full: Answered, fields: Fields, weight: float) -> FullRun:
         """Note what a full run shows of costs, scores and fields, and keep only its numbers."""
         self.spending.direct_cost.add(task, full, weight)
-        first = task.stages[0]
-        if (key := first.key(0)) not in full.calls.results:
-            return FullRun.of(full.items, full.labels)
-        if f"{key} again" in full.calls.results:
-            self._notes["scorer"] = (
-                f"{first.name} gives no log-probabilities for some of these replies, such as tool "
-                "calls. Where it pays, a second sample tells how sure it is."
-            )
-        first_cost = first.cost(Reply(**full.calls.results[key])).alone
-        is_narrowed = task.answer.fields or task.is_judged_in_pairs
-        if len(full.items) > 1 and task.answer.kind in ("text", "json") and not is_narrowed:
-            outputs = full.items[0].output or "", full.items[-1].output or ""
-            self._fields.add(hash(str(fields["input"])), *outputs)
-            if self.learner.examples.count % 10 == 0:
-                saving = 1 - first_cost / (real_cost(task, full) or math.inf)
-                self._notes["fields"] = self._fields.advice(self.learner.credit.alpha, saving)
-        return replace(FullRun.of(full.items, full.labels), first_cost=first_cost)
+        first, run = task.stages[0], FullRun.of(full.items, full.labels)
+        if (reply := full.calls.results.get(first.key(0))) is None:
+            return run
+        self._notes.see(task, full, fields, first_cost := first.cost(Reply(**reply)).alone)
+        return replace(run, first_cost=first_cost)
 
     def keep(self, number: int | None, run: FullRun | None, text: Any) -> None:
         """Store a request's full run and learn from it. `text` is its input and its items."""
@@ -321,8 +298,7 @@ class Process:
         self._models.update(theirs.items())
         self.system_prompt = parts.get("system prompt") or self.system_prompt
         self.learned.templates.take(parts.get("templates", {}))
-        if self._settings is not None and (known := parts.get("settings")) is not None:
-            self._settings = _in_common(self._settings, known)
+        self.export.narrow(parts.get("settings"))
         self._take(runs)
         self.shared.running.start(self.review())
 
@@ -347,9 +323,9 @@ class Process:
             why = "" if isinstance(error, Unreachable) else f"There is no policy to export. {error}"
         if sample is not self._sample:
             return
-        self._notes["export"] = why
+        self._notes.export = why
         if policy and self.key != OTHER and not self._learns:
-            self._publish(policy)
+            self._notes.export = self.export.publish(full_runs, policy, self._served_by)
         if policy:
             before, self._rule = self._rule.selector, policy.rule
             budget = full_runs.task.budget
@@ -359,18 +335,6 @@ class Process:
                 for run in runs:
                     self.learn(replace(run, weight=1))
         self._save()
-
-    def _publish(self, policy: Policy) -> None:
-        """Make the policy for export. It records the settings that all its requests had."""
-        settings = self._settings or {}
-        if HIDDEN in str(settings):
-            self._notes["export"] = (
-                "A policy for export would hold these requests' tools, format or other text, so "
-                "it takes --keep-text."
-            )
-            return
-        with suppress(Error):  # Settings that only another protocol has.
-            self.policy = self.full_runs.published(policy, self._served_by, settings)
 
     def _follow(self, plans: Plans | None) -> None:
         self.learner.plans, numbers = plans, self._numbers
@@ -397,7 +361,7 @@ class Process:
     def _start_over(self) -> None:
         self.learner.fade()
         self.learned.start_over()
-        self._sample, self.policy = PlainSample(self.shared.guarantee), None
+        self._sample, self.export.policy = PlainSample(self.shared.guarantee), None
         self._started_over, self._forecast_at = self._ledger.next_number(), 0
         self.spending.start_over()
 
@@ -410,40 +374,34 @@ class Process:
         return replace(self.shared.opening(), **left)
 
     def show_state(self) -> None:
-        figures, learned, why = self.figures, self.learned, ""
-        self._notes["student"] = learned.note
-        if self._is_vote and self._repeats.are_absent:
-            why = "No answer came twice, so there is nothing to vote on. Requests are sent once."
-        elif self.learner.plans is None and not learned.frontiers:
-            why = f"The first plan takes {FIRST_EXAMPLES} full runs."
-            if self._is_routed:
-                why = f"The first plan takes {FIRST_LESSONS} pairs of replies."
-            elif self.full_runs.task.budget == 1:
-                why = "" if learned.note else "The student waits for outputs that repeat."
-            why += _WAITING * (self._is_cascade and not self.spending.may_try)
-        elif (lead_in := self.learner.credit.lead_in) and not self.shared.shadow:
-            why = f"The confidence takes {lead_in:,} more requests."
-        figures.examples, figures.why = (
-            max([len(self.learner.examples), *map(len, learned.lessons.values())]),
-            why,
-        )
-        figures.note = " ".join(filter(None, self._notes.values()))
-        figures.advice = bool(self._notes["fields"] or self._notes["student"]) or (
-            self._is_vote and self._repeats.are_absent
-        )
+        figures, learned = self.figures, self.learned
+        self._notes.student, figures.why = learned.note, self._why_learning()
+        figures.examples = max([len(self.learner.examples), *map(len, learned.lessons.values())])
+        figures.note = str(self._notes)
+        figures.advice = self._notes.has_advice or (self._is_vote and self._repeats.are_absent)
         own = {"figures": figures.part(), "system prompt": self.system_prompt}
         self._ledger.new.parts[self.key] |= own
 
+    def _why_learning(self) -> str:
+        if self._is_vote and self._repeats.are_absent:
+            return "No answer came twice, so there is nothing to vote on. Requests are sent once."
+        if self.learner.plans or self.learned.frontiers:
+            lead_in = not self.shared.shadow and self.learner.credit.lead_in
+            return f"The confidence takes {lead_in:,} more requests." if lead_in else ""
+        if self.full_runs.task.budget == 1:
+            return "" if self.learned.note else "The student waits for outputs that repeat."
+        needed = (
+            f"{FIRST_LESSONS} pairs of replies"
+            if self._is_routed
+            else f"{FIRST_EXAMPLES} full runs"
+        )
+        return f"The first plan takes {needed}." + _WAITING * (
+            self._is_cascade and not self.spending.may_try
+        )
+
     def _save(self) -> None:
         self.show_state()
-        own = {"settings": self._settings}
-        self._ledger.new.parts[self.key] |= own | {
-            "policy": self.policy and self.policy.described()
-        }
-
-
-def _in_common(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in ours.items() if theirs.get(name) == value}
+        self._ledger.new.parts[self.key] |= self.export.described()
 
 
 def _text(fields: Fields, items: list[Item]) -> dict[str, Any]:

@@ -178,7 +178,7 @@ class SelfCalibrating:
         It can be saved, and run, like any other. Its promise needs inputs that are like those.
         """
         known = (self._processes.get(one["id"]) for one in self.status()["processes"])
-        return next((one.policy for one in known if one and one.key != OTHER), None)
+        return next((one.export.policy for one in known if one and one.key != OTHER), None)
 
     def status(self) -> dict[str, Any]:
         """Whether it works and what it has saved, in all and for each process."""
