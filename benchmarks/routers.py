@@ -92,7 +92,9 @@ class Recorded:
                 {"model": model("small"), "scorer": "router" if has_router else "agreement"},
                 {"model": model("large")},
             ],
-            judge={"model": judge} if is_judge_priced else recorded,
+            judge={"model": judge}
+            if is_judge_priced
+            else {"function": recorded, "name": "recorded"},
             rule={"require": "as-good"},
         )
 

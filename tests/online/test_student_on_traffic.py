@@ -149,7 +149,6 @@ def test_no_application_gets_anothers_answers(max_processes, db):
             assert share_of("student", answers), name
 
 
-@pytest.mark.xfail(strict=True, reason="a date opens a new process, in applications.py")
 def test_a_date_in_the_system_prompt_does_not_restart_it(db):
     def on(day, texts):
         return [chat(f"Today is {day}. Sort the ticket.", text) for text in texts]

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from confgen.credentials import shown_name
 from confgen.functions import digest
 from confgen.models.settings import Messages
+from confgen.online.learned.templates import without_passing
 
 _HEAD = 200
 """So much of a system prompt tells it from others. Its end often varies."""
@@ -53,12 +55,18 @@ class SystemPrompts:
 
 
 def system_prompt_of(messages: Messages) -> str:
-    """Digest the start of a request's system prompt."""
+    """Digest the start of a request's system prompt, without any date."""
     if messages[0]["role"] not in ("system", "developer"):
         return "none"
     content = messages[0].get("content")
     part = content[0] if isinstance(content, list) and content else content
-    return digest(str(part.get("text") if isinstance(part, dict) else part)[:_HEAD])[:6]
+    text = str(part.get("text") if isinstance(part, dict) else part)
+    return _digest_of(text[: 2 * _HEAD])
+
+
+@lru_cache(1000)
+def _digest_of(start: str) -> str:
+    return digest(without_passing(start)[:_HEAD])[:6]
 
 
 def _name(declared: Any) -> str:

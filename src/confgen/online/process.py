@@ -149,9 +149,11 @@ class Process:
         pairs = self.learned.lessons[ROUTER].count
         return self.spending.may_try and self.learner.rng.random() ** 2 * max(pairs, 9) < 1
 
-    def shadow_weight(self) -> float:
+    def shadow_weight(self, reading: Reading) -> float:
         """Choose whether a request in shadow mode runs in full. If so, say for how many."""
         learner, is_free = self.learner, self._is_cascade and self.spending.may_try
+        if not self.is_left_by_student(reading):
+            return 0
         learner.requests += 1
         # A judge is too dear for the usual share.
         share = self.shared.share * (self.full_runs.task.budget > 1 and not self.shared.judge)

@@ -85,7 +85,7 @@ class LiveRequest:
         return await self._execute(plan)
 
     async def _in_shadow(self) -> Outcome:
-        if weight := self.process.shadow_weight():
+        if weight := self.process.shadow_weight(self._teaching.reading):
             self._begin_sample()
         outcome = await self._once()
         if not (weight and isinstance(outcome, Answered)):

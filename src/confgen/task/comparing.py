@@ -64,7 +64,7 @@ def _verdict(reply: str, numbers: set[str]) -> str | None:
     """Find the one number that the last line is about. A sentence could mean its opposite."""
     line = without_reasoning(reply).strip().rpartition("\n")[2].lower()
     found = re.fullmatch(
-        r"\W*(?:(?:final )?(?:answer|verdict)(?: is)?\W*)?(?:reply\W*)?(\d+)"
+        r"\W*(?:the )?(?:(?:final )?(?:answer|verdict)(?: is)?\W*)?(?:reply\W*)?(\d+)"
         r"\W*(?:(?:if )?neither(?: is)?|(?:is )?(?:clearly )?worse)?\W*",
         line,
     )

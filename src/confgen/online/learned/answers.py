@@ -4,6 +4,7 @@ import json
 import secrets
 from dataclasses import replace
 
+from confgen.answers.kinds import Tally
 from confgen.core.rules import Selection
 from confgen.formats.store import Item
 from confgen.models.calls import Calls
@@ -25,7 +26,8 @@ def students_answer(task: Task, guess: Guess, calls: Calls, promise: str) -> Ans
         for call in guess.reply.tool_calls
     ]
     reply = replace(guess.reply, tool_calls=made, model=STUDENT)
-    columns = {"stage": STUDENT, "answer": task.answer.answer(reply.output), "ended": reply.ended}
+    compared = Tally().name(task.answer.answer(reply.output))
+    columns = {"stage": STUDENT, "answer": compared, "ended": reply.ended}
     item = Item(reply.output, 1 - guess.risk, columns | ({"cost": 0} if task.is_priced else {}))
     picked, cost = Selection((0,), 1, False, (item.output,)), 0.0 if task.is_priced else None
     answer = Answer(picked, (item,), 0, 0, 0, cost, (reply,), promise, calls.key, in_full=False)
