@@ -1,6 +1,9 @@
 """`as-good` with a router, streamed through `confgen serve` to a real llama-server."""
 
+import json
 import signal
+import time
+from urllib.request import urlopen
 
 import pytest
 
@@ -20,6 +23,17 @@ model = { name = "large", price = { input = 3, output = 3 } }
 """
 
 
+def wait_until_counted(address, requests):
+    """Wait for the judge, which works after each reply and would be cut short by Ctrl-C."""
+    deadline = time.monotonic() + 120
+    while True:
+        with urlopen(f"{address}/status") as reply:
+            if json.load(reply)["totals"]["requests"] == requests:
+                return
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
 def test_streamed_replies_are_judged_and_the_judge_is_billed(llama, server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", llama)
     monkeypatch.setenv("OPENAI_API_KEY", "none")
@@ -37,6 +51,7 @@ def test_streamed_replies_are_judged_and_the_judge_is_billed(llama, server, tmp_
             assert choices[-1].finish_reason
             received[prompt] = [choice.delta.content for choice in choices if choice.delta.content]
             assert len(received[prompt]) > 1
+    wait_until_counted(address, 3)
     process.send_signal(signal.SIGINT)
     process.wait()
     with LiveStore(tmp_path / "task.live.db", reading=True) as store:
