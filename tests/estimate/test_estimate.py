@@ -73,8 +73,8 @@ def test_a_student_is_tried_for_free_and_the_gateway_starts_with_it(cli, tmp_pat
     write_log(tmp_path, route=tickets(480), write=prose)
     printed = cli("estimate", "log.csv", "--report", "report.html", *PRICES[:2]).stdout
     assert not provider.requests
-    assert "800 requests, which cost $1.04." in printed
-    assert "480 requests, 60% of the bill\n  saves 9" in printed
+    assert "800 requests, which cost $1.04 by their tokens" in printed
+    assert "480 requests, 60% of the bill\n  saves 8" in printed
     assert "320 requests, 40% of the bill\n  No saving. The student cannot help" in printed
     assert len(printed.splitlines()) <= 24
     report = (tmp_path / "report.html").read_text("utf-8")
@@ -100,7 +100,7 @@ def test_a_student_is_tried_for_free_and_the_gateway_starts_with_it(cli, tmp_pat
 
 
 def test_a_model_is_called_on_a_sample_only_after_its_cost_was_shown(cli, tmp_path, provider):
-    write_log(tmp_path, route=sums(400))
+    write_log(tmp_path, route=sums(3000))
     command = "estimate", "log.csv", "--model", "small", "--sample", 150, "--json", *PRICES
     refused = cli(*command, status=2, input="").stderr
     assert "up to 150 of the logged requests. That should cost under $0.0195." in refused
@@ -128,12 +128,14 @@ def test_a_model_is_called_on_a_sample_only_after_its_cost_was_shown(cli, tmp_pa
 
 
 def test_prose_needs_a_judge_and_a_model_that_rejects_it_is_named(cli, tmp_path, provider):
-    write_log(tmp_path, write=[(text, f"It is {output}.") for text, output in sums(2000)[:120]])
+    write_log(tmp_path, write=[(text, f"It is {output}.") for text, output in sums(1500)])
 
     def script(request):
         asked = request.body["messages"][-1]["content"]
         if request.model == "strict":
             return failure(400)
+        if request.model == "mistyped":
+            return failure(404, "There is no such model.")
         if request.model == "large":  # The judge finds a tie, whose number comes last.
             return Reply(asked.split()[-4], input_tokens=500)
         return Reply(f"The sum is {asked}.", input_tokens=400, output_tokens=50)
@@ -147,6 +149,7 @@ def test_prose_needs_a_judge_and_a_model_that_rejects_it_is_named(cli, tmp_path,
     found = json.loads(cli(*command, "--model", "strict", "-o", "strict.toml").stdout)
     assert found["applications"][0]["why"] == "strict rejected 60 of 60 requests."
     assert not (tmp_path / "strict.toml").exists()
+    assert "no such model" in cli(*command, "--model", "mistyped", status=1).stderr
     found = json.loads(cli(*command, "--model", "small", "--as-good", "--gamma", 0.9).stdout)
     assert 0.6 < found["saving"] < 0.95
     assert confgen.Task.load(tmp_path / "task.toml").is_judged_in_pairs

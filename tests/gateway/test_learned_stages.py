@@ -227,7 +227,7 @@ def test_a_routed_reply_streams_from_its_first_token(path, provider, db):
         assert not any({"tools", "stream"} & {*own.body} for own in verdicts(provider))
         assert (shown := figures(served.live))["judged"] > shown["unreadable"] == 0
         seen = set()
-        for text in tickets(24, 200):
+        for text in tickets(300, 200):
             resume = threading.Event()
             provider.script = lambda own, e=resume: Reply(**vars(script(own)) | {"pause": e})
             request = body(path, text, stream=True, tools=TOOLS[path])
@@ -238,6 +238,8 @@ def test_a_routed_reply_streams_from_its_first_token(path, provider, db):
                 assert "words" in "".join(lines)
             seen.add(response.headers["x-confgen-stage"])
             settle(served.live)
+            if len(seen) == 2:
+                break
     assert seen == {"small", "large"}
 
 

@@ -95,6 +95,7 @@ def test_a_reply_cannot_dictate_the_verdict(said):
     ("form", "is_read"),
     [
         *((form, True) for form in ("{}", "**{}**.", "Both do.\nAnswer: {}", "<think>1</think>{}")),
+        *((form, True) for form in ("The answer is {}", "Let me see.\nMy final answer: **{}**")),
         *(
             (form, False)
             for form in ("", "Not {}", "{} or 5", "{}\nOr not.", "1{}", "{} is better")
@@ -282,3 +283,25 @@ def test_shadow_mode_changes_no_reply_and_forecasts(db):
     with SelfCalibrating(prose_task(), 0.9, db, shadow=True) as live:
         assert share_of("large", send(live, tickets(200), 4)) == 1
         assert {row["gamma"]: row["saving"] for row in figures(live)["forecast"]}[0.9] > 0.3
+
+
+def test_a_judge_that_is_down_is_named_and_soon_left_alone(db):
+    def down(question):
+        asked.append(question)
+        raise ConnectionError
+
+    asked = []
+    with SelfCalibrating(prose_task(judge={"model": model("judge", down)}), 0.9, db) as live:
+        send(live, tickets(300), 1)
+        status = live.status()
+    assert status["state"] == "degraded"
+    assert "the judge judge has been failing" in status["headline"]["working"]
+    assert 3 <= len(asked) < 25
+
+
+def test_a_judge_that_cannot_be_read_gets_a_note(db):
+    task = prose_task(judge={"model": model("judge", lambda question: "Hard to say.")})
+    with SelfCalibrating(task, 0.9, db) as live:
+        send(live, tickets(300), 1)
+        assert "no clear verdict" in figures(live)["note"]
+        assert "Read the note" in live.status()["headline"]["to_do"]

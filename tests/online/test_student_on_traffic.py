@@ -448,3 +448,15 @@ def test_the_real_encoder_needs_no_torch_and_works_in_a_forked_child(needs, tmp_
     paths = [str(Path(__file__).parents[1]), *sys.path]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     subprocess.run([sys.executable, "-c", FORKING], cwd=tmp_path, env=env, check=True)
+
+
+def test_an_input_that_the_model_has_answered_never_gets_another_answer(db):
+    odd, usual = tickets(1)[0] + " now", topic(tickets(1)[0])
+    other = next(name for name in TOPICS if name != usual)
+    large = model("large", lambda text: other if text == odd else topic(text))
+    with SelfCalibrating(confgen.Task(stage=[STUDENT, {"model": large}]), 0.9, db) as live:
+        send(live, tickets(400))
+        answers = send(live, [odd] * 300, 1)
+    first = next(place for place, answer in enumerate(answers) if answer.in_full)
+    assert answers[0].outputs == (usual,) or not first
+    assert {answer.outputs for answer in answers[first:]} == {(other,)}

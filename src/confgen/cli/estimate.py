@@ -178,7 +178,6 @@ def _show(estimate: "Estimate", found: dict[str, Any], report: Path | None) -> N
         choices, store = estimate.choices, estimate.store
         words = ["serve", estimate.output, "--gamma", choices.gamma]
         words += ["--confidence", choices.confidence] * bool(choices.confidence)
-        words += ["--store", store] * (store.resolve().parent != Path.cwd().resolve())
         say(f"Wrote {estimate.output}, and what was learned to {store}.")
         say("To try it, with no reply changed:")
         say(f"  {hints.command(*words, '--shadow')}")

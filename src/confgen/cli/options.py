@@ -82,6 +82,12 @@ Hosts = Annotated[
 ]
 
 
+def store_of(task: Path) -> Path:
+    """Name a task's usual store: the one beside it if there is one, and else one in this folder."""
+    beside = task.with_suffix(".live.db")
+    return beside if beside.exists() else Path(beside.name)
+
+
 def is_task(
     file: Path, gamma: float | None, of_task: dict[str, Any], of_policy: dict[str, Any]
 ) -> bool:

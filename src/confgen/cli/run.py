@@ -96,7 +96,7 @@ def run(
             answer = runner.run(fields)
     else:
         assert gamma is not None
-        store = store or Path(f"{file.stem}.live.db")
+        store = store or o.store_of(file)
         with confgen.SelfCalibrating(loaded, gamma, store, confidence=confidence) as model:
             answer = model(fields)
     if json:

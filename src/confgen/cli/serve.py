@@ -85,7 +85,7 @@ def serve(
         stack.callback(lambda: relay and loop.blocking(relay.close()))
         if o.is_task(file, gamma, own | {"store": store, "keep_text": keep_text}, of_policy):
             assert gamma is not None
-            store = store or f"{file.stem}.live.db"
+            store = store or str(o.store_of(file))
             given: dict[str, Any] = {
                 name: value for name, value in own.items() if value is not None
             }

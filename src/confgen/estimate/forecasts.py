@@ -8,12 +8,12 @@ import numpy as np
 from confgen.estimate.traffic import FEWEST_REQUESTS, Application
 from confgen.estimate.trial import Finding
 from confgen.online.credit import Credit
-from confgen.online.forecast import HORIZON, Replay
+from confgen.online.forecast import Replay
 from confgen.online.learner import FIRST_EXAMPLES, SHARE
 from confgen.task.settings import STUDENT
 
 WORTH_HAVING = 0.02
-_RUNS, _RUNS_FOR_A_PLOT, _SHORTEST = 12, 3, 2000
+_RUNS, _RUNS_FOR_A_PLOT = 12, 3
 _FEW_MATCHES = 0.1
 
 
@@ -34,7 +34,7 @@ class Forecast:
     def of(
         cls, application: Application, finding: Finding, cheap: str | None, opening: Credit
     ) -> "Forecast":
-        horizon = min(max(len(application.rows), _SHORTEST), HORIZON)
+        horizon = application.horizon
         replay = Replay(finding.evidence, SHARE, horizon)
         savings = replay.savings(opening, _RUNS, resampled=True)
         mean, margin = float(np.mean(savings)), 2.2 * float(np.std(savings, ddof=1))

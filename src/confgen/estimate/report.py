@@ -1,5 +1,6 @@
 """An estimate as one HTML page that needs nothing else."""
 
+import textwrap
 from dataclasses import replace
 from datetime import date
 
@@ -41,7 +42,7 @@ def _plot(estimate: Estimate, names: list[str]) -> Figure:
         ]
     )
     costs = np.array([own.application.cost for own in forecasts])
-    figure = Figure(figsize=(8.5, 4.2), layout="constrained")
+    figure = Figure(figsize=(8.5, 4.8), layout="constrained")
     axes = figure.add_subplot()
     axes.plot(
         gammas,
@@ -61,12 +62,12 @@ def _plot(estimate: Estimate, names: list[str]) -> Figure:
             marker=marker,
             color=colour,
             linewidth=1,
-            label=f" {names[place][:60]}",
+            label=" " + textwrap.shorten(names[place], 90, placeholder="…"),
         )
     axes.axvline(choices.gamma, color=plots.GREY, linestyle=":", label="your target")
     axes.set(xlabel="target (γ)", ylabel="share of the bill saved", xticks=gammas)
     axes.set_ylim(min(savings.min(), 0) - 0.02, 1)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
-    figure.legend(loc="outside lower center", ncols=2)
+    figure.legend(loc="outside lower center")
     return figure

@@ -22,6 +22,7 @@ def described(estimate: Estimate) -> dict[str, Any]:
         "requests": traffic.requests,
         "skipped": dict(traffic.skipped),
         "bill": bill if estimate.is_priced else None,
+        "is_bill_logged": traffic.has_costs,
         "plan": best.name,
         "saving": saving,
         "interval": interval,
@@ -46,8 +47,9 @@ def described(estimate: Estimate) -> dict[str, Any]:
 
 def headline(found: dict[str, Any]) -> str:
     bill, target = found["bill"], percent(found["gamma"])
+    by_price = "" if found["is_bill_logged"] else " by their tokens or length"
     said = f"The log has {found['requests']:,} requests"
-    said += f", which cost {amount(bill, 'USD')}." if bill else "."
+    said += f", which cost {amount(bill, 'USD')}{by_price}." if bill else "."
     if not found["saves"]:
         return (
             f"{said} At a target of {target}, nothing that was tried would save enough to matter."

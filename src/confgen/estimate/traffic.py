@@ -15,6 +15,7 @@ from confgen.functions import digest
 from confgen.models.prices import prompt_length, text_length
 from confgen.models.settings import Price
 from confgen.online.applications import system_prompt_of, traits
+from confgen.online.forecast import HORIZON
 from confgen.online.learned.lessons import MOST_LESSONS
 from confgen.online.learned.templates import text_of
 
@@ -48,6 +49,11 @@ class Application:
     sample: list[LoggedRequest] = field(default_factory=list)
     """In a random order. It is empty if the application is too small to study."""
 
+    @property
+    def horizon(self) -> int:
+        """How many requests its forecast is for."""
+        return min(len(self.rows), HORIZON)
+
 
 class Traffic:
     """Reads a log twice, so that only its samples are ever in memory."""
@@ -80,10 +86,14 @@ class Traffic:
         ]
 
     @property
+    def has_costs(self) -> bool:
+        return bool(np.isfinite(self._costs).all())
+
+    @property
     def usual_model(self) -> str | None:
         """The model with the largest bill or, if costs were not logged, the most tokens."""
         sizes, totals = (
-            self._costs if np.isfinite(self._costs).all() else self._tokens,
+            self._costs if self.has_costs else self._tokens,
             Counter[str | None](),
         )
         for application in self.applications:

@@ -16,7 +16,7 @@ from confgen.formats.live_store import FullRun
 from confgen.formats.store import Store, paid_for
 from confgen.formats.store_file import locked
 from confgen.models.calls import Calls
-from confgen.models.failures import TooLong
+from confgen.models.failures import TooLong, Unusable
 from confgen.models.limits import Limits
 from confgen.models.prices import with_usage
 from confgen.online.costs import real_cost
@@ -93,7 +93,9 @@ class Trial:
         for application, finding in zip(applications, findings, strict=True):
             process = (await self._placed(application.sample[-1]))[0]
             await process.settle()
-            finding.evidence, finding.note = process.evidence(), process.figures.note
+            # A log does not say which clients stream, so all may.
+            finding.evidence = process.evidence(True, application.horizon)
+            finding.note = process.figures.note
         return findings
 
     async def _placed(self, logged: LoggedRequest) -> tuple[Process, Task, Fields]:
@@ -164,11 +166,13 @@ async def _compare(request: _Request, finding: Finding, calls: Calls) -> None:
     last = task.stage
     assert last.rates is not None
     (reply,) = with_usage([logged.reply], logged.messages, last.rates)
-    calls.results[last.key(last.steps.start)] = dict(vars(reply))
+    bill = reply.bill and {**reply.bill, "estimated": False}  # The log lacks it, not the model.
+    calls.results[last.key(last.steps.start)] = vars(reply) | {"bill": bill}
     settings = {name: value for name, value in logged.settings.items() if name != "model"}
     full = await execute(task.for_request(settings), fields, process.full_runs.plan(), calls)
     error = full.error if isinstance(full, Failed) else getattr(full, "fell_back", None)
-    if isinstance(error, TooLong) or (isinstance(error, CallFailed) and error.is_rejection):
+    is_rejected = isinstance(error, CallFailed) and error.is_rejection
+    if isinstance(error, TooLong) or (is_rejected and not isinstance(error, Unusable)):
         # The gateway would go on to the last stage, with nothing saved.
         run = FullRun(
             [-1] * last.steps.start + [0],

@@ -104,8 +104,11 @@ class Exchange:
             return replies
         if self.terms.relays and request.steps is not None:
             return await self._relay(replace(call, wire=self.wire), request, calls)
-        # A judge with no address of its own is at the maker of the client's protocol.
-        is_near = stage.steps or not stage.settings.base_url
+        # A judge with no address of its own is with the client's provider.
+        is_near = stage.steps or stage.settings.base_url in (
+            None,
+            self.terms.last.settings.base_url,
+        )
         if self.terms.relays and is_near and (asked := self.wire.question(request.body())):
             return await self._metered(replace(call, wire=self.wire), asked, None, request, calls)
         # Only a call that is not scored may stream, since calibration saw no streams.

@@ -17,6 +17,8 @@ from confgen.tables.stores import Stored
 
 PAIRS = "sample of pairs"
 """The setting that holds the sample, and so marks its store."""
+_TOO_LENIENT = "So this judge misses most worse replies. Give it another rubric or model."
+_FEWEST_TO_TELL = 8
 
 
 def draw(judged: Sequence[dict[str, Any]], size: int) -> dict[str, Any]:
@@ -73,6 +75,7 @@ def findings(queue: Queue) -> list[str]:
         f"Where they found it clearly worse, the judge passed {_share(passed, weights, worse)}.",
         f"Where they found it fine, the judge failed {_share(~passed, weights, ~worse)}.",
         "Shares are weighted to stand for the traffic, so they can differ from the counts.",
+        *[_TOO_LENIENT] * bool(2 * passed[worse].sum() > worse.sum() >= _FEWEST_TO_TELL),
     ]
 
 

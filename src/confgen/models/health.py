@@ -10,6 +10,8 @@ from typing import Any
 from confgen.credentials import shown_name
 from confgen.models import failures
 
+JUDGE = "judge "
+"""How a judge's role begins."""
 _RECENT, _IN_A_ROW, _OF_RECENT = 20, 3, 5
 """A stage is failing after so many failures in a row, or so many among its recent calls."""
 _SHORTEST_SILENCE, _FIRST_SILENCE, _PATIENCE, _REMEMBERED = 5, 60, 3, 300
@@ -88,6 +90,7 @@ class Health:
             return
         stage.failed.append(error is not None)
         if error:
+            name = f"the judge {name}" if role.startswith(JUDGE) else name
             fault = {"stage": name, "is_last": is_last, "why": failures.without_text(error)}
             stage.fault = {"since": time.time()} | (stage.fault or {}) | fault | {"status": status}
         elif stage.fault and not any([*stage.failed][-_IN_A_ROW:]):

@@ -18,6 +18,10 @@ UNPRICED = ""
 """The currency of assumed prices, which are never shown as money."""
 _POINTS, _EVENTS, _RECENT = 200, 20, 2000
 _SHORTEST_GAP, _ONE_EVENT = 30, 24 * 3600
+_UNCLEAR = (
+    "The judge often gives no clear verdict, and each such pair counts as a miss. Name a [judge] "
+    "that answers with the number alone, in a new store."
+)
 _EXTREMES: dict[str, Any] = {"time": max, "least_chance": min}
 
 
@@ -236,14 +240,15 @@ class Figures:
         money = totals["money"].get(self.currency, nothing) if self.currency else {}
         knows_full_cost = money.get("full_cost") or not now["full_calls"]
         recent = _recent_saving(self.history, now, calls_alike=len({*self.stages} - {STUDENT}) < 2)
+        is_unclear = self.totals.unreadable > max(self.totals.judged / 5, 3)
         has_lost = money.get("saved", 0) < 0 or (recent is not None and recent <= 0)
         return {
             "name": self.name,
             "state": ("not saving" if has_lost else "saving") if self.promise else "learning",
             "promise": self.promise,
             "why": self.why or None,
-            "note": self.note or None,
-            "advice": self.advice,
+            "note": " ".join(filter(None, [self.note, _UNCLEAR * is_unclear])) or None,
+            "advice": self.advice or is_unclear,
             "examples": self.examples,
             **now,
             "promised": round(self.agreement.requests),

@@ -14,7 +14,6 @@ from typing import Any
 from confgen.completions import Reply
 from confgen.formats.live_store import FullRun, Parts
 from confgen.models.calls import Relay
-from confgen.online.forecast import HORIZON
 from confgen.online.learned.conversations import Conversations
 from confgen.online.learned.features import Features, fitting_thread, reading_threads
 from confgen.online.learned.gates import Frontier, Gate, Offer, gates_before, untied
@@ -33,8 +32,9 @@ from confgen.task.task import Task
 _MOST_WAITING = 64
 """With more requests waiting for the encoder, the next ones go on without it."""
 _RECENT = 300
-_TRICKLE, _MOST_PROBES = 0.005, 0.5
-"""The share of the bill that keeps a router up to date, and the highest share of probes."""
+_TRICKLE, _LEARNING, _MOST_PROBES, _QUICK_LESSONS = 0.005, 0.04, 0.5, 12
+"""Shares of the bill, to keep a router up to date and to train it; and the most probes, which only
+its first lessons have whatever they cost."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ class LearnedStages:
         self._outputs = deque[tuple[str | None, str]](maxlen=_RECENT)
         self._barred = deque[str | None](maxlen=_RECENT)
         self._is_barren, self._waiting = False, 0
+        self.streaming = 0.0
+        """The share of the recent requests that stream."""
 
     @property
     def frontiers(self) -> list[Frontier]:
@@ -76,6 +78,8 @@ class LearnedStages:
     @property
     def note(self) -> str:
         """Why the student answers little, if more requests would not change that."""
+        if self._is_barren and not any(output for output, _ in self._outputs):
+            return "The student cannot help: no reply is whole and has an answer under [answer]."
         if self._is_barren:
             return NO_REPEATS
         why, count = Counter(self._barred).most_common(1)[0] if self._barred else (None, 0)
@@ -86,6 +90,7 @@ class LearnedStages:
         self, task: Task, fields: Fields, settings: Mapping[str, Any], relay: Relay | None
     ) -> Reading:
         """Read a request. Whatever fails in that, the request goes on as if nothing were known."""
+        self.streaming += (bool(relay and relay.streams) - self.streaming) / 20
         why = why_no_student(settings) or (relay and relay.why_no_student) or None
         try:
             messages = shown_prompt(task, fields)
@@ -121,16 +126,18 @@ class LearnedStages:
     def probe_chance(self, requests: int, in_flight: int) -> float:
         """Choose how often a request for the last stage is also to teach the router."""
         have = len(self.lessons[ROUTER]) + in_flight
-        if not (router := self.router):
+        if not self.router:
             return float(have < FIRST_LESSONS)
-        is_useless = any(gate.is_unchecked for gate in self._gates[True])
-        if have < router.lessons_wanted(0 if is_useless else max(requests, HORIZON)):
-            return _MOST_PROBES
-        return self.usual_probes
+        return _MOST_PROBES if have < _QUICK_LESSONS else self.usual_probes(requests)
 
-    @property
-    def usual_probes(self) -> float:
-        return min(_TRICKLE / self.router.probe_cost, _MOST_PROBES) if self.router else 0
+    def usual_probes(self, requests: int) -> float:
+        """Choose that chance for a router that has seen so many requests, and expects as many."""
+        if not (router := self.router):
+            return 0
+        is_useless = any(gate.is_unchecked for gate in self._gates[True])
+        wanted = router.lessons_wanted(0 if is_useless else 2 * requests)
+        share = _LEARNING if len(self.lessons[ROUTER]) < wanted else _TRICKLE
+        return min(share / router.probe_cost, _MOST_PROBES)
 
     def teach_student(
         self, reading: Reading, answer: str | None, reply: Reply, weight: float
@@ -205,9 +212,13 @@ class LearnedStages:
 
         self._waiting += 1
         try:
-            return await asyncio.wrap_future(reading_threads().submit(work))
+            scored = await asyncio.wrap_future(reading_threads().submit(work))
         finally:
             self._waiting -= 1
+        if not (student and scored.application and scored.features):
+            return scored
+        answers = self.lessons[STUDENT].answers_to(scored.application, scored.features)
+        return replace(scored, guess=student.recall(scored.application, answers, scored.guess))
 
     def _keep(self, name: str, lesson: Lesson) -> None:
         lessons, number = self.lessons[name], self._ledger.next_number()

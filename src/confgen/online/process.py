@@ -26,11 +26,11 @@ from confgen.online.cap import Cap
 from confgen.online.credit import Credit
 from confgen.online.examples import Examples
 from confgen.online.figures import Counts, Figures
-from confgen.online.forecast import GAMMAS, Evidence, forecast
+from confgen.online.forecast import GAMMAS, HORIZON, Evidence, forecast
 from confgen.online.full_runs import FullRuns
 from confgen.online.learned.router import FIRST_LESSONS
 from confgen.online.learned_stages import LearnedStages, Reading
-from confgen.online.learner import FIRST_EXAMPLES, Learner, Route
+from confgen.online.learner import FIRST_EXAMPLES, SHARE, Learner, Route
 from confgen.online.ledger import Ledger
 from confgen.online.matching import Repeats
 from confgen.online.notes import Notes
@@ -44,7 +44,7 @@ from confgen.task.task import Task
 
 OTHER = "other"
 """The key of the process that all requests beyond the limit share."""
-_MOST_MODELS = 100
+_MOST_MODELS, _WHILE_FAILING = 100, 0.02
 _WITHDRAWN = FullRun(is_sampled=False)
 """Takes a run out of the plain sample, also in other replicas."""
 _WAITING = " They come slowly, since cheap stages may waste only 1% of the bill."
@@ -142,7 +142,13 @@ class Process:
         return self.learner.route(self.full_runs.task.budget > 1 and not is_barren, offers)
 
     def _probe_chance(self) -> float:
-        return self.learned.probe_chance(self.learner.requests, self.spending.probes)
+        chance = self.learned.probe_chance(self.learner.requests, self.spending.probes)
+        return min(chance, _WHILE_FAILING) if self._is_judge_failing else chance
+
+    @property
+    def _is_judge_failing(self) -> bool:
+        judge = self.full_runs.task.judge if self.shared.judge else None
+        return bool(judge and judge.stage and self.shared.health.has_just_failed(judge.stage.role))
 
     def wants_second_run(self) -> bool:
         """Choose whether a judged pair is followed by two full runs. They get ever rarer."""
@@ -152,11 +158,13 @@ class Process:
     def shadow_weight(self, reading: Reading) -> float:
         """Choose whether a request in shadow mode runs in full. If so, say for how many."""
         learner, is_free = self.learner, self._is_cascade and self.spending.may_try
+        is_free &= not self._is_judge_failing or learner.rng.random() < _WHILE_FAILING
         if not self.is_left_by_student(reading):
             return 0
         learner.requests += 1
         # A judge is too dear for the usual share.
-        share = self.shared.share * (self.full_runs.task.budget > 1 and not self.shared.judge)
+        is_dear = self.shared.judge and self.shared.share <= SHARE
+        share = self.shared.share * (self.full_runs.task.budget > 1 and not is_dear)
         if not is_free and learner.rng.random() >= share:
             return 0
         self._shadowed += 1
@@ -245,13 +253,17 @@ class Process:
             reading.guess.risk > student.frontier.within(np.array(self.learner.credit.alpha / 2))[0]
         )
 
-    def evidence(self) -> Evidence:
-        """Copy all that a forecast goes by."""
+    def evidence(self, streams: bool = False, horizon: int = HORIZON) -> Evidence:
+        """Copy all that a forecast goes by. Under a router, streams wait for no reply's score."""
         examples, learned, weighted = self.learner.examples, self.learned, None
-        if len(examples) >= FIRST_EXAMPLES and self._has_scores:
+        if (
+            len(examples) >= FIRST_EXAMPLES
+            and self._has_scores
+            and not (streams and self._is_routed)
+        ):
             # All the examples count alike, as if no request had come since them.
             weighted = examples.weighted(0, 0, np.random.default_rng(0) if self._is_vote else None)
-        probes = learned.usual_probes if self._is_routed else None
+        probes = learned.usual_probes(horizon // 2) if self._is_routed else None
         return Evidence(self._rule, weighted, learned.frontiers, self._judging, probes)
 
     @property
@@ -309,7 +321,8 @@ class Process:
         self._forecast_at = count + min(count // 3, self.learner.examples.size // 2)
         gammas = sorted({*GAMMAS, float(shared.guarantee.gamma)})
         credits = [Credit.opening(gamma, shared.confidence) for gamma in gammas]
-        savings = await loop.call(forecast, self.evidence(), credits, shared.share)
+        evidence = self.evidence(self.learned.streaming > 0.5)
+        savings = await loop.call(forecast, evidence, credits, shared.share)
         rows = zip(gammas, savings, strict=True)
         self.figures.forecast = [{"gamma": gamma, "saving": saving} for gamma, saving in rows]
         self.show_state()

@@ -10,7 +10,7 @@ from confgen.online.figures import Totals, added, distinct
 from confgen.online.forecast import HORIZON
 from confgen.online.ledger import Ledger
 
-_EVENTS, _ENOUGH_EXAMPLES, _SETTLED = 20, 500, 2000
+_EVENTS, _ENOUGH_EXAMPLES, _ENOUGH_PAIRS, _SETTLED = 20, 500, 100, 2000
 _FLAGS = "gamma", "shadow", "cap"
 _ADVICE = {
     401: "Check the API key for {}.",
@@ -131,9 +131,10 @@ def _without_fault(status: Parts, learns: bool) -> tuple[str, str, str]:
     if not (advice or totals["money"]):
         advice = "Give each model a `price` in the task, so that costs are known."
     if status["shadow"]:
-        is_ready = status["forecast"]["examples"] >= _ENOUGH_EXAMPLES
+        enough = _ENOUGH_PAIRS if totals["judged"] else _ENOUGH_EXAMPLES
+        is_ready = status["forecast"]["examples"] >= enough
         to_do = "To begin saving, start it again without --shadow."
-        to_do = to_do if is_ready else f"Wait: a firm forecast takes {_ENOUGH_EXAMPLES} examples."
+        to_do = to_do if is_ready else f"Wait: a firm forecast takes {enough} examples."
         return "shadow", "It is working, in shadow mode.", advice or to_do
     states = {one["state"] for one in processes}
     currencies = {one["currency"] for one in processes}
@@ -166,13 +167,13 @@ def _saved(status: Parts, samples: int) -> str:
         how = "saved about {}" if own["saved"] > 0 else "cost about {} more"
         if abs(own["saved"]) > 1e-9:
             said.append(how.format(_amount(abs(own["saved"]), currency) + share))
-    if not said and (totals["money"] or not totals["requests"]):
-        return "It has saved nothing so far."
     against = f" against the whole vote of {samples}, not against one call"
     sentence = (
         f"In all, it has {', and '.join(said)}{against * (samples > 1 and not status['shadow'])}."
     )
-    if not said:
+    if not said and (totals["money"] or not totals["requests"]):
+        sentence = "It has saved nothing so far."
+    elif not said:
         early = totals["requests"] - totals["in_full"] - totals["unanswered"]
         sentence = f"{early:,} of {totals['requests']:,} requests stopped early; no price is known."
     if (recent := _recent_saving(status)) is not None:

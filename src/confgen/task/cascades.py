@@ -51,7 +51,7 @@ def _scoring(file: TaskFile, given: StageSettings) -> ScorerSettings:
 def _of_the_reply(scoring: ScorerSettings) -> ScorerSettings:
     """Leave out a router, which has scored the input before there is a reply."""
     if scoring.reply and scoring.name != ROUTER:
-        raise Error("Only the scorer 'router' takes a `reply`.")
+        raise Error(f"Only the scorer 'router' takes a `reply`, and this one is {scoring.name!r}.")
     if scoring.name != ROUTER:
         return scoring
     return (

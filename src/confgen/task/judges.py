@@ -16,6 +16,7 @@ from confgen.formats.store import Item
 from confgen.functions import as_in_version_2, digest
 from confgen.models.calls import Calls
 from confgen.models.failures import Suspect
+from confgen.models.health import JUDGE
 from confgen.models.settings import Messages, Sampling
 from confgen.task import comparing
 from confgen.task.settings import JudgeSettings, parsed
@@ -41,7 +42,7 @@ class Judge:
     @classmethod
     def of_pairs(cls, given: JudgeSettings | None, last: Stage, currency: str) -> Judge:
         """Build the judge of `as-good`: by default, the last stage's model."""
-        judge = cls.of(given or "model", last, comparing.RUBRIC, currency=currency)
+        judge = cls.of(given or "model", last.as_judge(), comparing.RUBRIC, currency=currency)
         if not (judge and judge.paid):
             raise Error("The judge of `as-good` is a model or a function. Leave out its `name`.")
         return judge
@@ -66,7 +67,7 @@ class Judge:
             return cls(settings, by_reference=by)
         check_choice("judge", settings.name, [*judges.NAMES, "model", "given", "none"])
         if settings.model:
-            role = f"judge {settings.model.name}"
+            role = f"{JUDGE}{settings.model.name}"
             own = Stage(settings.model, settings.sampling or Sampling(), role, currency)
         if own is None:
             raise Error("The judge 'model' needs a model: give one under [judge.model].")

@@ -16,6 +16,7 @@ _FILLED_IN = ("budget", "spans")
 """A selector's options that calibration sets."""
 _OTHER_WORDS = {"scoring": "scorer", "judging": "judge", "endpoint": "base_url"}
 _OTHER_WORDS |= {"api_key": "api_key_env", "n": "budget", "samples": "budget", "url": "base_url"}
+_OTHER_WORDS |= {"replies": "reply"}
 
 
 def check_keys(given: Mapping[str, Any], more: Collection[str] = ()) -> None:

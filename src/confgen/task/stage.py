@@ -18,6 +18,7 @@ from confgen.errors import Error, check_choice
 from confgen.functions import digest
 from confgen.models.calls import Calls, Results
 from confgen.models.failures import BrokenReply, LimitReached, MaybeTooMany, NoLogprobs, Unusable
+from confgen.models.health import JUDGE
 from confgen.models.limits import Throttle
 from confgen.models.model import BRIEF, LOCAL_LIMIT, WITHOUT_LOGPROBS, Model, Request
 from confgen.models.prices import Cost, cost_of, price_of, prompt_length, with_usage
@@ -27,7 +28,7 @@ from confgen.task.settings import ScorerSettings
 
 FREE_SCORER = ScorerSettings(name="agreement")
 COLD = 0.5
-_SERVING_CONCURRENCY, _MEMORY = 10_000, 0.95
+_SERVING_CONCURRENCY, _MEMORY, _FIRST_STREAMS = 10_000, 0.95, 100
 
 
 @dataclass
@@ -43,6 +44,8 @@ class _Learnt:
     length: float = 0
     prompt_tokens: float = 0
     """What recent prompts of that estimated length were billed as."""
+    unmetered: int = 0
+    """The streams that came with no token counts."""
     has_warned: bool = False
 
     def note(self, messages: Messages, replies: Sequence[Reply]) -> None:
@@ -119,6 +122,10 @@ class Stage:
         vars(other := copy.copy(self)).update(changes)
         return other
 
+    def as_judge(self) -> "Stage":
+        """Copy it as a judge, whose failures and whose replies' lengths are not the stage's."""
+        return self.but(role=f"{JUDGE}{self.settings.name}", steps=range(0), _learnt=_Learnt())
+
     def for_model(self, model: str | None) -> "Stage":
         """Copy it for the model that a client names."""
         if not model or model == self.settings.name or not self.provider.served:
@@ -133,7 +140,7 @@ class Stage:
         return self.but(settings=settings, name=name, price=price, _learnt=_Learnt())
 
     def cost(self, reply: Reply) -> Cost:
-        is_guess = "estimated" in (reply.bill or ()) and not self.assumed_price
+        is_guess = (reply.bill or {}).get("estimated") and not self.assumed_price
         if is_guess and not self._learnt.has_warned:
             self._learnt.has_warned = True
             logging.getLogger("confgen").warning(
@@ -321,6 +328,11 @@ class Stage:
                 calls.count(Reply(""), self.estimate(request.messages, len(request.seeds)))
             raise
         replies = with_usage(replies, request.messages, rates) if rates else replies
+        if relay and relay.streams and replies and "estimated" in (replies[0].bill or ()):
+            # The first streams have no counts only because nobody has asked for them.
+            self._learnt.unmetered += 1
+            is_lasting = self._learnt.unmetered > _FIRST_STREAMS
+            replies = [_with_terms(reply, estimated=is_lasting) for reply in replies]
         replies = [*replies[:1], *(_with_terms(reply, follows=True) for reply in replies[1:])]
         for reply in replies:
             calls.count(reply, self.paid(reply))

@@ -120,6 +120,8 @@ class Task(BaseTask):
         """Whether requests go to the cheap stage by their input, or else at random."""
         if self.is_routed and not len(self.stages) == self.budget == 2:
             raise Error("`as-good` and a router take two models' [[stage]]s, of one sample each.")
+        if has_router and file.judge and not self.is_judged_in_pairs:
+            raise Error('A router uses its [judge] only with require = "as-good" under [rule].')
         if self.is_routed:
             self.stages[0] = self.stages[0].but(may_lack_score=True)
         self.judge = (

@@ -90,7 +90,8 @@ class Start:
         if source is None:
             return cls(None, job, models, base_url, answer, {}, [], 0)
         frame = _opened(source, list(columns.values()))
-        found = _columns(frame, columns)
+        is_chat = job in RELAYS and not columns and find(frame, "messages")
+        found = {} if is_chat else _columns(frame, columns)
         rest = (fold(name) for name in frame.data.columns if name not in found.values())
         others = [f"{{{name}}}" for name in rest if name.isidentifier()]
         kind = answer if job in RELAYS else answer or _kind(frame, found.get("reference"))

@@ -34,6 +34,9 @@ def read(record: Json) -> LoggedRequest:
     completion = request.completion_of(reply or None)
     if isinstance(reply, dict) and "prompt_tokens" in (reply.get("usage") or ()):
         completion["usage"] = reply["usage"]  # Even a Response's is logged under chat's names.
+    if not completion.get("usage"):
+        counts = record.get("prompt_tokens"), record.get("completion_tokens")
+        completion["usage"] = request.usage_of(*counts)
     body = own | (body.get("extra_body") or {})
     found = request.logged(body, completion, cost, record.get("startTime"), _ADVICE, wire)
     for text in (found.reply.text, *(str(turn.get("content")) for turn in found.messages)):

@@ -18,7 +18,7 @@ ROLES = {
     "output": ("output", "response", "completion", "reply"),
     "system": ("system", "system_prompt"),
     "model": ("model", "model_name"),
-    "cost": ("cost", "cost_usd"),
+    "cost": ("cost", "cost_usd", "cost_(usd)", "total_cost", "spend"),
     "tokens_in": ("tokens_in", "prompt_tokens", "input_tokens"),
     "tokens_out": ("tokens_out", "completion_tokens", "output_tokens"),
     "time": ("timestamp", "created_at", "time", "date"),

@@ -79,6 +79,11 @@ class Lessons:
     def __len__(self) -> int:
         return len(self._all)
 
+    def answers_to(self, application: str, features: Features) -> set[str | None]:
+        """Return the answers that this very input has had."""
+        copies = self._copies.get((application, features.input), ())
+        return {self._all[number].answer for number in copies}
+
     def with_weight_of_replaced(self, lesson: Lesson) -> Lesson:
         """Let a new lesson also stand for the copy that it will replace. A stored one does."""
         if len(copies := self._copies.get(_input(lesson), [])) < _COPIES:

@@ -15,6 +15,7 @@ from confgen.online.learned.regression import Ridge, RiskCurve
 from confgen.task.settings import STUDENT
 
 _PENALTY, _DOUBT, _FEWEST, _MOST_ANSWERS = 0.35, 4, 20, 500
+_RISK_OF_A_REPEAT = 0.005
 
 
 class Guess(NamedTuple):
@@ -54,6 +55,14 @@ class Student:
         classifier = self._classifiers.get(application or "-")
         return classifier(features) if classifier else [Guess()] * len(features)
 
+    def recall(self, application: str, answers: set[str | None], guess: Guess) -> Guess:
+        """Correct a guess by the answers that this very input has had."""
+        if not answers or not (classifier := self._classifiers.get(application)):
+            return guess
+        known = (own for own in classifier.guesses if own.reply and {own.answer} == answers)
+        risk = min(guess.risk if {guess.answer} == answers else 1, _RISK_OF_A_REPEAT)
+        return next((own._replace(risk=risk) for own in known), Guess())
+
 
 class _Classifier:
     def __init__(
@@ -68,8 +77,8 @@ class _Classifier:
         answers = [answer for answer, n in counts.most_common(_MOST_ANSWERS) if n > 1]
         columns = {answer: place for place, answer in enumerate(answers)}
         truth = np.array([columns.get(lesson.answer or "", len(answers)) for lesson in lessons])
-        self._guesses = [*(Guess(1, own, replies.get(own)) for own in answers), Guess()]
-        self._may_give = np.array([guess.reply is not None for guess in self._guesses])
+        self.guesses = [*(Guess(1, own, replies.get(own)) for own in answers), Guess()]
+        self._may_give = np.array([guess.reply is not None for guess in self.guesses])
         # An output's own words, such as "lost card", are one more example of it.
         named = np.flatnonzero(self._may_give & bool(encoder))
         features = [Features.of(replies[answers[column]].output, encoder) for column in named]
@@ -94,7 +103,7 @@ class _Classifier:
         best, margins = _leading(self._ridge(features))
         risks = self._risks(best, self._bonus[best] - self._plain.slope * margins)
         pairs = zip(best, risks.tolist(), strict=True)
-        return [self._guesses[column]._replace(risk=risk) for column, risk in pairs]
+        return [self.guesses[column]._replace(risk=risk) for column, risk in pairs]
 
     def _risks(self, best: Array, scores: Array) -> Array:
         return np.where(self._may_give[best], self._curve(scores), 1)
