@@ -58,7 +58,7 @@ def theirs(name, table, gamma):
 
 
 METHODS = {
-    "confgen on traffic": (SEEDS, lambda *given: ours(*given, False, None)),
+    "confgen on traffic": (5, lambda *given: ours(*given, False, None)),
     "the same, `--confidence 0.95`": (1, lambda *given: ours(*given, False, 0.95)),
     "Jevstiller (95% confidence)": (1, lambda *given: theirs("jevstiller", *given)),
     "confgen on a file": (SEEDS, lambda *given: ours(*given, True, None)),
@@ -108,7 +108,7 @@ def forecast(file, gamma):
         system = {"role": "system", "content": SYSTEM}
         requests = [[system, {"role": "user", "content": text}] for text in second["input"]]
         savings = []
-        for seed in range(SEEDS):
+        for seed in range(5):
             store = Path(folder, f"{seed}.db")
             store.write_bytes(Path(folder, "task.live.db").read_bytes())
             answers, _ = as_traffic(
@@ -118,7 +118,7 @@ def forecast(file, gamma):
     low, high = found["interval"]
     return [
         *(gamma, f"{found['saving']:.3f}", f"{low:.2f} to {high:.2f}"),
-        ", ".join(f"{saving:.3f}" for saving in savings),
+        ", ".join(f"{saving:.2f}" for saving in savings),
         f"{found['saving'] / np.mean(savings) - 1:+.0%}",
     ]
 
@@ -172,7 +172,7 @@ def sections(docs):
             is_traffic = "traffic" in method or "Jevstiller" in method
             quality.append([method * (not at), name, agreement, given_up, local * is_traffic])
     usual, slow = milliseconds()
-    header = ["data", "γ", "forecast", "its interval", "saved in three runs", "forecast / mean − 1"]
+    header = ["data", "γ", "forecast", "its interval", "saved in five runs", "forecast / mean − 1"]
     return {
         "students": f"{markdown(calls)}\n\n{markdown(quality)}",
         "student-speed": f"The median is {usual:.1f} ms, and 99% take under {slow:.1f} ms.",

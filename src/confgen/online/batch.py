@@ -117,9 +117,8 @@ async def _run_gated(
         promise = batch.promise(batch.spare)
         if not (done := await _run_by_policy(run, full_runs, batch.rows, promise, None)):
             return
-        batch.steps += [(replace(promise, rest=promise.rows - done.examples), done.examples)] * (
-            done.level < 1
-        )
+        if done.level < 1:
+            batch.steps.append((replace(promise, rest=promise.rows - done.examples), done.examples))
         batch.full_costs += [done.full_cost] * done.examples
     misses = batch.unchecked + sum(own.most_misses(size, 1 - each) for own, size in batch.steps)
     level = 1 - misses / len(rows)

@@ -17,6 +17,7 @@ from confgen.online.credit import Credit
 from confgen.online.examples import Examples
 from confgen.online.learned.gates import Offer
 from confgen.online.plans import Plans, cheapest_plans
+from confgen.task.settings import ROUTER, STUDENT
 
 SHARE = 0.02
 """The least chance of a check."""
@@ -28,7 +29,8 @@ class _Tuning(NamedTuple):
     """A factor in the credit to aim at."""
     gain: float
     at_reserve: float
-    """The log of the rate of misses over α: its slope in the credit, and its value at that aim."""
+    highest: float
+    """The log of the rate of misses over α: its slope in the credit, at that aim, and at most."""
     stake: float
     stake_power: float
     """The share of the credit that one check may risk, and how that falls with a miss's chance."""
@@ -36,11 +38,15 @@ class _Tuning(NamedTuple):
 
 # The rest set only the cost. They were chosen by simulation: on the benchmarks' steady traffic,
 # and for gates, which know each request's own risk, on Banking77 with GPT-4.
-_OF_PLANS, _OF_GATES = _Tuning(1.3, 0.22, -0.2, 0.5, -0.6), _Tuning(1.4, 0.4, -0.03, 1, -0.3)
+_OF_PLANS = _Tuning(1.3, 0.22, -0.2, 1, 0.5, -0.6)
+_OF_GATES = {
+    STUDENT: _Tuning(1.1, 0.3, 0.15, 0.6, 0.9, -0.35),
+    ROUTER: _Tuning(1.4, 0.4, -0.03, 1, 1, -0.3),  # Its checks are dearer, so it keeps more credit.
+}
 _MOST_RESERVE, _MOST_CREDIT = 4, 3
 """The most credit to aim at, in missed checks; and the most that is kept, as a multiple of that."""
-_LOWEST, _HIGHEST = -1.1, 1
-"""The limits of the log of the rate of misses over α."""
+_LOWEST = -1.1
+"""The least log of the rate of misses over α."""
 _CARE = 0.02
 """The least chance of a check for a request that misses at the rate α."""
 _CHECKS_A_MISS = 0.3
@@ -99,7 +105,8 @@ class Learner:
         floor = max(self.share, 1 / (1 + credit.alpha * credit.requests))
         # Under a router, only its gate knows whether this client may wait for a reply's score.
         first = offers[0].gate if offers else plans if probe is None else None
-        rate = self._rate(first.check_price, _OF_GATES if offers else _OF_PLANS) if first else 0
+        tuning = _OF_GATES[offers[0].gate.frontier.name] if offers else _OF_PLANS
+        rate = self._rate(first.check_price, tuning) if first else 0
         for offer in offers:
             threshold, rate = offer.gate.at(rate)
             if route := self._through(offer, threshold, coin, floor):
@@ -120,7 +127,7 @@ class Learner:
         earned = credit.alpha * credit.requests
         reserve = min(tuning.reserve * check_price * math.sqrt(earned + 1), most)
         level = tuning.at_reserve + tuning.gain * check_price * (credit.room / reserve - 1)
-        return credit.alpha * math.exp(min(max(level, _LOWEST), _HIGHEST))
+        return credit.alpha * math.exp(min(max(level, _LOWEST), tuning.highest))
 
     def _through(self, offer: Offer, threshold: float, coin: float, floor: float) -> Route | None:
         """Let a gate answer, if that pays. A conversation stays where it was, if it can."""
@@ -167,7 +174,7 @@ class Learner:
     def _chance(self, route: Route, risk: float) -> float:
         """Choose the chance of a check. Checks go where the misses are, which steadies the plan."""
         risk = max(risk / self.credit.alpha, 1e-9)
-        tuning = _OF_GATES if route.gate else _OF_PLANS
+        tuning = _OF_GATES[route.gate] if route.gate else _OF_PLANS
         stake = min(tuning.stake * risk**tuning.stake_power, 1)
         return max(route.floor, self.credit.least_chance(stake), min(_CARE * math.sqrt(risk), 1))
 
