@@ -29,7 +29,7 @@ OWN = {
 }
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", [job for job in JOBS if job != "prose"])
 def test_each_job_collects_from_the_table_as_it_is(job, fake, tmp_path):
     pl.DataFrame(OWN).write_excel(table := tmp_path / "own.xlsx")
     Start.of(table, job, [], fake.url, None, {}).write(path := tmp_path / "task.toml")
@@ -57,7 +57,7 @@ def test_the_hints_lead_from_a_table_to_answers(cli, fake, tmp_path):
 
 
 def test_by_default_an_application_gets_a_cascade_that_changes_no_request(cli, tmp_path):
-    hint = "confgen serve task.toml --gamma 0.95"
+    hint = "confgen serve task.toml --gamma 0.95 --shadow"
     assert f"  {hint}\n" in cli("init").stdout
     asked = {"model": LARGE, "messages": [{"role": "user", "content": "Who?"}], "top_p": 0.9}
     with Provider().running() as provider:
@@ -246,7 +246,7 @@ def as_strict_as_its_provider(body):
     return None
 
 
-@pytest.mark.parametrize("job", [job for job in JOBS if job != "gateway"])
+@pytest.mark.parametrize("job", [job for job in JOBS if job not in ("gateway", "prose")])
 @pytest.mark.parametrize(
     "model",
     [
@@ -267,6 +267,20 @@ def test_a_starter_file_works_with_the_model_that_it_names(job, model, fake, tmp
     models = [model, "gpt-6-astra"][: 1 + (job == "cascade")] if model else []
     Start.of(table, job, models, None, None, {}).write(path := tmp_path / "task.toml")
     assert not confgen.collect(load_task(path), table, tmp_path / "run.db").pending
+
+
+@pytest.mark.parametrize("cheap", [None, "gpt-6-luna", "gpt-5-mini", "o4-mini", "claude-x", "mine"])
+def test_a_starter_file_for_prose_runs_on_the_table(cheap, cli, fake, tmp_path, monkeypatch):
+    """A router learns as it goes, so this job has `run` and no `collect`."""
+    monkeypatch.setenv("OPENAI_BASE_URL", fake.url)
+    fake.script = as_strict_as_its_provider
+    pl.DataFrame(OWN)[1:4].write_csv(table := tmp_path / "own.csv")
+    models = [cheap, "gpt-6-astra"] if cheap else []
+    Start.of(table, "prose", models, None, None, {}).write(tmp_path / "task.toml")
+    cli("run", "task.toml", "own.csv", "--gamma", "0.9", "-o", "out.csv")
+    replies = pl.read_csv(tmp_path / "out.csv")
+    assert replies["QID"].to_list() == OWN["QID"][1:4]
+    assert not replies["output"].has_nulls()
 
 
 def test_a_starter_file_knows_where_another_providers_model_is(tmp_path):

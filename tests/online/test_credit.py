@@ -115,7 +115,7 @@ def unseen(credit, risk, rng):
     """A learner whose plan is the first item unseen, which it takes to miss at that rate."""
     learner = Learner(credit, None, FLOOR, rng)
     choice = Choice(-math.inf, direct=0, break_even=1, is_unseen=True)
-    learner.plans = Plans(None, [credit.alpha], [choice], [], [risk], risk, check_price=2)
+    learner.plans = Plans(None, [credit.alpha], [choice], [1], [], [risk], risk, check_price=2)
     return learner
 
 

@@ -92,7 +92,7 @@ class Clarifier(Task):
             sections["scorer"] = "intents"
         super().__init__(model, **sections)
         self._given |= own
-        self.user, self.encoder = user, str(encoder or USUAL_ENCODER)
+        self.user, self.intent_encoder = user, str(encoder or USUAL_ENCODER)
         self.intents = {} if intents is None else read_intents(intents)
         self.chooses = self.scoring.name == "intents" and not self.scoring.code
         if own and not self.chooses:
@@ -116,7 +116,7 @@ class Clarifier(Task):
 
     def generator(self) -> dict[str, Any]:
         """Describe the model, and the list and encoder, which decide what it is told to ask."""
-        own = {"intents": self.intents, "encoder": self.encoder} if self.chooses else {}
+        own = {"intents": self.intents, "encoder": self.intent_encoder} if self.chooses else {}
         return super().generator() | own
 
     def calls_left(self, fields: Fields, stored: Mapping[str, Any]) -> tuple[int, int]:
@@ -194,7 +194,9 @@ class Clarifier(Task):
 
     async def _ranking(self, fields: Fields, turns: Messages) -> Ranking:
         said = [str(self.input_of(fields)), *(turn["content"] for turn in turns[1:])]
-        ranking: Ranking = await loop.call(rank, self._intents_for(fields), said, self.encoder)
+        ranking: Ranking = await loop.call(
+            rank, self._intents_for(fields), said, self.intent_encoder
+        )
         return ranking
 
     def _intents_for(self, fields: Fields) -> dict[str, str]:
