@@ -32,7 +32,7 @@ class Notes:
         if len(full.items) > 1 and task.answer.kind in ("text", "json") and not is_narrowed:
             outputs = full.items[0].output or "", full.items[-1].output or ""
             self._matching.add(hash(str(fields["input"])), *outputs)
-            self._runs += 1
             if self._runs % 10 == 0:
                 saving = 1 - first_cost / (real_cost(task, full) or math.inf)
                 self.fields = self._matching.advice(self._alpha, saving)
+            self._runs += 1
