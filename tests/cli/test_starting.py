@@ -270,8 +270,9 @@ def test_a_starter_file_works_with_the_model_that_it_names(job, model, fake, tmp
 
 
 @pytest.mark.parametrize("cheap", [None, "gpt-6-luna", "gpt-5-mini", "o4-mini", "claude-x", "mine"])
-def test_a_starter_file_for_prose_runs_on_the_table(cheap, cli, fake, tmp_path, monkeypatch):
+def test_a_starter_file_for_prose_runs_on_the_table(cheap, cli, fake, tmp_path, monkeypatch, needs):
     """A router learns as it goes, so this job has `run` and no `collect`."""
+    needs("onnxruntime")
     monkeypatch.setenv("OPENAI_BASE_URL", fake.url)
     fake.script = as_strict_as_its_provider
     pl.DataFrame(OWN)[1:4].write_csv(table := tmp_path / "own.csv")

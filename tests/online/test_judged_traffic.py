@@ -259,8 +259,8 @@ def test_a_conversation_keeps_its_model(db):
     task = prose_task(lambda text: prose("small", text, luck(text) < 0.2), None, **PASSING)
     with SelfCalibrating(task, 0.9, db) as live:
         send(live, tickets(400, 1000), 5)
-        answers = send(live, [turns(n, count) for n in range(150) for count in (1, 2, 3)])
-    is_cheap = np.reshape([answer.stage == "small" for answer in answers], (150, 3))
+        answers = send(live, [turns(n, count) for n in range(600) for count in (1, 2, 3)])
+    is_cheap = np.reshape([answer.stage == "small" for answer in answers], (600, 3))
     assert 0.1 < is_cheap[:, 0].mean() < 0.9
     assert is_cheap[is_cheap[:, 0], 1:].mean() > 0.65
     assert is_cheap[~is_cheap[:, 0], 1:].mean() < 0.2
